@@ -1,0 +1,1 @@
+"""Explicit vector code for x86-64 and AArch64."""

@@ -1,0 +1,35 @@
+"""What the CPU back end hands to the runtime: a module with two exported functions.
+
+    int32 fusewright_run(void **buffers, const int64 *sizes, Launch launch)
+    void fusewright_measure(int64 *sizes)
+    typedef int Launch(int (*task)(int id, int count, void *closure), void *closure, int wanted)
+
+`buffers` holds the graph's inputs, its outputs, then scratch memory aligned to 64 bytes. The arrays
+are dense and aligned to their elements, and none that is written overlaps another.
+
+`sizes` holds the values of `CpuModule.symbols`, after which `fusewright_measure` writes those of
+`CpuModule.measured`. That function is left out if there are no symbols.
+
+`launch` runs `task` once for each id in `range(count)`, in any order and on any threads, and
+returns when all are done. It picks the count; more than `wanted` tasks would not pay.
+
+The status is 0, or k + 1 if check k failed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fusewright.backends.llvm.builder import Module
+from fusewright.graph.index import Size, Symbol
+
+RUN, MEASURE = "fusewright_run", "fusewright_measure"
+
+
+@dataclass(frozen=True)
+class CpuModule:
+    ir: Module
+    symbols: tuple[Symbol, ...]
+    measured: tuple[Size, ...]  # the signature's other symbolic sizes, and `scratch` if it is one
+    scratch: Size  # in bytes
+    work: int  # roughly the nanoseconds that one core needs, at the symbols' hints

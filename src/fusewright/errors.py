@@ -1,0 +1,17 @@
+"""The errors that input can cause."""
+
+
+class FusewrightError(Exception):
+    """The base of every error that a description, a program, an option or an argument causes."""
+
+
+class GraphError(FusewrightError):
+    """Operands whose shapes or types do not fit their operator."""
+
+
+class UnsupportedError(FusewrightError):
+    """A valid request that this front end or target cannot express."""
+
+
+class ScheduleError(FusewrightError):
+    """A tiling that cannot be honoured."""

@@ -1,0 +1,1 @@
+"""The planner, which cuts a graph into kernels."""

@@ -1,0 +1,1 @@
+"""Kernels: loop nests over buffers, independent of any target."""

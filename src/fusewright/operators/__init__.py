@@ -1,0 +1,1 @@
+"""Operators as short functions over the graph's primitives, shared by all front ends."""

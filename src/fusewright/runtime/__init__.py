@@ -1,0 +1,1 @@
+"""Loads, caches and calls generated code."""

@@ -1,0 +1,1 @@
+"""Hardware models, and the solver that tiles a kernel for one."""
