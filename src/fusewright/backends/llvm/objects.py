@@ -1,0 +1,71 @@
+"""Turns a module into machine code, with LLVM's code generator alone."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+
+from fusewright.backends.llvm.builder import Module
+from fusewright.schedule.machine import Processor
+
+# Held around every use of LLVM, and across a fork, so that no child inherits half a compilation.
+LLVM_LOCK = threading.RLock()
+os.register_at_fork(
+    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
+)
+
+
+def compile_module(module: Module, processor: Processor) -> bytes:
+    """A position-independent object file. Malformed IR raises RuntimeError."""
+    with _parsed(module, processor) as (parsed, machine):
+        return bytes(machine.emit_object(parsed))
+
+
+def assembly(module: Module, processor: Processor) -> str:
+    with _parsed(module, processor) as (parsed, machine):
+        return str(machine.emit_assembly(parsed))
+
+
+@functools.cache
+def target(triple: str) -> llvm.Target:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
+
+
+@functools.cache
+def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
+    """The code generator, and the lines that tell a module about it."""
+    features = [f"+{feature}" for feature in sorted(processor.features)]
+    if processor.triple.startswith("x86"):
+        features.append("-prefer-256-bit")
+        # A virtual machine may hide what the CPU's name implies. Each of these takes along
+        # all that depends on it.
+        hidden = {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "avx512f", "avx512vl", "avx512bw"}
+        hidden |= {"avx512bf16", "avx512fp16", "avx512vbmi", "avx512vnni", "avxvnni", "gfni"}
+        features += [f"-{feature}" for feature in sorted(hidden - processor.features)]
+    elif processor.triple.startswith("aarch64") and "sve" not in processor.features:
+        features.append("-sve")
+    machine = target(processor.triple).create_target_machine(
+        processor.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{processor.triple}"\n'
+    return machine, header
+
+
+@contextmanager
+def _parsed(
+    module: Module, processor: Processor
+) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+    text = str(module)
+    # A context never frees its constants, so each module gets its own.
+    with LLVM_LOCK, llvm.create_context() as context:
+        machine, header = _machine(processor)
+        with llvm.parse_assembly(header + text, context) as parsed:
+            parsed.verify()
+            yield parsed, machine
