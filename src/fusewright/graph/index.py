@@ -99,7 +99,8 @@ class Expr:
 
 class Atom(Expr):
     def __init__(self, key: str) -> None:
-        super().__init__({(self,): 1}, key)
+        self.key = key  # before the atom is hashed
+        self.terms = {(self,): 1}
 
     def __reduce__(self) -> tuple[type[Atom], tuple[object, ...]]:
         return type(self), self.arguments()

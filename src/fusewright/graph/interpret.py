@@ -69,7 +69,7 @@ def interpret(
 
 class Interpreter:
     def __init__(self, sizes: Mapping[Symbol, int], wide: bool) -> None:
-        self.sizes: dict[Index, Any] = {symbol: size for symbol, size in sizes.items()}
+        self.sizes: dict[Index, Any] = dict(sizes.items())
         self.wide = wide
 
     def run(self, graph: Graph, inputs: Sequence[Array]) -> Values:
