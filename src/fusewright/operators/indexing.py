@@ -1,0 +1,85 @@
+"""Operators whose positions come from data. No index value reaches outside a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.errors import GraphError
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Size, at_most, volume
+from fusewright.graph.nodes import Node, Operand, cast, constant, iota, size_value, where
+from fusewright.graph.reductions import scatter
+from fusewright.graph.views import normal_axis, reshape, take
+from fusewright.operators.arithmetic import equal
+from fusewright.operators.shapes import expand_dims, select
+
+
+def position_type(size: Size) -> DType:
+    """The narrower of int32 and int64 that can count to `size`. Narrow lanes are faster."""
+    return DType.int32 if at_most(size, 2**31 - 1) else DType.int64
+
+
+def as_positions(indices: Node) -> Node:
+    if not indices.dtype.is_integer:
+        raise GraphError(f"indices must be integers, not {indices.dtype}")
+    return cast(indices, DType.int64)
+
+
+def in_range(indices: Node, size: Size) -> Node:
+    """Where `0 <= indices < size`. As unsigned numbers, the negative ones are the largest."""
+    return cast(as_positions(indices), DType.uint64) < size_value(size, DType.uint64)
+
+
+def take_or_zero(x: Node, indices: Node, axis: int) -> Node:
+    """`take`, but an index out of range reads as 0."""
+    axis = normal_axis(axis, x.rank)
+    inside = in_range(indices, x.shape[axis])
+    spread = reshape(inside, (*indices.shape, *[1] * (x.rank - axis - 1)))
+    return where(spread, take(x, indices, axis), 0)
+
+
+def flat_positions(position: Sequence[Node], shape: Sequence[Size]) -> Node:
+    """The row-major offsets of positions in `shape`, and -1 for those that lie outside it."""
+    offset, inside = constant(0, DType.int64), constant(True, DType.bool)
+    for indices, size in zip(position, shape, strict=True):
+        offset = offset * size_value(size) + as_positions(indices)
+        inside = inside & in_range(indices, size)
+    return where(inside, offset, -1)
+
+
+def _rows(x: Node, indices: Node) -> tuple[Node, Node]:
+    """x with the dimensions that the last axis of `indices` addresses as one, and its indices."""
+    depth = indices.shape[-1] if indices.rank else None
+    if not isinstance(depth, int) or not 0 < depth <= x.rank:
+        raise GraphError(f"indices of shape {list(indices.shape)} cannot address {list(x.shape)}")
+    position = [select(indices, -1, k) for k in range(depth)]
+    leading = x.shape[:depth]
+    return reshape(x, (volume(leading), *x.shape[depth:])), flat_positions(position, leading)
+
+
+def gather_nd(x: Node, indices: Node) -> Node:
+    """The last axis of `indices` addresses x's leading dimensions. Out of range reads as 0."""
+    return take_or_zero(*_rows(x, indices), 0)
+
+
+def scatter_nd(reducer: str | None, base: Node, indices: Node, updates: Node) -> Node:
+    """The inverse of `gather_nd`. An update whose index is out of range is skipped."""
+    return reshape(scatter(reducer, *_rows(base, indices), updates, 0), base.shape)
+
+
+def segment_sum(x: Node, segments: Node, count: Size) -> Node:
+    """Row `segments[p]` of `count` rows of zeros receives `x[p]`."""
+    if x.shape[: segments.rank] != segments.shape or at_most(count, -1):
+        raise GraphError(f"{x} cannot be summed into {count} segments by {segments}")
+    return scatter("add", constant(0, x.dtype, (count, *x.shape[segments.rank :])), segments, x, 0)
+
+
+def one_hot(indices: Node, depth: Size, axis: int, on: Operand, off: Operand) -> Node:
+    """A new axis of `depth`, with `on` at each index. One of `on` and `off` must be a node."""
+    if at_most(depth, -1):
+        raise GraphError(f"the depth {depth} cannot be negative")
+    axis = normal_axis(axis, indices.rank + 1)
+    if indices.dtype is not position_type(depth):
+        indices = as_positions(indices)
+    shape = [depth if k == axis else 1 for k in range(indices.rank + 1)]
+    return where(equal(expand_dims(indices, axis), iota(shape, axis, indices.dtype)), on, off)
