@@ -31,7 +31,7 @@ from fusewright.operators.shapes import merge_axes, move_axis, split_axis
 
 
 def batched(roots: Sequence[Node], stacks: Mapping[Node, Node], count: Size) -> list[Node]:
-    """The roots for each of `count` examples. `stacks` holds all examples of the nodes that vary."""
+    """The roots for each of `count` examples. `stacks` has all examples of each varying input."""
     made = dict(stacks)
 
     def stacked(node: Node) -> Node:

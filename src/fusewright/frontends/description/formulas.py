@@ -1,0 +1,95 @@
+"""Parses `symbol_calc_expr`:  formula = integer | symbol | function(formula, formula, ...)"""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from fusewright.errors import GraphError
+from fusewright.frontends.description import limits
+from fusewright.frontends.description.schema import quoted
+from fusewright.graph.index import Size, at_most, maximum, minimum, terms_of
+
+INTEGER = re.compile(r"-?[0-9]{1,18}")
+_TOKEN = re.compile(r"[(),]|[^(),\s]+")
+
+
+def _quotient(size: Size, divisor: Size) -> Size:
+    if at_most(divisor, 0):
+        raise GraphError(f"a size cannot be divided by {divisor}")
+    return size // maximum(divisor, 1)
+
+
+_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
+    "ScalarAdd": operator.add,
+    "ScalarSub": operator.sub,
+    "ScalarMul": operator.mul,
+    "ScalarDiv": _quotient,
+    "ScalarFloorDiv": _quotient,
+    "ScalarMax": maximum,
+    "ScalarMin": minimum,
+}
+
+
+def check_formula(size: Size) -> Size:
+    """Refuses a size that has grown too involved, or beyond 64 bits."""
+    too_long = not isinstance(size, int) and len(size.key) > limits.SIZE_TEXT
+    if too_long or any(abs(factor) >= 2**62 for factor in terms_of(size).values()):
+        raise GraphError("the formula of a size is too large")
+    return size
+
+
+class Formulas:
+    """Works out symbols from those in `known`. None stands for one that they do not settle."""
+
+    def __init__(self, entries: Mapping[str, str], known: Mapping[str, Size]) -> None:
+        self._entries, self._known = entries, known
+        self._results: dict[str, Size | None] = {}
+
+    def value(self, name: str, depth: int = 0) -> Size | None:
+        if INTEGER.fullmatch(name):
+            return int(name)
+        return self._known[name] if name in self._known else self.computed(name, depth)
+
+    def computed(self, name: str, depth: int = 0) -> Size | None:
+        """What the symbol's own entry gives."""
+        text = self._entries.get(name, name)
+        if text.strip() == name:
+            return None
+        if name not in self._results:
+            if len(text) > limits.SIZE_TEXT:
+                raise GraphError(f"the formula of {quoted(name)} is too long")
+            tokens = deque([*_TOKEN.findall(text), ""])
+            self._results[name] = self._formula(name, tokens, depth + 1)
+            if tokens.popleft():
+                raise self._malformed(name)
+        return self._results[name]
+
+    def _formula(self, name: str, tokens: deque[str], depth: int) -> Size | None:
+        if depth > limits.SIZE_NESTING:
+            raise GraphError(f"the formula of {quoted(name)} is circular or nested too deeply")
+        word = tokens.popleft()
+        if word in ("", "(", ")", ","):
+            raise self._malformed(name)
+        if tokens[0] != "(":
+            return self.value(word, depth)
+        if word not in _FUNCTIONS:
+            raise GraphError(f"the formula of {quoted(name)} calls the unknown {quoted(word)}")
+        tokens.popleft()
+        result = self._formula(name, tokens, depth + 1)
+        while (separator := tokens.popleft()) == ",":
+            other = self._formula(name, tokens, depth + 1)
+            if result is None or other is None:
+                result = None
+            else:
+                result = check_formula(_FUNCTIONS[word](result, other))
+        if separator != ")":
+            raise self._malformed(name)
+        return result
+
+    def _malformed(self, name: str) -> GraphError:
+        return GraphError(
+            f"the formula of {quoted(name)} is malformed: {quoted(self._entries[name])}"
+        )

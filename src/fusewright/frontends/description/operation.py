@@ -1,0 +1,95 @@
+"""One use of an operator, as its row in the registry sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import msgspec
+
+from fusewright.errors import GraphError, UnsupportedError
+from fusewright.frontends.description import limits
+from fusewright.frontends.description.schema import Document, Integer, Step, Tensor, quoted
+from fusewright.frontends.description.sizes import Sizes
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Size
+from fusewright.graph.nodes import Node
+
+T = TypeVar("T")
+
+
+@dataclass
+class Operation:
+    """`tensors` describe the data operands, and `parameters` are the others, by attribute name.
+
+    To assign, a row fills `stores`, from the position of a data operand to its new value, and
+    `echoes`, from the position of an output that is never written to the operand it stands for.
+    """
+
+    document: Document
+    step: Step
+    number: int
+    sizes: Sizes
+    tensors: list[Tensor]
+    parameters: Mapping[str, Tensor]
+    stores: dict[int, Node] = field(default_factory=dict)
+    echoes: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def result(self) -> Tensor:
+        return self.step.output_desc[0]
+
+    @property
+    def dtype(self) -> DType:
+        return self.result.dtype
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return self.step.attributes
+
+    def declared_shape(self) -> list[Size | None]:
+        return self.sizes.declared(self.result)
+
+    def setting(self, name: str, kind: type[T], default: T | None = None) -> T:
+        """An attribute, or the operand that stands for it. Without a default it is required."""
+        value: T = self._converted(name, kind, default)
+        return value
+
+    def integers(self, name: str, default: list[int] | None = None) -> list[int]:
+        """A list of axes or sizes. One of length 1 may be written as a bare integer."""
+        value = self._converted(name, Integer | list[Integer], default)
+        if isinstance(value, list) and len(value) > 2 * limits.RANK:
+            raise GraphError(f"{name} has {len(value)} entries")
+        return value if isinstance(value, list) else [value]
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        values = self.integers(name, None if default is None else [default])
+        if len(values) != 1:
+            raise GraphError(f"{name} must be one integer, not {values}")
+        return values[0]
+
+    def flag(self, name: str) -> bool:
+        return self.setting(name, bool, False)
+
+    def _converted(self, name: str, kind: Any, default: object) -> Any:
+        value = self._given(name)
+        if value is None:
+            if default is None:
+                raise GraphError(f"the attribute {name} is missing")
+            return default
+        try:
+            return msgspec.convert(value, kind, strict=False)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise GraphError(f"{name} cannot be {quoted(value)}: {error}") from None
+
+    def _given(self, name: str) -> object:
+        if name not in self.parameters:
+            return self.attributes.get(name)
+        tensor = self.parameters[name]
+        if tensor.shape == (0,):  # its value is garbage
+            return []
+        if tensor.value is None:
+            raise UnsupportedError(f"{name} must be a constant, but is {tensor.label}")
+        return tensor.value

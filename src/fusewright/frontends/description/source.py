@@ -1,0 +1,61 @@
+"""Turns whatever stands for a description into bytes."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from fusewright.errors import FusewrightError
+from fusewright.frontends.description import limits
+from fusewright.graph.printing import printable
+
+DescriptionLike: TypeAlias = "Source | Mapping[str, Any] | str | bytes | os.PathLike[str]"
+
+_UNNAMED = "description"
+
+
+@dataclass(frozen=True)
+class Source:
+    """`name` is for messages. `content` is not parsed yet, so that a cache hit need not."""
+
+    name: str
+    content: bytes
+
+    def __post_init__(self) -> None:
+        if len(self.content) > limits.FILE_BYTES:
+            raise FusewrightError(f"{self.name}: larger than {limits.FILE_BYTES >> 20} MiB")
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.content)
+        except ValueError as error:
+            raise FusewrightError(f"{self.name}: not valid JSON: {error}") from None
+        except RecursionError:
+            raise FusewrightError(f"{self.name}: the JSON is nested too deeply") from None
+
+
+def load_description(description: DescriptionLike) -> Source:
+    """Takes a dict, JSON as text or bytes, or a path. A string that opens with `{` is JSON."""
+    if isinstance(description, Source):
+        return description
+    if isinstance(description, bytes):
+        return Source(_UNNAMED, description)
+    if isinstance(description, Mapping):
+        try:
+            return Source(_UNNAMED, json.dumps(dict(description)).encode())
+        except (TypeError, ValueError, RecursionError) as error:
+            raise FusewrightError(f"{_UNNAMED}: cannot be written as JSON: {error}") from None
+    if isinstance(description, str) and description.lstrip("\ufeff \t\r\n").startswith("{"):
+        return Source(_UNNAMED, description.encode(errors="surrogatepass"))
+    if not isinstance(description, str | os.PathLike):
+        kind = type(description).__name__
+        raise FusewrightError(f"a description is a dict, JSON text or a path, not {kind}")
+    name = printable(os.fsdecode(description)[:1000])
+    try:
+        with open(description, "rb") as file:
+            return Source(name, file.read(limits.FILE_BYTES + 1))
+    except (OSError, ValueError) as error:
+        raise FusewrightError(f"{name}: {getattr(error, 'strerror', error)}") from None

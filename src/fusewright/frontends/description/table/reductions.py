@@ -1,0 +1,67 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+from fusewright.frontends.description.operation import Operation
+from fusewright.frontends.description.registry import operator
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Node, cast
+from fusewright.graph.reductions import reduce
+from fusewright.operators.shapes import with_rank
+from fusewright.operators.statistics import arg_extreme, running
+
+
+def _skips(op: Operation) -> bool:
+    """MindSpore rewrites the empty list of `skip_mode` to all axes, so only the shapes tell."""
+    before, after = ([n for n in t.shape if n != 1] for t in (op.tensors[0], op.result))
+    return before == after and op.flag("skip_mode")
+
+
+def _reduction(names: str, what: str, reducer: str, dtype: DType | None = None) -> None:
+    @operator(names, "x [axis]", f"{what} over `axis`, or over all axes if that is empty")
+    def build(op: Operation, x: Node) -> Node:
+        if _skips(op):
+            return x
+        if dtype or (op.dtype.is_float, op.dtype.bits) > (x.dtype.is_float, x.dtype.bits):
+            x = cast(x, dtype or op.dtype)
+        x = with_rank(x, 1)
+        return reduce(reducer, x, op.integers("axis", []) or range(x.rank), op.flag("keep_dims"))
+
+
+_reduction("ReduceSum", "the sum", "add")
+_reduction("ReduceProd ReducePrd", "the product", "mul")
+_reduction("ReduceMax", "the maximum", "max")
+_reduction("ReduceMin", "the minimum", "min")
+_reduction("ReduceAny", "whether any is true", "max", DType.bool)
+_reduction("ReduceAll", "whether all are true", "min", DType.bool)
+
+
+@operator("Argmax ArgMax", "x [axis]", "the position of the first maximum along `axis`")
+def argmax(op: Operation, x: Node) -> Node:
+    return arg_extreme("max", x, op.integer("axis", -1))
+
+
+@operator("Argmin", "x [axis]", "the position of the first minimum along `axis`")
+def argmin(op: Operation, x: Node) -> Node:
+    return arg_extreme("min", x, op.integer("axis", -1))
+
+
+@operator("ElemAny", "x", "1 if any element is greater than 0, else 0")
+def any_positive(op: Operation, x: Node) -> Node:
+    return reduce("max", x if x.dtype is DType.bool else x > 0, range(x.rank))
+
+
+@operator("ElemAll", "x", "0 if any element is 0, else 1")
+def all_nonzero(op: Operation, x: Node) -> Node:
+    return reduce("min", cast(x, DType.bool), range(x.rank))
+
+
+def _scan(name: str, what: str, reducer: str) -> None:
+    @operator(name, "x [axis]", f"the running {what} along `axis`; `exclusive`, `reverse`")
+    def build(op: Operation, x: Node) -> Node:
+        flags = op.flag("exclusive"), op.flag("reverse")
+        return running(reducer, cast(x, op.dtype), op.integer("axis", 0), *flags)
+
+
+_scan("CumSum", "sum", "add")
+_scan("CumProd", "product", "mul")
