@@ -15,3 +15,7 @@ class UnsupportedError(FusewrightError):
 
 class ScheduleError(FusewrightError):
     """A tiling that cannot be honoured."""
+
+
+class ArgumentError(FusewrightError):
+    """Arrays that do not fit the kernel that they are passed to, or a setting out of range."""

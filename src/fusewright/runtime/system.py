@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,30 +40,76 @@ def _caches() -> dict[str, int]:
 
 def available_threads() -> int:
     """The least of what CPU affinity, the cgroup's quota and OMP_NUM_THREADS allow."""
-    limits = [len(os.sched_getaffinity(0)), *map(math.floor, _quotas())]
+    quotas = _cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    limits = [len(os.sched_getaffinity(0)), *(quota // period for quota, period in quotas)]
     outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if outermost.isdecimal() and int(outermost):
         limits.append(int(outermost))
     return max(1, min(limits))
 
 
-def _quotas() -> Iterator[float]:
-    """The cores' worth of time granted to this process's cgroups and to each one above them."""
+def available_memory() -> int:
+    """The bytes of the machine, or of the cgroup if that has fewer."""
+    limits = _cgroup_limits("memory", ["memory.limit_in_bytes"], ["memory.max"])
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([machine, *(limit for (limit,) in limits)])
+
+
+def _cgroup_limits(
+    controller: str, files_v1: list[str], files_v2: list[str]
+) -> Iterator[list[int]]:
+    """The numbers in these files, for each group around this process that sets a limit."""
     try:
-        memberships = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
+        lines = os.fsdecode(_OWN_CGROUPS.read_bytes()).splitlines()
     except OSError:
         return
-    for _, controllers, path in memberships:
-        if not controllers:  # version 2
-            root, names = _CGROUPS, ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            root, names = _CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
             continue
+        root, files = (_CGROUPS / controller, files_v1) if controllers else (_CGROUPS, files_v2)
         group = Path(path.lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):  # no such group in a container, or "max"
-                text = " ".join([(root / folder / name).read_text() for name in names])
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield quota / period
+                text = " ".join([(root / folder / name).read_text() for name in files])
+                numbers = [int(word) for word in text.split()]
+                if min(numbers) > 0:
+                    yield numbers
+
+
+def user_id() -> int:
+    return os.geteuid()
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Whether nobody but this user can write to a file or folder. A link never passes."""
+    return status.st_uid == user_id() and not status.st_mode & 0o022
+
+
+def loaded_library(path: str | None) -> ctypes.CDLL:
+    """A library that the process has already; None is the program with its global symbols."""
+    return ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
+
+
+class ThreadLocal:
+    """An integer that each thread has for itself, which native code can read by its key."""
+
+    _libc = loaded_library(None)
+
+    def __init__(self, key: int) -> None:
+        self._key = key
+
+    @classmethod
+    def new_key(cls) -> int:
+        key = ctypes.c_uint()
+        if error := cls._libc.pthread_key_create(ctypes.byref(key), None):
+            raise OSError(error, os.strerror(error))
+        return key.value
+
+    @property
+    def value(self) -> int:
+        return int(self._libc.pthread_getspecific(self._key))
+
+    @value.setter
+    def value(self, number: int) -> None:
+        self._libc.pthread_setspecific(self._key, ctypes.c_void_p(number))

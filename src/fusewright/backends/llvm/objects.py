@@ -19,6 +19,10 @@ os.register_at_fork(
     before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
 )
 
+# With this and `nonlazybind`, calls out of the module go straight through the offset table.
+# The loader reserves no room for the entries that stubs would need.
+_NO_STUBS = '\n!llvm.module.flags = !{!9999}\n!9999 = !{i32 7, !"RtLibUseGOT", i32 1}'
+
 
 def compile_module(module: Module, processor: Processor) -> bytes:
     """A position-independent object file. Malformed IR raises RuntimeError."""
@@ -66,6 +70,9 @@ def _parsed(
     # A context never frees its constants, so each module gets its own.
     with LLVM_LOCK, llvm.create_context() as context:
         machine, header = _machine(processor)
-        with llvm.parse_assembly(header + text, context) as parsed:
+        with llvm.parse_assembly(header + text + _NO_STUBS, context) as parsed:
             parsed.verify()
+            for name in module.declarations.keys() - module.functions.keys():
+                if not name.startswith("llvm."):
+                    parsed.get_function(name).add_function_attribute("nonlazybind")
             yield parsed, machine

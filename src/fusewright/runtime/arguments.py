@@ -1,0 +1,149 @@
+"""Calls that the native entry declines: each is refused with its reason, or put right by copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusewright.errors import ArgumentError
+from fusewright.graph.index import Atom, evaluate
+from fusewright.graph.signature import Port
+from fusewright.runtime.binary import Binary
+
+Array = NDArray[Any]
+
+
+class Arguments:
+    """One call's checked arguments. `outputs` has None where the caller gave no array."""
+
+    def __init__(self, binary: Binary, inputs: Sequence[object], out: object) -> None:
+        self._signature = signature = binary.signature
+        self._written = set(signature.written)
+        if len(inputs) != len(signature.inputs):
+            self._refuse(f"it takes {len(signature.inputs)} inputs, not {len(inputs)}")
+        self.inputs = [
+            self._array(value, f"input {k}", port, k in self._written)
+            for k, (port, value) in enumerate(zip(signature.inputs, inputs, strict=True))
+        ]
+        self._sizes = self._bind(binary)
+        for k, (port, array) in enumerate(zip(signature.inputs, self.inputs, strict=True)):
+            self._check_shape(array, f"input {k}", port)
+        self.outputs: list[Array | None] = []
+        for k, (result, value) in enumerate(zip(signature.results, self._slots(out), strict=True)):
+            output = None
+            if isinstance(result, Port):
+                if min(self._shape(result), default=0) < 0:
+                    self._refuse(f"result {result.name!r} would have shape {self._shape(result)}")
+                if value is not None:
+                    output = self._array(value, f"out[{k}]", result, is_written=True)
+                    self._check_shape(output, f"out[{k}]", result)
+            self.outputs.append(output)
+
+    def fitted(self) -> tuple[list[Array], list[Array | None]]:
+        """Inputs and outputs as the kernel needs them: copies, and None for a new output."""
+        given = [array for array in self.outputs if array is not None]
+        shared = _sharing_memory([*self.inputs, *given])
+        inputs = [
+            array
+            if _is_dense(array) and not (k in self._written and id(array) in shared)
+            else array.astype(port.dtype, order="C")
+            for k, (port, array) in enumerate(zip(self._signature.inputs, self.inputs, strict=True))
+        ]
+        outputs = [
+            array if array is not None and _is_dense(array) and id(array) not in shared else None
+            for array in self.outputs
+        ]
+        return inputs, outputs
+
+    def write_back(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        """Moves what went into stand-ins to the caller's arrays."""
+        updates = [(self.inputs[k], inputs[k]) for k in self._signature.written]
+        for array, stand_in in (*updates, *zip(self.outputs, results, strict=True)):
+            if array is not None and array is not stand_in:
+                array[...] = stand_in
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise ArgumentError(f"kernel {self._signature.name!r}: {reason}")
+
+    def _slots(self, out: object) -> Sequence[object]:
+        count = len(self._signature.results)
+        slots = [None] * count if out is None else [out] if isinstance(out, np.ndarray) else out
+        if not isinstance(slots, tuple | list):
+            self._refuse(f"out must be a tuple of arrays, not {type(out).__name__}")
+        if len(slots) != count:
+            self._refuse(f"out must hold {count} arrays, not {len(slots)}")
+        return slots
+
+    def _array(self, value: object, place: str, port: Port, is_written: bool) -> Array:
+        place = f"{place} ({port.name!r})"
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            self._refuse(f"{place} is a masked array, whose mask would be lost")
+        if is_written and not isinstance(value, np.ndarray):
+            self._refuse(f"{place} is written, so it must be an array, not {type(value).__name__}")
+        try:
+            array = np.asarray(value, port.dtype if _is_number_for(value, port) else None)
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+            self._refuse(f"{place} is not an array of {port.dtype}: {error}")
+        if not np.can_cast(array.dtype, port.dtype, "equiv"):
+            found = type(value).__name__ if array.dtype == object else array.dtype
+            self._refuse(f"{place} must be an array of {port.dtype}, not {found}")
+        if array.ndim != len(port.shape):
+            self._refuse(f"{place} must have shape {port.shape}, not {array.shape}")
+        if is_written and not array.flags.writeable:
+            self._refuse(f"{place} is written, but the array is read-only")
+        return array
+
+    def _bind(self, binary: Binary) -> dict[Atom, int]:
+        sizes: dict[Atom, int] = {}
+        for symbol, (k, axis) in binary.sources.items():
+            sizes[symbol] = size = self.inputs[k].shape[axis]
+            if size < symbol.least:
+                place = f"axis {axis} of input {k} ({self._signature.inputs[k].name!r})"
+                self._refuse(f"{place} must have size {symbol.least} or more, not {size}")
+        for requirement in self._signature.requirements:
+            if evaluate(requirement.size, sizes) < 0:
+                shapes = ", ".join(str(array.shape) for array in self.inputs)
+                self._refuse(f"{requirement.message} (the inputs have shapes {shapes})")
+        return sizes
+
+    def _shape(self, port: Port) -> tuple[int, ...]:
+        return tuple(evaluate(size, self._sizes) for size in port.shape)
+
+    def _check_shape(self, array: Array, place: str, port: Port) -> None:
+        if array.shape != (shape := self._shape(port)):
+            why = "" if shape == port.shape else ", to agree with the other sizes"
+            self._refuse(f"{place} ({port.name!r}) must have shape {shape}{why}, not {array.shape}")
+
+
+def _is_number_for(value: object, port: Port) -> bool:
+    """Python's numbers have no width, so they take the port's unless that drops a fraction."""
+    kinds = {int: "iufcV", float: "fcV", complex: "c"}  # bfloat16 is of kind V
+    return port.dtype.kind in kinds.get(type(value), "")
+
+
+def _is_dense(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
+def _extent(array: Array) -> tuple[int, int]:
+    start = array.__array_interface__["data"][0]
+    if array.flags.c_contiguous:
+        return start, start + array.nbytes
+    steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    backward = sum(step for step in steps if step < 0)
+    return start + backward, start + sum(steps) - backward + array.itemsize
+
+
+def _sharing_memory(arrays: Sequence[Array]) -> set[int]:
+    """The ids of the arrays whose range of addresses meets another's."""
+    shared: set[int] = set()
+    reach = farthest = 0
+    for start, end, identity in sorted((*_extent(a), id(a)) for a in arrays if a.size):
+        if start < reach:
+            shared |= {identity, farthest}
+        if end > reach:
+            reach, farthest = end, identity
+    return shared

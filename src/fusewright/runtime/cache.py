@@ -1,0 +1,184 @@
+"""Keeps what was compiled, in memory and on disk. No state of the disk ever stops a program."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import pickle
+import tempfile
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import llvmlite
+import numpy as np
+import platformdirs
+
+from fusewright.runtime.system import is_private, user_id
+
+_Artefact = TypeVar("_Artefact")
+
+DISK_BYTES = 512 << 20
+MEMORY_BYTES, MEMORY_ENTRIES = 32 << 20, 256
+
+_ENTRY, _PARTIAL = ".entry", ".partial"
+_LEDGER = "written"  # grows by a byte for each block written since the last eviction
+_BLOCK = 4096
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+_recent: OrderedDict[Path, bytes] = OrderedDict()  # each use is one call, and so needs no lock
+
+
+def _compiler_version() -> str:
+    digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__}".encode())
+    for source in sorted(map(str, Path(__file__).parents[1].rglob("*.py"))):
+        with suppress(OSError), open(source, "rb", buffering=0) as file:
+            digest.update(file.read())
+    return digest.hexdigest()
+
+
+# Taken at import, so that it describes the code that runs even if an upgrade follows.
+COMPILER_VERSION = _compiler_version()
+
+
+class Usage(NamedTuple):
+    folder: Path
+    entries: int
+    size: int  # bytes of disk
+    limit: int
+
+
+def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
+    """What `make` returned for an equal key under this compiler. It must pickle.
+
+    A key is made of what JSON holds, bytes, sets and dataclasses. It must cover all that `make`
+    depends on, such as the target, the options and the processor.
+    """
+    text = json.dumps([COMPILER_VERSION, key_parts], default=_plain)
+    path = folder() / (hashlib.sha256(text.encode()).hexdigest() + _ENTRY)
+    artefact: _Artefact
+    if payload := _recent.pop(path, None) or _read(path):
+        artefact = pickle.loads(payload)
+    else:
+        artefact = make()
+        payload = pickle.dumps(artefact)
+        with suppress(OSError):
+            _write(path, payload)
+    _remember(path, payload)
+    return artefact
+
+
+def folder() -> Path:
+    """Each user has a folder of their own, so that the one above it may be shared."""
+    root = os.environ.get("FUSEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("fusewright")
+    return Path(os.path.expanduser(root), f"compiled-{user_id()}")
+
+
+def info() -> Usage:
+    files = _files(folder())
+    entries = sum(file.path.endswith(_ENTRY) for file in files)
+    return Usage(folder(), entries, sum(file.size for file in files), DISK_BYTES)
+
+
+def clear() -> None:
+    """Removes every entry, and nothing else."""
+    _recent.clear()
+    _evict(folder(), keep=0)
+
+
+def _plain(part: object) -> object:
+    if isinstance(part, bytes):
+        return {"sha256 of bytes": hashlib.sha256(part).hexdigest()}
+    if isinstance(part, set | frozenset):
+        return sorted(part)
+    if dataclasses.is_dataclass(part):
+        values = [getattr(part, field.name) for field in dataclasses.fields(part)]
+        return {type(part).__name__: values}
+    raise TypeError(f"a {type(part).__name__} cannot be part of a cache key")
+
+
+def _remember(path: Path, payload: bytes) -> None:
+    _recent[path] = payload
+    with suppress(KeyError, RuntimeError):  # another thread is doing the same
+        excess = sum(map(len, _recent.values())) - MEMORY_BYTES
+        while excess > 0 or len(_recent) > MEMORY_ENTRIES:
+            excess -= len(_recent.popitem(last=False)[1])
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    """It covers the name too, so that no entry passes for another."""
+    return hashlib.sha256(path.name.encode() + payload).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    # An entry is code, so it must be one that only this user can have written.
+    with suppress(OSError):
+        if not is_private(path.parent.lstat()):
+            return None
+        with open(path, "rb", buffering=0) as file:
+            content = file.read() if is_private(os.fstat(file.fileno())) else b""
+        payload = content[_CHECKSUM_BYTES:]
+        if content[:_CHECKSUM_BYTES] == _checksum(path, payload):
+            with suppress(OSError):
+                os.utime(path)  # eviction goes by last use
+            return payload
+    return None
+
+
+def _write(path: Path, payload: bytes) -> None:
+    home, slack = path.parent, DISK_BYTES // 8
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not is_private(home.lstat()):
+        return
+    with open(home / _LEDGER, "ab", buffering=0) as ledger:
+        ledger.write(bytes(_blocks(_CHECKSUM_BYTES + len(payload))))
+        is_due = ledger.tell() * _BLOCK > slack
+        if is_due:
+            ledger.truncate(0)
+    descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=home)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(path, payload) + payload)
+        os.replace(partial, path)
+    except BaseException:
+        Path(partial).unlink(missing_ok=True)
+        raise
+    if is_due:
+        _evict(home, keep=DISK_BYTES - slack)
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK)
+
+
+class _File(NamedTuple):
+    used: int
+    size: int
+    path: str
+
+
+def _files(home: Path) -> list[_File]:
+    """The entries, and what killed writers have left."""
+    files = []
+    with suppress(OSError):
+        for file in list(os.scandir(home)) if is_private(home.lstat()) else ():
+            with suppress(OSError):  # another process has removed it
+                if file.name.endswith((_ENTRY, _PARTIAL)):
+                    status = file.stat()
+                    size = max(1, _blocks(status.st_size)) * _BLOCK
+                    files.append(_File(status.st_mtime_ns, size, file.path))
+    return files
+
+
+def _evict(home: Path, keep: int) -> None:
+    """Keeps the most recently used files, up to `keep` bytes."""
+    for file in sorted(_files(home), reverse=True):
+        if file.size <= keep:
+            keep -= file.size
+        else:
+            with suppress(OSError):
+                os.unlink(file.path)

@@ -1,0 +1,107 @@
+"""A compiled CPU kernel that Python can call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+from fusewright.backends.cpu.abi import MEASURE, RUN
+from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.graph.signature import Echo, Signature
+from fusewright.runtime.arguments import Arguments, Array
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.cache import COMPILER_VERSION
+from fusewright.runtime.loader import Library
+from fusewright.runtime.native.shared import with_native_methods
+from fusewright.runtime.native.table import Table, tabulate
+from fusewright.runtime.system import host_processor
+
+Results = tuple[Array, ...]
+
+
+class _Entry:
+    __slots__ = ("_table",)  # native code reads it at the start of the object
+
+    _table: bytes
+
+
+class Kernel(_Entry):
+    """`kernel(*inputs)` returns a tuple of results; `kernel(*inputs, out=arrays)` fills those.
+
+    Front ends have three native methods besides, which never copy and never explain:
+
+    `attempt(*inputs)` and `attempt_into(out, *inputs)` return None, with nothing run, unless every
+    argument fits as it is. A NumPy scalar fits a read-only port of its type and of shape (), and
+    so does a Python float if the type is float64.
+
+    `run_addresses(launch, *addresses, *sizes)` takes ints: a launcher from `threads`, the data of
+    each of `binary.ports`, and the value of each of `binary.symbols`. It returns False, with
+    nothing run, if their count or the sizes are refused. The caller vouches for the memory.
+    """
+
+    binary: Binary
+    library: Library
+    _table_owner: Table
+    attempt: Callable[..., Results | None]
+    attempt_into: Callable[..., Results | None]
+    run_addresses: Callable[..., bool]
+
+    def __new__(cls, binary: Binary) -> Self:
+        _check_processor(binary)
+        self = super().__new__(with_native_methods(cls))
+        self.binary, self.library = binary, Library(binary.code)
+        measure = self.library.address(MEASURE) if binary.symbols else None
+        self._table_owner = tabulate(binary, self.library.address(RUN), measure)
+        self._table = bytes(self._table_owner)
+        return self
+
+    @property
+    def signature(self) -> Signature:
+        return self.binary.signature
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{port.dtype}{list(port.shape)}" for port in self.signature.inputs)
+        return f"<fusewright kernel {self.signature.name!r} of ({inputs})>"
+
+    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
+        return _unpickle, (type(self).__base__, COMPILER_VERSION, self.binary)
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Results:
+        """The native call, which takes this one's place, passes on what it cannot run as it is."""
+        arguments = Arguments(self.binary, inputs, out)
+        fitted, outputs = arguments.fitted()
+        results = self.attempt_into(outputs, *fitted)
+        if results is None:
+            raise ArgumentError(f"kernel {self.signature.name!r}: its sizes overflow 64 bits")
+        arguments.write_back(fitted, results)
+        return tuple(
+            inputs[result.input] if isinstance(result, Echo) else made if given is None else given
+            for result, made, given in zip(
+                self.signature.results, results, arguments.outputs, strict=True
+            )
+        )
+
+    _call_carefully = __call__
+
+    def _raise_failure(self, status: int) -> NoReturn:
+        failure = self.signature.failures[status - 1]
+        raise failure.error(failure.message)
+
+
+def _check_processor(binary: Binary) -> None:
+    host, built = host_processor(), binary.processor
+    architecture = built.triple.split("-")[0]
+    missing = sorted(built.features - host.features)
+    if not host.triple.startswith(architecture) or missing:
+        lacks = ", ".join(missing[:4]) if host.triple.startswith(architecture) else architecture
+        raise UnsupportedError(
+            f"kernel {binary.signature.name!r} was built for another processor: this one "
+            f"cannot run {lacks} code"
+        )
+
+
+def _unpickle(cls: type[Kernel], version: str, binary: Binary) -> Kernel:
+    if version != COMPILER_VERSION:
+        name = binary.signature.name
+        raise UnsupportedError(f"kernel {name!r} comes from another version; build it again")
+    return cls(binary)

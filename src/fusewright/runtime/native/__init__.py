@@ -1,0 +1,1 @@
+"""The runtime's own machine code: generated once, and shared by all kernels."""

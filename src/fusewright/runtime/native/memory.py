@@ -1,0 +1,177 @@
+"""The allocator of results and scratch. It keeps freed blocks, so that their pages stay mapped.
+
+    void *fusewright_take(int64 bytes)      aligned to 64 bytes; null if there is no memory
+    void fusewright_give(void *data)
+    void fusewright_trim(void)              hands all idle blocks back
+
+Any thread may call these. `HANDLER` names the same allocator in the form that NumPy takes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_int64, c_void_p
+
+from fusewright.backends.llvm.builder import (
+    I1,
+    I8,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Reg,
+    Variable,
+)
+from fusewright.runtime.native import linux
+from fusewright.runtime.native.records import Record, return_if
+
+TAKE, GIVE, TRIM = "fusewright_take", "fusewright_give", "fusewright_trim"
+HANDLER = tuple(f"fusewright_{name}" for name in ("malloc", "calloc", "realloc", "free"))
+
+_LINE, _HUGE_PAGE = 64, 2 << 20
+_LARGEST_BITS = 48  # no address space is larger
+_CLASSES = 8 * _LARGEST_BITS  # eight sizes for each doubling
+# Blocks on huge pages start at staggered offsets, or they would all share the same cache sets.
+_STAGGER, _STAGGERS = 4096 + 256, 16
+
+
+class Heap(ctypes.Structure):
+    _fields_ = (
+        ("locked", c_int64),
+        ("cap", c_int64),  # on `idle`
+        ("idle", c_int64),  # bytes
+        ("made", c_int64),  # blocks so far
+        ("lists", c_void_p * _CLASSES),  # the latest idle block of each size class
+    )
+
+
+class _Header(ctypes.Structure):
+    """It lies in the cache line before a block's data."""
+
+    _fields_ = (
+        ("allocation", c_void_p),
+        ("capacity", c_int64),
+        ("list", c_void_p),
+        ("next", c_void_p),
+    )
+
+
+def emit(module: Module) -> None:
+    _emit_take(module.function(TAKE, PTR, [I64], "protected"))
+    _emit_give(module.function(GIVE, VOID, [PTR], "protected"))
+    _emit_trim(module.function(TRIM, VOID, [], "protected"))
+    _emit_handler(module)
+
+
+def _header(data: Reg) -> Record:
+    return Record(_Header, data.offset(I8, -_LINE))
+
+
+@contextmanager
+def _locked(fn: Function) -> Iterator[Record]:
+    heap = Record.single(Heap, fn)
+    with fn.repeat() as again:
+        again.value = heap.update("locked", "xchg", 1).ne(0)
+        with fn.when(again.value, likely=False):
+            linux.yield_core(fn)
+    yield heap
+    heap.unlock("locked")
+
+
+def _emit_take(fn: Function) -> None:
+    (size,) = fn.parameters
+    null = fn.const(PTR, 0)
+    return_if(size.compare("ugt", 1 << _LARGEST_BITS), null)
+    # The size class is the number of cache lines, rounded up to four significant bits.
+    lines = (size.intrinsic("smax", 1) - 1) >> 6
+    shift = 60 - fn.call("llvm.ctlz.i64", I64, [lines | 15, fn.const(I1, True)])
+    capacity = ((lines >> shift) + 1) << (shift + 6)
+    with _locked(fn) as heap:
+        head = heap.at("lists").offset(PTR, shift * 8 + (lines >> shift))
+        reused = head.load(PTR)
+        with fn.when(reused.ne(0), likely=True):
+            head.store(_header(reused)["next"])
+            heap["idle"] -= capacity + _LINE
+    with fn.when(reused.ne(0), likely=True):
+        fn.ret(reused)
+
+    is_huge = capacity >= _HUGE_PAGE
+    stagger = (heap.update("made", "add", 1) & _STAGGERS - 1) * _STAGGER
+    offset = is_huge.select(stagger, 0) + _LINE
+    found = fn.alloca(8)
+    request = [found, is_huge.select(size.like(_HUGE_PAGE), _LINE), offset + capacity]
+    with fn.when(fn.call("posix_memalign", I32, request).ne(0), likely=False):
+        fn.call(TRIM, VOID, [])
+        return_if(fn.call("posix_memalign", I32, request).ne(0), null)
+    allocation = found.load(PTR)
+    with fn.when(is_huge):
+        linux.prefer_huge_pages(allocation, offset + capacity)
+    data = allocation.offset(I8, offset)
+    header = _header(data)
+    header["allocation"], header["capacity"], header["list"] = allocation, capacity, head
+    fn.ret(data)
+
+
+def _emit_give(fn: Function) -> None:
+    (data,) = fn.parameters
+    header, heap = _header(data), Record.single(Heap, fn)
+    size = header["capacity"] + _LINE
+    with fn.when(size > heap["cap"], likely=False):
+        fn.call("free", VOID, [header["allocation"]])
+        fn.ret()
+    # Starting afresh at the cap drops the sizes that the program has stopped using.
+    with fn.when(heap.observe("idle") + size > heap["cap"], likely=False):
+        fn.call(TRIM, VOID, [])
+    with _locked(fn):
+        header["next"] = header["list"].load(PTR)
+        header["list"].store(data)
+        heap["idle"] += size
+
+
+def _emit_trim(fn: Function) -> None:
+    with _locked(fn) as heap:
+        with fn.loop(0, _CLASSES) as k:
+            head = heap.at("lists").offset(PTR, k)
+            block = Variable(head.load(PTR))
+            head.store(fn.const(PTR, 0))
+            with fn.when(block.value.ne(0)), fn.repeat() as again:
+                header = _header(block.value)
+                block.value = header["next"]
+                fn.call("free", VOID, [header["allocation"]])
+                again.value = block.value.ne(0)
+        heap["idle"] = 0
+
+
+def _emit_handler(module: Module) -> None:
+    """The functions of a PyDataMemAllocator. Each takes a context first."""
+    malloc, calloc, realloc, free = HANDLER
+
+    fn = module.function(malloc, PTR, [PTR, I64], "")
+    fn.ret(fn.call(TAKE, PTR, fn.parameters[1:]))
+
+    fn = module.function(calloc, PTR, [PTR, I64, I64], "")
+    size = saturating_product(*fn.parameters[1:])
+    data = fn.call(TAKE, PTR, [size])
+    return_if(data.eq(0), data)
+    fn.ret(fn.call("memset", PTR, [data, fn.const(I32, 0), size]))
+
+    fn = module.function(realloc, PTR, [PTR, PTR, I64], "")
+    _, old, size = fn.parameters
+    data = fn.call(TAKE, PTR, [size])
+    with fn.when(data.ne(0) & old.ne(0)):
+        fn.call("memcpy", PTR, [data, old, size.intrinsic("smin", _header(old)["capacity"])])
+        fn.call(GIVE, VOID, [old])
+    fn.ret(data)
+
+    fn = module.function(free, VOID, [PTR, PTR, I64], "")
+    with fn.when(fn.parameters[1].ne(0), likely=True):
+        fn.call(GIVE, VOID, [fn.parameters[1]])
+
+
+def saturating_product(a: Reg, b: Reg) -> Reg:
+    """Of unsigned numbers. What overflows is more than `fusewright_take` accepts."""
+    return a.fn.call("llvm.umul.fix.sat.i64", I64, [a, b, a.fn.const(I32, 0)], pure=True)

@@ -1,0 +1,91 @@
+"""Memory that Python, generated code and threads share. A ctypes structure gives each layout."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from fusewright.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg, Term
+
+Field = tuple[str, Any]
+APART = 128  # bytes; processors fetch cache lines in pairs
+
+
+def apart(*groups: list[Field]) -> list[Field]:
+    """Fields where each group has cache lines of its own."""
+    fields = []
+    for k, group in enumerate(groups):
+        used = sum(ctypes.sizeof(kind) for _, kind in group)
+        fields += [*group, (f"padding{k}", ctypes.c_char * (-used % APART))]
+    return fields
+
+
+class Record:
+    """A structure in generated code. Its fields are int32, int64 or pointers."""
+
+    def __init__(self, layout: type[ctypes.Structure], pointer: Reg) -> None:
+        self.layout, self.pointer = layout, pointer
+
+    @staticmethod
+    def single(layout: type[ctypes.Structure], fn: Function) -> Record:
+        """The module's one global of this layout, which starts as zeros."""
+        storage = f"[{ctypes.sizeof(layout)} x i8] zeroinitializer, align {APART}"
+        fn.module.globals[global_name(layout)] = f"protected global {storage}"
+        return Record(layout, fn.symbol(global_name(layout)))
+
+    def at(self, name: str) -> Reg:
+        return self.pointer.offset(I8, getattr(self.layout, name).offset)
+
+    def after(self, count: Reg) -> Record:
+        """The record that lies `count` further on in an array."""
+        return Record(self.layout, self.pointer.offset(I8, count * ctypes.sizeof(self.layout)))
+
+    def _constant(self, name: str) -> Reg:
+        kind = next(field[1] for field in self.layout._fields_ if field[0] == name)
+        type = {ctypes.c_int32: I32, ctypes.c_int64: I64}.get(kind, PTR)
+        return self.pointer.fn.const(type, 0)
+
+    def __getitem__(self, name: str) -> Reg:
+        return self.at(name).load(self._constant(name).type)
+
+    def __setitem__(self, name: str, value: Term) -> None:
+        self.at(name).store(self._constant(name).like(value))
+
+    def observe(self, name: str) -> Reg:
+        """An atomic load. All atomics here are sequentially consistent, except `unlock`."""
+        type = self._constant(name).type
+        text = f"load atomic {type}, {self.at(name)} seq_cst, align {type.bits // 8}"
+        return self.pointer.fn.emit(type, text)
+
+    def update(self, name: str, operation: str, value: Term) -> Reg:
+        """An atomic "xchg", "max" or the like, which gives the old value."""
+        operand = self._constant(name).like(value)
+        text = f"atomicrmw {operation} {self.at(name)}, {operand} seq_cst"
+        return self.pointer.fn.emit(operand.type, text)
+
+    def unlock(self, name: str) -> None:
+        zero = self._constant(name)
+        self.pointer.fn.do(
+            f"store atomic {zero}, {self.at(name)} release, align {zero.type.bits // 8}"
+        )
+
+
+def global_name(layout: type[ctypes.Structure]) -> str:
+    return f"fusewright_{layout.__name__.lower()}"
+
+
+def is_arm(module: Module) -> bool:
+    return "neon" in module.features
+
+
+def pause(fn: Function) -> None:
+    """One step of a spinning wait."""
+    if is_arm(fn.module):
+        fn.call("llvm.aarch64.isb", VOID, [fn.const(I32, 15)])
+    else:
+        fn.call("llvm.x86.sse2.pause", VOID, [])
+
+
+def return_if(condition: Reg, value: Reg | None = None) -> None:
+    with condition.fn.when(condition, likely=False):
+        condition.fn.ret(value)

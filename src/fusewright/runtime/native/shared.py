@@ -1,0 +1,127 @@
+"""Builds and loads the runtime's code, and ties it to this interpreter."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_uint, c_void_p, py_object
+from typing import TypeVar
+
+import numpy as np
+
+from fusewright.backends.llvm.builder import Module
+from fusewright.backends.llvm.objects import LLVM_LOCK, compile_module
+from fusewright.runtime import system
+from fusewright.runtime.cache import cached
+from fusewright.runtime.loader import Library
+from fusewright.runtime.native import memory, methods, openmp, pool, python
+from fusewright.runtime.native.records import global_name
+from fusewright.schedule.machine import Processor
+
+_Layout = TypeVar("_Layout", bound=ctypes.Structure)
+_Class = TypeVar("_Class", bound=type)
+
+MOST_IDLE_BYTES = 1 << 30  # and no more than an eighth of the memory that the process may use
+
+_TP_CALL, _TP_METHODS, _METH_FASTCALL = 50, 64, 0x80
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
+
+
+class _TypeSlot(ctypes.Structure):
+    _fields_ = (("slot", c_int), ("value", c_void_p))
+
+
+class _TypeSpec(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("size", c_int),
+        ("item_size", c_int),
+        ("flags", c_uint),
+        ("slots", POINTER(_TypeSlot)),
+    )
+
+
+# Prototypes of our own, since the attributes of `pythonapi` are shared with other libraries.
+_new_type = PYFUNCTYPE(py_object, POINTER(_TypeSpec), py_object)(
+    ("PyType_FromSpecWithBases", ctypes.pythonapi)
+)
+_new_capsule = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_open_capsule = PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+# Threads, arrays and types point into these objects until the process is gone.
+_keep_forever = PYFUNCTYPE(None, py_object)(("Py_IncRef", ctypes.pythonapi))
+
+
+def build(processor: Processor) -> bytes:
+    module = Module(processor.features)
+    for part in (memory, pool, openmp, methods):
+        part.emit(module)
+    return compile_module(module, processor)
+
+
+class Runtime:
+    def __init__(self) -> None:
+        processor = system.host_processor()
+        key = "runtime", processor, sys.version, sys.abiflags
+        self._library = Library(cached(key, lambda: build(processor)))
+        self.address = self._library.address
+        self.limits, self.heap = self.state(pool.Limits), self.state(memory.Heap)
+        self.limits.allowed = system.available_threads()
+        self.heap.cap = min(MOST_IDLE_BYTES, system.available_memory() // 8)
+        self._pool, self._objects = self.state(pool.Pool), self.state(python.Objects)
+        self._introduce_objects()
+        os.register_at_fork(after_in_child=self._forget_threads)
+        _keep_forever(self)
+
+    def state(self, layout: type[_Layout]) -> _Layout:
+        """The code's global of this layout."""
+        return layout.from_address(self.address(global_name(layout)))
+
+    def _introduce_objects(self) -> None:
+        objects = self._objects
+        objects.none, objects.tuple, objects.list, objects.ndarray = None, tuple, list, np.ndarray
+        objects.out = sys.intern("out")
+        objects.call_carefully, objects.raise_failure = "_call_carefully", "_raise_failure"
+        core = sys.modules[np.empty.__self__.__name__]  # type: ignore[attr-defined]
+        objects.numpy_functions = _open_capsule(core._ARRAY_API, None)
+        objects.trace_domain = core.tracemalloc_domain
+        functions = tuple(map(self.address, memory.HANDLER))
+        handler, label = python.Handler(b"fusewright", 1, None, functions), b"mem_handler"
+        objects.handler = _new_capsule(ctypes.addressof(handler), label, None)
+        _keep_forever((handler, label))
+
+    def _forget_threads(self) -> None:
+        ctypes.memset(ctypes.addressof(self._pool), 0, ctypes.sizeof(self._pool))
+        self.heap.locked = 0
+
+
+_load = functools.cache(Runtime)
+
+
+def runtime() -> Runtime:
+    with LLVM_LOCK:  # a second one would have a second pool
+        return _load()
+
+
+@functools.cache
+def with_native_methods(base: _Class) -> _Class:
+    """A subclass with the call and the methods of `methods`. The first slot holds the table."""
+    address = runtime().address
+    table = (_Method * (len(methods.METHODS) + 1))(
+        *(_Method(name.encode(), address(name), _METH_FASTCALL) for name in methods.METHODS)
+    )
+    slots = (_TypeSlot * 3)(
+        (_TP_CALL, address(methods.CALL)), (_TP_METHODS, ctypes.addressof(table))
+    )
+    spec = _TypeSpec(f"{base.__module__}.{base.__name__}".encode(), slots=slots)
+    _keep_forever((table, spec))
+    subclass: _Class = _new_type(spec, (base,))
+    return subclass
