@@ -125,7 +125,7 @@ def untouched(size, scratch=0):
 def census():
     """Called with (wanted, microseconds to sleep, status of the last task, rows of a table).
 
-    Task k adds 1 to row k, and notes the count, its thread and the bits of a subnormal product.
+    Task k adds 1 to row k, and notes the count, its thread and the bits of 1 / count.
     """
     inputs = (*(Port(name, INT, ()) for name in "wms"), Port("table", INT, (N, 4)))
     draft = Draft(Signature("census", inputs, (), (3,), failures=FAILURES), work=10**9)
@@ -134,8 +134,8 @@ def census():
         delay, row = draft.buffer(1, fn).load(I32), draft.buffer(3, fn).offset(I8, k * 32)
         with fn.when(delay > 0):
             fn.call("usleep", I32, [delay])
-        product = count.convert("sitofp", F32) * 1e-42
-        notes = row.load(I64) + 1, count, fn.call("pthread_self", I64, []), product.bitcast(I32)
+        ratio = 1 / count.convert("sitofp", F32)
+        notes = row.load(I64) + 1, count, fn.call("pthread_self", I64, []), ratio.bitcast(I32)
         for column, note in enumerate(notes):
             row.offset(I64, column).store(note)
         fn.ret(k.eq(count - 1).select(draft.buffer(2, fn).load(I32), 0))
@@ -167,11 +167,11 @@ def resident_bytes():
 
 def run_script(body, **environment):
     """What a new interpreter prints. It must exit cleanly."""
-    script = "import os, numpy as np\nfrom handmade import *\n" + textwrap.dedent(body)
+    script = "import os, numpy as np\nfrom runtime.handmade import *\n" + textwrap.dedent(body)
     inherited = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     done = subprocess.run(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script],
-        cwd=Path(__file__).parent,
+        cwd=Path(__file__).parents[1],
         env=inherited | environment,
         capture_output=True,
         text=True,

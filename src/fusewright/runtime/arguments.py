@@ -17,21 +17,22 @@ Array = NDArray[Any]
 
 
 class Arguments:
-    """One call's checked arguments. `outputs` has None where the caller gave no array."""
+    """One call's checked arguments."""
 
     def __init__(self, binary: Binary, inputs: Sequence[object], out: object) -> None:
         self._signature = signature = binary.signature
         self._written = set(signature.written)
         if len(inputs) != len(signature.inputs):
             self._refuse(f"it takes {len(signature.inputs)} inputs, not {len(inputs)}")
-        self.inputs = [
+        self._inputs = [
             self._array(value, f"input {k}", port, k in self._written)
             for k, (port, value) in enumerate(zip(signature.inputs, inputs, strict=True))
         ]
         self._sizes = self._bind(binary)
-        for k, (port, array) in enumerate(zip(signature.inputs, self.inputs, strict=True)):
+        for k, (port, array) in enumerate(zip(signature.inputs, self._inputs, strict=True)):
             self._check_shape(array, f"input {k}", port)
-        self.outputs: list[Array | None] = []
+        self._outputs: list[Array | None] = []  # None where the caller gave no array
+        self._own_results: list[object] = []
         for k, (result, value) in enumerate(zip(signature.results, self._slots(out), strict=True)):
             output = None
             if isinstance(result, Port):
@@ -40,30 +41,35 @@ class Arguments:
                 if value is not None:
                     output = self._array(value, f"out[{k}]", result, is_written=True)
                     self._check_shape(output, f"out[{k}]", result)
-            self.outputs.append(output)
+            self._outputs.append(output)
+            self._own_results.append(value if isinstance(result, Port) else inputs[result.input])
 
     def fitted(self) -> tuple[list[Array], list[Array | None]]:
         """Inputs and outputs as the kernel needs them: copies, and None for a new output."""
-        given = [array for array in self.outputs if array is not None]
-        shared = _sharing_memory([*self.inputs, *given])
+        given = [array for array in self._outputs if array is not None]
+        shared = _sharing_memory([*self._inputs, *given])
         inputs = [
             array
             if _is_dense(array) and not (k in self._written and id(array) in shared)
             else array.astype(port.dtype, order="C")
-            for k, (port, array) in enumerate(zip(self._signature.inputs, self.inputs, strict=True))
+            for k, (port, array) in enumerate(
+                zip(self._signature.inputs, self._inputs, strict=True)
+            )
         ]
         outputs = [
             array if array is not None and _is_dense(array) and id(array) not in shared else None
-            for array in self.outputs
+            for array in self._outputs
         ]
         return inputs, outputs
 
-    def write_back(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        """Moves what went into stand-ins to the caller's arrays."""
-        updates = [(self.inputs[k], inputs[k]) for k in self._signature.written]
-        for array, stand_in in (*updates, *zip(self.outputs, results, strict=True)):
+    def deliver(self, inputs: Sequence[Array], results: Sequence[Array]) -> tuple[Any, ...]:
+        """Moves what went into stand-ins to the caller's own objects, and returns those."""
+        updates = [(self._inputs[k], inputs[k]) for k in self._signature.written]
+        for array, stand_in in (*updates, *zip(self._outputs, results, strict=True)):
             if array is not None and array is not stand_in:
                 array[...] = stand_in
+        own = zip(self._own_results, results, strict=True)
+        return tuple(made if given is None else given for given, made in own)
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ArgumentError(f"kernel {self._signature.name!r}: {reason}")
@@ -99,13 +105,13 @@ class Arguments:
     def _bind(self, binary: Binary) -> dict[Atom, int]:
         sizes: dict[Atom, int] = {}
         for symbol, (k, axis) in binary.sources.items():
-            sizes[symbol] = size = self.inputs[k].shape[axis]
+            sizes[symbol] = size = self._inputs[k].shape[axis]
             if size < symbol.least:
                 place = f"axis {axis} of input {k} ({self._signature.inputs[k].name!r})"
                 self._refuse(f"{place} must have size {symbol.least} or more, not {size}")
         for requirement in self._signature.requirements:
             if evaluate(requirement.size, sizes) < 0:
-                shapes = ", ".join(str(array.shape) for array in self.inputs)
+                shapes = ", ".join(str(array.shape) for array in self._inputs)
                 self._refuse(f"{requirement.message} (the inputs have shapes {shapes})")
         return sizes
 

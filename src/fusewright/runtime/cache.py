@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -131,10 +132,11 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, payload: bytes) -> None:
     home, slack = path.parent, DISK_BYTES // 8
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for level in (home.parent, home):
+        level.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not is_private(home.lstat()):
         return
-    with open(home / _LEDGER, "ab", buffering=0) as ledger:
+    with open(home / _LEDGER, "ab", 0, opener=functools.partial(os.open, mode=0o600)) as ledger:
         ledger.write(bytes(_blocks(_CHECKSUM_BYTES + len(payload))))
         is_due = ledger.tell() * _BLOCK > slack
         if is_due:

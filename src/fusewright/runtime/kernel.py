@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 
 from fusewright.backends.cpu.abi import MEASURE, RUN
 from fusewright.errors import ArgumentError, UnsupportedError
-from fusewright.graph.signature import Echo, Signature
+from fusewright.graph.signature import Signature
 from fusewright.runtime.arguments import Arguments, Array
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import COMPILER_VERSION
@@ -48,7 +48,8 @@ class Kernel(_Entry):
 
     def __new__(cls, binary: Binary) -> Self:
         _check_processor(binary)
-        self = super().__new__(with_native_methods(cls))
+        base: type = cls
+        self: Self = object.__new__(with_native_methods(base))
         self.binary, self.library = binary, Library(binary.code)
         measure = self.library.address(MEASURE) if binary.symbols else None
         self._table_owner = tabulate(binary, self.library.address(RUN), measure)
@@ -73,13 +74,7 @@ class Kernel(_Entry):
         results = self.attempt_into(outputs, *fitted)
         if results is None:
             raise ArgumentError(f"kernel {self.signature.name!r}: its sizes overflow 64 bits")
-        arguments.write_back(fitted, results)
-        return tuple(
-            inputs[result.input] if isinstance(result, Echo) else made if given is None else given
-            for result, made, given in zip(
-                self.signature.results, results, arguments.outputs, strict=True
-            )
-        )
+        return arguments.deliver(fitted, results)
 
     _call_carefully = __call__
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from fusewright.backends.llvm.objects import LLVM_LOCK
-from fusewright.schedule.machine import Processor
+from fusewright.schedule.machine import PROCESSORS, Processor
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -22,8 +22,12 @@ _CGROUPS = Path("/sys/fs/cgroup")
 @functools.cache
 def host_processor() -> Processor:
     with LLVM_LOCK:
-        features = frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
-        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, **_caches())
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        # On aarch64 LLVM reads /proc/cpuinfo, which an emulator or a sandbox may not fill in.
+        features = PROCESSORS["neon"].features if triple.startswith("aarch64") else frozenset()
+        with suppress(RuntimeError):
+            features |= {name for name, has in llvm.get_host_cpu_features().items() if has}
+    return Processor(triple, cpu, features, **_caches())
 
 
 def _caches() -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_char, c_int32, c_int64, c_uint8, c_void_p, py_object
+from ctypes import c_char, c_int32, c_uint8, c_void_p, py_object
 
 from fusewright.backends.llvm.builder import I8, I64, PTR, VOID, Function, Reg
 from fusewright.runtime.native.records import Record

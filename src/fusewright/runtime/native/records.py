@@ -5,10 +5,22 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from fusewright.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg, Term
+from fusewright.backends.llvm.builder import (
+    I8,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Reg,
+    Term,
+    Type,
+)
 
 Field = tuple[str, Any]
 APART = 128  # bytes; processors fetch cache lines in pairs
+_INTEGERS: dict[object, Type] = {ctypes.c_int32: I32, ctypes.c_int64: I64}
 
 
 def apart(*groups: list[Field]) -> list[Field]:
@@ -40,31 +52,30 @@ class Record:
         """The record that lies `count` further on in an array."""
         return Record(self.layout, self.pointer.offset(I8, count * ctypes.sizeof(self.layout)))
 
-    def _constant(self, name: str) -> Reg:
+    def _zero(self, name: str) -> Reg:
         kind = next(field[1] for field in self.layout._fields_ if field[0] == name)
-        type = {ctypes.c_int32: I32, ctypes.c_int64: I64}.get(kind, PTR)
-        return self.pointer.fn.const(type, 0)
+        return self.pointer.fn.const(_INTEGERS.get(kind, PTR), 0)
 
     def __getitem__(self, name: str) -> Reg:
-        return self.at(name).load(self._constant(name).type)
+        return self.at(name).load(self._zero(name).type)
 
     def __setitem__(self, name: str, value: Term) -> None:
-        self.at(name).store(self._constant(name).like(value))
+        self.at(name).store(self._zero(name).like(value))
 
     def observe(self, name: str) -> Reg:
         """An atomic load. All atomics here are sequentially consistent, except `unlock`."""
-        type = self._constant(name).type
+        type = self._zero(name).type
         text = f"load atomic {type}, {self.at(name)} seq_cst, align {type.bits // 8}"
         return self.pointer.fn.emit(type, text)
 
     def update(self, name: str, operation: str, value: Term) -> Reg:
         """An atomic "xchg", "max" or the like, which gives the old value."""
-        operand = self._constant(name).like(value)
+        operand = self._zero(name).like(value)
         text = f"atomicrmw {operation} {self.at(name)}, {operand} seq_cst"
         return self.pointer.fn.emit(operand.type, text)
 
     def unlock(self, name: str) -> None:
-        zero = self._constant(name)
+        zero = self._zero(name)
         self.pointer.fn.do(
             f"store atomic {zero}, {self.at(name)} release, align {zero.type.bits // 8}"
         )

@@ -21,7 +21,6 @@ from fusewright.runtime.native.records import global_name
 from fusewright.schedule.machine import Processor
 
 _Layout = TypeVar("_Layout", bound=ctypes.Structure)
-_Class = TypeVar("_Class", bound=type)
 
 MOST_IDLE_BYTES = 1 << 30  # and no more than an eighth of the memory that the process may use
 
@@ -112,16 +111,15 @@ def runtime() -> Runtime:
 
 
 @functools.cache
-def with_native_methods(base: _Class) -> _Class:
+def with_native_methods(base: type) -> type:
     """A subclass with the call and the methods of `methods`. The first slot holds the table."""
     address = runtime().address
     table = (_Method * (len(methods.METHODS) + 1))(
         *(_Method(name.encode(), address(name), _METH_FASTCALL) for name in methods.METHODS)
     )
-    slots = (_TypeSlot * 3)(
-        (_TP_CALL, address(methods.CALL)), (_TP_METHODS, ctypes.addressof(table))
-    )
+    call = _TypeSlot(_TP_CALL, address(methods.CALL))
+    slots = (_TypeSlot * 3)(call, _TypeSlot(_TP_METHODS, ctypes.addressof(table)))
     spec = _TypeSpec(f"{base.__module__}.{base.__name__}".encode(), slots=slots)
     _keep_forever((table, spec))
-    subclass: _Class = _new_type(spec, (base,))
+    subclass: type = _new_type(spec, (base,))
     return subclass

@@ -1,0 +1,182 @@
+import ctypes
+import ctypes.util
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from runtime.handmade import census, run_script, take_census, workers
+
+from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.runtime import system, threads
+
+THREAD, RATIO = 2, 3  # columns of a census
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    return census()
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 7, 64])
+def test_each_task_runs_once(kernel, limit):
+    rng = np.random.default_rng(limit)
+    with threads.num_threads(limit):
+        for wanted in rng.integers(1, 2 * limit + 1, 1500):
+            assert len(take_census(kernel, wanted)) == min(wanted, limit)
+            if rng.random() < 0.03:
+                time.sleep(rng.uniform(0, 0.001))  # around the time that workers fall asleep
+
+
+def test_a_task_stays_on_its_thread(kernel):
+    with threads.num_threads(6):
+        # A loaded machine may make one thread stand in for another.
+        runs = [tuple(take_census(kernel, 6, delay=20_000)[:, THREAD]) for _ in range(20)]
+    usual = max(runs, key=runs.count)
+    assert len(set(usual)) == 6 and usual[0] == threading.get_ident()
+
+
+@pytest.mark.parametrize("limit", [1, 4])
+def test_the_status_of_a_task_is_raised(kernel, limit):
+    with threads.num_threads(limit):
+        with pytest.raises(IndexError, match="the last task failed"):
+            take_census(kernel, 4, status=1)
+        assert len(take_census(kernel, 4)) == limit
+
+
+def test_idle_workers_sleep(kernel):
+    with threads.num_threads(4):
+        take_census(kernel, 4)
+    for _ in range(500):
+        time.sleep(0.01)
+        states = {(task / "stat").read_text().split()[2] for task in workers()}
+        if states == {"S"}:
+            break
+    assert states == {"S"}
+
+
+def test_python_threads_share_the_pool(kernel):
+    def counts(limit):
+        with threads.num_threads(limit):
+            return {len(take_census(kernel, 100, delay=k % 50 == 0)) for k in range(500)}
+
+    with ThreadPoolExecutor(8) as executor:
+        for limit, seen in enumerate(executor.map(counts, range(1, 9)), 1):
+            assert seen <= {1, limit}
+
+
+def test_tasks_round_as_their_caller_does(kernel):
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    toward_zero = 0xC00000 if "neon" in system.host_processor().features else 0xC00
+    with threads.num_threads(3):
+        (nearest,) = set(take_census(kernel, 3, delay=5000)[:, RATIO])
+        libm.fesetround(toward_zero)
+        try:
+            (truncated,) = set(take_census(kernel, 3, delay=5000)[:, RATIO])
+        finally:
+            libm.fesetround(0)
+        assert set(take_census(kernel, 3, delay=5000)[:, RATIO]) == {nearest}
+    assert truncated == nearest - 1
+
+
+def test_setting_the_number_of_threads(kernel):
+    default = threads.get_num_threads()
+    threads.set_num_threads(5)
+    try:
+        with threads.num_threads(3), ThreadPoolExecutor(1) as other:
+            with threads.num_threads(2):
+                assert threads.get_num_threads() == 2
+            assert threads.get_num_threads() == len(take_census(kernel, 100)) == 3
+            assert other.submit(threads.get_num_threads).result() == 5
+        assert len(take_census(kernel, 100)) == 5
+    finally:
+        threads.set_num_threads(None)
+    assert threads.get_num_threads() == len(take_census(kernel, 300)) == default
+    for bad in (0, -1, 1.5, "2"):
+        with pytest.raises(ArgumentError, match="positive integer"):
+            threads.set_num_threads(bad)
+
+
+COUNT_THREADS = "print(len(workers()), len(take_census(kernel, 300)), len(workers()))"
+
+
+def test_threads_start_late_and_as_many_as_allowed():
+    count = min(len(os.sched_getaffinity(0)), system.available_threads(), 256)
+    printed = run_script(f"kernel = census(); {COUNT_THREADS}", OMP_NUM_THREADS=str(count))
+    assert printed == ["0", str(count), str(count - 1)]
+
+
+def test_one_thread_means_no_pool():
+    assert run_script(f"kernel = census(); {COUNT_THREADS}", OMP_NUM_THREADS="1") == ["0", "1", "0"]
+
+
+def test_affinity_counts_even_if_set_after_the_build():
+    pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    assert run_script(f"kernel = census(); {pin}; {COUNT_THREADS}") == ["0", "1", "0"]
+
+
+def test_fork_during_launches_and_builds_then_exit_during_a_launch():
+    script = """
+        import threading, time
+        from fusewright.runtime.threads import set_num_threads
+
+        def forever(action):
+            while True:
+                action()
+
+        set_num_threads(3)
+        kernel = census()
+        launch = lambda: take_census(kernel, 3, delay=2000)
+        build = lambda: (copies(1), time.sleep(0.002))
+        for action in (launch, build):
+            threading.Thread(target=forever, args=(action,), daemon=True).start()
+        for _ in range(8):
+            time.sleep(0.005)
+            if os.fork() == 0:
+                os._exit(10 * len(take_census(census(), 3)) + len(workers()))
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(script) == ["32"] * 8
+
+
+def test_kernels_run_if_no_thread_can_start():
+    script = """
+        import resource
+        from fusewright.runtime.threads import set_num_threads
+
+        set_num_threads(64)
+        kernel = census()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), -1))
+        print(len(take_census(kernel, 64)), len(workers()))
+    """
+    count, started = map(int, run_script(script))
+    assert count == started + 1 < 64
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs libgomp")
+def test_launch_on_openmp_threads():
+    script = """
+        from fusewright.runtime.threads import openmp_launcher
+
+        gomp = ctypes.CDLL("libgomp.so.1")
+        kernel, launch = census(), openmp_launcher("libgomp.so.1")
+        for team, wanted, status in ((4, 9, 0), (4, 2, 0), (1, 9, 0), (3, 9, 1)):
+            gomp.omp_set_num_threads(team)
+            arrays = [*map(np.array, (wanted, 0, status)), np.zeros((9, 4), np.int64)]
+            try:
+                kernel.run_addresses(launch, *(array.ctypes.data for array in arrays), 9)
+            except IndexError:
+                print("failed")
+            print(arrays[3][:, 0].sum(), len(set(arrays[3][:, 2]) - {0}))
+        print(len(workers()))
+    """
+    assert " ".join(run_script(script)) == "4 4 2 2 1 1 failed 3 3 0"
+
+
+def test_a_library_without_openmp_is_refused():
+    for library in ("libc.so.6", "libnothing.so"):
+        with pytest.raises(UnsupportedError, match="no OpenMP runtime"):
+            threads.openmp_launcher(library)
