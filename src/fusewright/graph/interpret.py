@@ -92,7 +92,7 @@ class Interpreter:
         return Values(
             [np.array(values[node], order="C") for node in graph.outputs],
             [np.array(values[node], order="C") for _, node in graph.updates],
-            [bool(values[node].any()) for node in graph.checks],
+            [bool(np.any(values[node])) for node in graph.checks],
         )
 
     def evaluate(self, node: Node, operands: list[Any]) -> Any:
@@ -148,7 +148,7 @@ class Interpreter:
         return self.sizes | dict(zip(coordinates(shape), ranges, strict=True))
 
     def _elementwise(self, node: Elementwise, operands: list[Array]) -> Array:
-        arrays = [_compact(array) for array in operands]
+        arrays = [compact(array) for array in operands]
         if node.primitive in ("cast", "bitcast"):
             source = node.operands[0].dtype
             array = _rounded(arrays[0], source) if node.primitive == "bitcast" else arrays[0]
@@ -167,7 +167,8 @@ class Interpreter:
         ]
         if any(None in row for row in steps):
             return np.asarray(source[tuple(position)])
-        corner = source[(*(slice(np.ravel(at)[0], None) for at in position), ...)]
+        starts: list[Any] = [slice(np.ravel(at)[0], None) for at in position]
+        corner = source[(*starts, ...)]
         strides = [
             sum(
                 int(_index(step or 0, grid)) * n
@@ -205,7 +206,7 @@ def _rounded(value: Any, dtype: DType) -> Array:
     return np.asarray(value).astype(dtype.numpy, copy=False)
 
 
-def _compact(array: Array) -> Array:
+def compact(array: Array) -> Array:
     """The array with each broadcast dimension cut to 1."""
     return array[(*(slice(None if step else 1) for step in array.strides), ...)]
 

@@ -69,7 +69,7 @@ class Step(Struct, frozen=True):
     name: str = ""
     input_desc: tuple[tuple[Tensor, ...], ...] | None = None
     output_desc: Annotated[tuple[Tensor, ...], Meta(max_length=limits.ARGUMENTS)] = ()
-    attr: tuple[Attribute, ...] | Attribute | None = None  # old files leave out the list of one
+    attr: tuple[Attribute, ...] | Attribute | None = None  # old files write {} for none
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -1,0 +1,25 @@
+"""`fusewright ops`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+from fusewright.cli.terminal import say
+from fusewright.frontends.description.table import OPERATORS
+
+
+def ops(
+    markdown: Annotated[bool, Option("--markdown", help="Print a Markdown table.")] = False,
+) -> None:
+    """List the operators that a description can use."""
+    rows = sorted(OPERATORS.values(), key=lambda row: row.name.lower())
+    if markdown:
+        say("| Operator | Operands | Meaning |")
+        say("|---|---|---|")
+    for row in rows:
+        if markdown:
+            say(f"| {row.name} | `{row.operands}` | {row.meaning} |")
+        else:
+            say(f"{row.name}({', '.join(row.operands.split())})".ljust(39) + f" {row.meaning}")

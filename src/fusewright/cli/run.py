@@ -1,0 +1,86 @@
+"""`fusewright run`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+import fusewright as fw
+from fusewright.cli import options
+from fusewright.cli.files import read_arrays, write_arrays
+from fusewright.cli.terminal import for_each, say
+from fusewright.errors import FusewrightError
+from fusewright.frontends.description import read_description
+from fusewright.graph.primitives import Array
+from fusewright.graph.signature import Echo, Signature
+from fusewright.verify import DEFAULT_SIZE, description_inputs
+
+Inputs = Annotated[
+    list[Path] | None,
+    Option("--input", "-i", help="A .npz file, or a .npy file for each input.  [default: random]"),
+]
+Output = Annotated[
+    Path | None,
+    Option("--output", "-o", help="A .npy or .npz file, or a folder for a .npz a description."),
+]
+
+
+def run(
+    paths: options.Paths,
+    inputs: Inputs = None,
+    output: Output = None,
+    seed: options.Seed = 0,
+    size: options.Size = DEFAULT_SIZE,
+    target: options.Target = None,
+    no_simplify: options.NoSimplify = False,
+    no_fuse: options.NoFuse = False,
+    no_schedule: options.NoSchedule = False,
+) -> None:
+    """Compile and run descriptions, and show or save their results."""
+    files = options.description_files(paths)
+    attrs = options.switches(no_simplify, no_fuse, no_schedule)
+    destinations = _destinations(files, output) if output else {}
+
+    def run_one(path: Path) -> None:
+        description = read_description(path)
+        if inputs:
+            arrays = read_arrays(inputs, description.signature.inputs)
+        else:
+            arrays = description_inputs(description, seed, size)
+        kernel = fw.build(description.source, attrs, target=target)
+        results = _named(description.signature, arrays, kernel(*arrays))
+        if output:
+            write_arrays(destinations[path], results)
+        for name, array in results.items():
+            shown = np.array2string(array.ravel(), 1000, 5, separator=", ", threshold=6)
+            say(f"{path}: {name} {array.dtype}{list(array.shape)} {shown}")
+
+    for_each(files, run_one)
+
+
+def _destinations(files: Sequence[Path], output: Path) -> dict[Path, Path]:
+    is_file = output.suffix in (".npy", ".npz")
+    chosen = {path: output if is_file else output / f"{path.stem}.npz" for path in files}
+    ((shared, count),) = Counter(chosen.values()).most_common(1)
+    if count > 1:
+        raise FusewrightError(f"the results of {count} descriptions would all go to {shared}")
+    return chosen
+
+
+def _named(
+    signature: Signature, inputs: Sequence[Array], results: Sequence[Array]
+) -> dict[str, Array]:
+    """The results, then the other inputs that were assigned to, under names fit for an archive."""
+    echoed = {result.input for result in signature.results if isinstance(result, Echo)}
+    pairs = [(slot.name, array) for slot, array in zip(signature.results, results, strict=True)]
+    pairs += [(signature.inputs[k].name, inputs[k]) for k in signature.written if k not in echoed]
+    names = [name for name, _ in pairs]
+    if len({*names}) == len(names) and all(re.fullmatch(r"\w[\w.-]{0,200}", n) for n in names):
+        return dict(pairs)
+    return {f"arr_{k}": array for k, (_, array) in enumerate(pairs)}
