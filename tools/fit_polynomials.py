@@ -52,8 +52,8 @@ def remez(points, values, weights, powers: Sequence[int]):
         ]
         *solution, _ = mp.lu_solve(rows, [values[i] for i in reference])
         errors = residuals(solution, points, values, weights)
-        runs = itertools.groupby(range(len(points)), lambda i: errors[i] > 0)
-        peaks = [max(run, key=lambda i: abs(errors[i])) for _, run in runs]
+        runs = itertools.groupby(enumerate(errors), lambda entry: entry[1] > 0)
+        peaks = [max(run, key=lambda entry: abs(entry[1]))[0] for _, run in runs]
         while len(peaks) > count + 1:
             peaks.pop(0 if abs(errors[peaks[0]]) < abs(errors[peaks[-1]]) else -1)
         if peaks == reference or len(peaks) <= count:
@@ -73,7 +73,7 @@ def residuals(coefficients, points, values, weights):
 
 
 def solve(fit: Fit, bits: int) -> tuple[list[np.floating], float]:
-    """Coefficients and their error. Once a leading one is rounded, the others may make up for it."""
+    """Coefficients and their error. When a leading one is rounded, the rest may make up for it."""
     scalar, terms = FORMATS[bits], fit.terms[bits == 64]
     low, high = fit.interval[bits] if isinstance(fit.interval, dict) else fit.interval
     size = GRID_POINTS_PER_TERM * terms
@@ -245,7 +245,7 @@ def constants_source() -> str:
 
 def main() -> None:
     sections = [
-        '"""Written by tools/fit_polynomials.py. Keys are float widths; constant terms are first."""',
+        '"""Written by tools/fit_polynomials.py. Keys are float widths; x**0 comes first."""',
         "from fractions import Fraction",
         "# fmt: off\n" + constants_source(),
         *(polynomial_source(name, fit) for name, fit in FITS.items()),

@@ -1,4 +1,4 @@
-"""Written by tools/fit_polynomials.py. Keys are float widths; constant terms are first."""
+"""Written by tools/fit_polynomials.py. Keys are float widths; x**0 comes first."""
 
 from fractions import Fraction
 

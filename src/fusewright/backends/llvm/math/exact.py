@@ -36,7 +36,7 @@ def constant_pair(number: Fraction, like: Reg) -> Pair:
 
 
 def exact_sum(large: Reg, small: Reg) -> Pair:
-    """`large` must be zero, or have an exponent no less than that of `small`."""
+    """`large` must be a multiple of the last place of `small`, as it is when it is the larger."""
     total = large + small
     return Pair(total, (large - total) + small)
 

@@ -55,8 +55,9 @@ def _reduced_expm1(r: Pair) -> Reg:
 
 
 def exp(x: Reg) -> Reg:
-    n, r = _reduce(_bounded(x))
-    return scale(polynomial(fma(n.value, -ln2_pair(x).low, r.high), coefficients.EXP), n)
+    n, parts = _reduce(_bounded(x))
+    r = fma(n.value, -ln2_pair(x).low, parts.high)  # one instruction fewer than adding the parts
+    return scale(polynomial(r, coefficients.EXP), n)
 
 
 def exp_parts(x: Pair) -> tuple[Reg, Whole]:

@@ -53,21 +53,19 @@ def _shortfall(f: Reg) -> tuple[Reg, Reg]:
     return s, fma(-square, polynomial(square, coefficients.LOG), f)
 
 
-def _assemble(f: Reg, e: Reg) -> Reg:
-    """log((1 + f) * 2**e)"""
+def _reduced_log1p(f: Reg) -> Reg:
     s, factor = _shortfall(f)
-    return fma(e, _LN2, fma(-s, factor, f))
+    return fma(-s, factor, f)
 
 
 def log(x: Reg) -> Reg:
     m, e = _split(x)
-    return _assemble(m - 1, e)
+    return fma(e, _LN2, _reduced_log1p(m - 1))
 
 
 def log2(x: Reg) -> Reg:
     m, e = _split(x)
-    s, factor = _shortfall(m - 1)
-    return fma(m - 1, 1 / _LN2, (s * -(1 / _LN2)) * factor) + e
+    return fma(_reduced_log1p(m - 1), 1 / _LN2, e)
 
 
 def log10(x: Reg) -> Reg:
@@ -109,7 +107,7 @@ def _log1p(x: Reg, doubled: Reg | None = None) -> Reg:
     m, e = _split(total)
     lost = (x - (total - 1)) * (m / total)
     f = (m - 1) + is_nan(lost).select(0, lost)
-    return _assemble(f, e if doubled is None else doubled.select(e + 1, e))
+    return fma(e if doubled is None else doubled.select(e + 1, e), _LN2, _reduced_log1p(f))
 
 
 def log1p(x: Reg) -> Reg:
