@@ -122,13 +122,13 @@ def untouched(size, scratch=0):
     return Draft(Signature("untouched", (), (result,)), scratch=scratch).finish()
 
 
-def census():
+def census(work=10**9):
     """Called with (wanted, microseconds to sleep, status of the last task, rows of a table).
 
     Task k adds 1 to row k, and notes the count, its thread and the bits of 1 / count.
     """
     inputs = (*(Port(name, INT, ()) for name in "wms"), Port("table", INT, (N, 4)))
-    draft = Draft(Signature("census", inputs, (), (3,), failures=FAILURES), work=10**9)
+    draft = Draft(Signature("census", inputs, (), (3,), failures=FAILURES), work=work)
     with draft.task(draft.buffer(0).load(I32)) as fn:
         k, count = (value.convert("sext", I64) for value in fn.parameters[:2])
         delay, row = draft.buffer(1, fn).load(I32), draft.buffer(3, fn).offset(I8, k * 32)

@@ -57,6 +57,19 @@ def test_idle_workers_sleep(kernel):
     assert states == {"S"}
 
 
+def test_only_a_run_of_brief_calls_starts_threads():
+    script = """
+        import time
+        from fusewright.runtime.threads import set_num_threads
+
+        set_num_threads(2)
+        kernel = census(work=100)
+        for gap, calls in ((0.002, 5), (0, 1000)):
+            print(max(time.sleep(gap) or len(take_census(kernel, 2)) for _ in range(calls)))
+    """
+    assert run_script(script) == ["1", "2"]
+
+
 def test_python_threads_share_the_pool(kernel):
     def counts(limit):
         with threads.num_threads(limit):
@@ -119,7 +132,7 @@ def test_affinity_counts_even_if_set_after_the_build():
 
 def test_fork_during_launches_and_builds_then_exit_during_a_launch():
     script = """
-        import threading, time
+        import signal, threading, time
         from fusewright.runtime.threads import set_num_threads
 
         def forever(action):
@@ -135,6 +148,7 @@ def test_fork_during_launches_and_builds_then_exit_during_a_launch():
         for _ in range(8):
             time.sleep(0.005)
             if os.fork() == 0:
+                signal.alarm(20)
                 os._exit(10 * len(take_census(census(), 3)) + len(workers()))
             print(os.waitstatus_to_exitcode(os.wait()[1]))
     """

@@ -48,13 +48,12 @@ class Arguments:
         """Inputs and outputs as the kernel needs them: copies, and None for a new output."""
         given = [array for array in self._outputs if array is not None]
         shared = _sharing_memory([*self._inputs, *given])
+        ports = self._signature.inputs
         inputs = [
             array
             if _is_dense(array) and not (k in self._written and id(array) in shared)
             else array.astype(port.dtype, order="C")
-            for k, (port, array) in enumerate(
-                zip(self._signature.inputs, self._inputs, strict=True)
-            )
+            for k, (port, array) in enumerate(zip(ports, self._inputs, strict=True))
         ]
         outputs = [
             array if array is not None and _is_dense(array) and id(array) not in shared else None

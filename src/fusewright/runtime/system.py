@@ -100,20 +100,16 @@ class ThreadLocal:
 
     _libc = loaded_library(None)
 
-    def __init__(self, key: int) -> None:
-        self._key = key
-
-    @classmethod
-    def new_key(cls) -> int:
+    def __init__(self) -> None:
         key = ctypes.c_uint()
-        if error := cls._libc.pthread_key_create(ctypes.byref(key), None):
+        if error := self._libc.pthread_key_create(ctypes.byref(key), None):
             raise OSError(error, os.strerror(error))
-        return key.value
+        self.key = key.value
 
     @property
     def value(self) -> int:
-        return int(self._libc.pthread_getspecific(self._key))
+        return int(self._libc.pthread_getspecific(self.key))
 
     @value.setter
     def value(self, number: int) -> None:
-        self._libc.pthread_setspecific(self._key, ctypes.c_void_p(number))
+        self._libc.pthread_setspecific(self.key, ctypes.c_void_p(number))

@@ -8,7 +8,6 @@ import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fusewright.backends.llvm.objects import LLVM_LOCK
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.runtime import system
 from fusewright.runtime.native import openmp, pool
@@ -19,7 +18,7 @@ def get_num_threads() -> int:
     """The most threads that a kernel called from this thread runs on."""
     limits = runtime().limits
     limits.allowed = system.available_threads()
-    count: int = _scoped().value or limits.chosen or limits.allowed
+    count: int = runtime().scoped_limit.value or limits.chosen or limits.allowed
     return min(count, pool.MOST_THREADS)
 
 
@@ -33,7 +32,7 @@ def set_num_threads(count: int | None) -> None:
 @contextmanager
 def num_threads(count: int) -> Iterator[None]:
     """Sets the number for the calling thread alone, inside a `with` block."""
-    scoped = _scoped()
+    scoped = runtime().scoped_limit
     before, scoped.value = scoped.value, _checked(count)
     try:
         yield
@@ -45,14 +44,6 @@ def _checked(count: object) -> int:
     if not isinstance(count, numbers.Integral) or int(count) < 1:
         raise ArgumentError(f"the number of threads must be a positive integer, not {count!r}")
     return min(int(count), pool.MOST_THREADS)
-
-
-def _scoped() -> system.ThreadLocal:
-    limits = runtime().limits
-    with LLVM_LOCK:
-        if not limits.scoped_key:
-            limits.scoped_key = 1 + system.ThreadLocal.new_key()
-    return system.ThreadLocal(limits.scoped_key - 1)
 
 
 def pool_launcher() -> int:

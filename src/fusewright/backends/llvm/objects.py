@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,8 +12,9 @@ import llvmlite.binding as llvm
 from fusewright.backends.llvm.builder import Module
 from fusewright.schedule.machine import Processor
 
-# Held around every use of LLVM, and across a fork, so that no child inherits half a compilation.
-LLVM_LOCK = threading.RLock()
+# The re-entrant lock that llvmlite takes for each call, its finalisers' and other libraries' too.
+# We hold it across a fork, so that no child inherits it locked, or half a compilation.
+LLVM_LOCK = llvm.ffi.lib._lock._lock
 os.register_at_fork(
     before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
 )

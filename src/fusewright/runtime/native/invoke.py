@@ -96,7 +96,9 @@ class _Invocation:
             python.retain(self.out)
         with fn.when(~is_complete):
             results.value = self._gather_results(given)
-        launch, traffic = fn.symbol(pool.LAUNCH), self.traffic.load(I64)
+        traffic = self.traffic.load(I64)
+        is_brief = traffic < self.table["wakes_from"]
+        launch = is_brief.select(fn.symbol(pool.LAUNCH_BRIEF), fn.symbol(pool.LAUNCH))
         ran = fn.call(EXECUTE, I1, [self.kernel, self.buffers, self.sizes, launch, traffic])
         self._abandon_if(~ran, results.value)
         fn.ret(results.value)
@@ -242,7 +244,7 @@ def _emit_execute(fn: Function) -> None:
         scratch.value = _take(size, failure)
     buffers.offset(PTR, table["buffers"]).store(scratch.value)
 
-    with fn.when(traffic >= table["long_from"]):
+    with fn.when(traffic >= table["releases_from"]):
         thread.value = fn.call("PyEval_SaveThread", PTR, [])
     status = fn.call(table["run"], I32, [buffers, sizes, launch])
     with fn.when(thread.value.ne(0)):

@@ -28,13 +28,14 @@ from fusewright.backends.llvm.builder import (
 from fusewright.runtime.native import floats, linux
 from fusewright.runtime.native.records import Record, apart, pause, return_if
 
-LAUNCH = "fusewright_launch"
+LAUNCH, LAUNCH_BRIEF = "fusewright_launch", "fusewright_launch_brief"
 MOST_THREADS = 256
 
 _COUNT_BITS = 9  # a ticket is a serial number above the count of tasks
 _GRACE = 64  # pauses, 1 to 3 us, before the caller looks for tasks that nobody has started
 _SPINS = 1024  # pauses, 20 to 50 us, before a waiting thread starts to offer its core to others
 _IDLE_NS = 500_000  # then a worker sleeps
+_FOR_WRITING = 1, 3, 1  # how to prefetch: to write, into the nearest cache, as data
 _FAN_OUT = 4  # each thread wakes this many others, so that none makes all the system calls
 
 
@@ -61,13 +62,14 @@ class Pool(ctypes.Structure):
 
     _fields_ = apart(
         [("ticket", c_int64), ("task", c_void_p), ("closure", c_void_p), ("mode", c_int64)],
-        [("serial", c_int64), ("busy", c_int32), ("workers", c_int32)],
+        [("serial", c_int64), ("last_brief", c_int64), ("busy", c_int32), ("workers", c_int32)],
         [("lanes", _Lane * MOST_THREADS)],
     )
 
 
 def emit(module: Module) -> None:
     _emit_launch(module.function(LAUNCH, I32, [PTR, PTR, I32], "protected"))
+    _emit_launch_brief(module.function(LAUNCH_BRIEF, I32, [PTR, PTR, I32], "protected"))
     _emit_grow(module.function("pool_grow", I32, [I32]))
     _emit_worker(module.function("pool_worker", PTR, [PTR]))
     _emit_await(module.function("pool_await", I64, [I64, I64]))
@@ -133,7 +135,20 @@ def _emit_launch(fn: Function) -> None:
             again.value = lane.observe("done").ne(ticket)
         status.value = status.value.intrinsic("umax", lane["status"])
     pool.unlock("busy")
+    # The next job's closure will probably lie here too, and the workers hold this line now.
+    fn.call("llvm.prefetch.p0", VOID, [closure, *(fn.const(I32, k) for k in _FOR_WRITING)])
     fn.ret(status.value)
+
+
+def _emit_launch_brief(fn: Function) -> None:
+    """For a job that is over about as soon as a worker has woken: only a run of them wakes any."""
+    task, closure, wanted = fn.parameters
+    pool = Record.single(Pool, fn)
+    is_cold = pool["workers"].eq(0) | _lane(fn.const(I64, 1)).observe("asleep").ne(0)
+    with fn.when(is_cold & (wanted > 1), likely=False):
+        now = linux.nanoseconds(fn)
+        run_alone_if(now - pool.update("last_brief", "xchg", now) > _IDLE_NS, task, closure)
+    fn.ret(fn.call(LAUNCH, I32, fn.parameters))
 
 
 def _emit_grow(fn: Function) -> None:

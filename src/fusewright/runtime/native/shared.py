@@ -73,6 +73,8 @@ class Runtime:
         self._library = Library(cached(key, lambda: build(processor)))
         self.address = self._library.address
         self.limits, self.heap = self.state(pool.Limits), self.state(memory.Heap)
+        self.scoped_limit = system.ThreadLocal()
+        self.limits.scoped_key = 1 + self.scoped_limit.key
         self.limits.allowed = system.available_threads()
         self.heap.cap = min(MOST_IDLE_BYTES, system.available_memory() // 8)
         self._pool, self._objects = self.state(pool.Pool), self.state(python.Objects)
@@ -105,8 +107,9 @@ class Runtime:
 _load = functools.cache(Runtime)
 
 
+@functools.cache
 def runtime() -> Runtime:
-    with LLVM_LOCK:  # a second one would have a second pool
+    with LLVM_LOCK:  # threads that race to here must get the same one
         return _load()
 
 

@@ -18,6 +18,8 @@ from fusewright.runtime.native.python import ALIGNED, C_CONTIGUOUS, WRITEABLE
 
 # Letting go of the GIL and taking it again costs about 1% of this.
 _WORTH_THE_GIL_NS = 5000
+# Waking a thread has cost its waker 16 to 25 us in a virtual machine.
+_WORTH_WAKING_NS = 40_000
 
 
 class Slot(ctypes.Structure):
@@ -55,7 +57,8 @@ class Table(ctypes.Structure):
         ("conditions", c_int64),
         ("nonnegative", POINTER(c_int64)),  # a coded size for each condition
         ("scratch", c_int64),  # coded
-        ("long_from", c_int64),  # the bytes of arrays from which a call releases the GIL
+        ("releases_from", c_int64),  # the bytes of arrays from which a call releases the GIL
+        ("wakes_from", c_int64),  # and those from which it wakes the pool for itself alone
     )
 
 
@@ -72,6 +75,11 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
     places = {size: k for k, size in enumerate((*binary.symbols, *binary.measured))}
     written = set(signature.written)
     ports = binary.ports
+    typical = sum(port.dtype.itemsize * math.prod(map(estimate, port.shape)) for port in ports)
+
+    def bytes_after(nanoseconds: int) -> int:
+        """Work is taken to grow with the arrays."""
+        return min(max(typical, 1) * nanoseconds // max(binary.work, 1), 1 << 62)
 
     def code(size: Size) -> int:
         return 2 * size if isinstance(size, int) else 2 * places[size] + 1
@@ -92,7 +100,6 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
     bindings = [Binding(*source, symbol.least) for symbol, source in binary.sources.items()]
     conditions = {code(size) for port in ports for size in port.shape if size in places}
     conditions |= {code(requirement.size) for requirement in signature.requirements}
-    typical = sum(port.dtype.itemsize * math.prod(map(estimate, port.shape)) for port in ports)
     return Table(
         run=run,
         measure=measure,
@@ -106,7 +113,8 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
         conditions=len(conditions),
         nonnegative=_array(c_int64, list(conditions)),
         scratch=code(binary.scratch),
-        long_from=min(max(typical, 1) * _WORTH_THE_GIL_NS // max(binary.work, 1), 1 << 62),
+        releases_from=bytes_after(_WORTH_THE_GIL_NS),
+        wakes_from=bytes_after(_WORTH_WAKING_NS),
     )
 
 
