@@ -124,8 +124,10 @@ class Arguments:
 
 
 def _is_number_for(value: object, port: Port) -> bool:
-    """Python's numbers have no width, so they take the port's unless that drops a fraction."""
-    kinds = {int: "iufcV", float: "fcV", complex: "c"}  # bfloat16 is of kind V
+    """Python's numbers have no width, so they take the port's if it can hold them."""
+    if type(value) is int and port.dtype.kind in "iu":
+        return bool(np.iinfo(port.dtype).min <= value <= np.iinfo(port.dtype).max)
+    kinds = {int: "fcV", float: "fcV", complex: "c"}  # bfloat16 is of kind V
     return port.dtype.kind in kinds.get(type(value), "")
 
 

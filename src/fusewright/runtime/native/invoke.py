@@ -15,52 +15,22 @@ from fusewright.backends.llvm.builder import (
     I32,
     I64,
     PTR,
-    VOID,
     Function,
     Module,
     Reg,
     Variable,
 )
-from fusewright.runtime.native import memory, overlap, pool, python
+from fusewright.runtime.native import overlap, pool, python, steps
 from fusewright.runtime.native.python import Array, known
 from fusewright.runtime.native.records import Record, return_if
-from fusewright.runtime.native.table import Binding, Slot, Table, decode
+from fusewright.runtime.native.table import Binding, Slot, decode
 
 INVOKE = "invoke"
-MEASURE = "measure"  # bool (Table *, int64 *sizes): completes the sizes, and says if they are valid
-EXECUTE = "execute"  # bool (kernel, buffers, sizes, launch, bytes): false with an exception
-_NEW_ARRAY = "new_array"
 
 
 def emit(module: Module) -> None:
     _Invocation(module.function(INVOKE, PTR, [PTR, PTR, I64, PTR])).emit()
-    _emit_measure(module.function(MEASURE, I1, [PTR, PTR]))
-    _emit_execute(module.function(EXECUTE, I1, [PTR, PTR, PTR, PTR, I64]))
-    _emit_new_array(module.function(_NEW_ARRAY, PTR, [PTR, PTR, PTR]))
     overlap.emit(module)
-
-
-def table_of(kernel: Reg) -> Record:
-    return Record(Table, python.bytes_data(python.body(kernel).load(PTR)))
-
-
-def stack_words(count: Reg) -> Reg:
-    return count.fn.emit(PTR, f"alloca i64, {count}, align 16")
-
-
-def new_sizes(table: Record) -> Reg:
-    return stack_words(table["sizes"] + 1)  # `decode` always reads a place
-
-
-def bytes_of(slot: Record, sizes: Reg, shape: Reg | None = None) -> Reg:
-    """The size of a slot's array. Its dimensions go to `shape`."""
-    fn, total = sizes.fn, Variable(slot["itemsize"])
-    with fn.loop(0, slot["rank"].convert("zext", I64)) as axis:
-        size = decode(slot["shape"].offset(I64, axis).load(I64), sizes)
-        total.value = memory.saturating_product(total.value, size)
-        if shape is not None:
-            shape.offset(I64, axis).store(size)
-    return total.value
 
 
 class _Invocation:
@@ -68,12 +38,12 @@ class _Invocation:
         self.fn = fn
         self.kernel, self.inputs, self.count, self.out = fn.parameters
         self.none, self.ndarray = known(fn, "none"), known(fn, "ndarray")
-        self.table = table = table_of(self.kernel)
+        self.table = table = steps.table_of(self.kernel)
         self.slots, self.results = Record(Slot, table["slots"]), table["results"]
-        self.sizes = new_sizes(table)
-        self.buffers = stack_words(table["buffers"] + 1)
+        self.buffers = steps.stack_words(table["words"])
+        self.sizes = steps.sizes_in(self.buffers, table)
         span_words = ctypes.sizeof(overlap.Span) // 8
-        self.spans = Record(overlap.Span, stack_words(table["buffers"] * span_words))
+        self.spans = Record(overlap.Span, steps.stack_words(table["buffers"] * span_words))
         self.span_count = Variable(fn.const(I64, 0))
         self.flags = Variable(fn.const(I32, 0))  # all that were asked of any given array
         self.traffic = fn.alloca(8)  # the bytes of all arrays
@@ -99,7 +69,7 @@ class _Invocation:
         traffic = self.traffic.load(I64)
         is_brief = traffic < self.table["wakes_from"]
         launch = is_brief.select(fn.symbol(pool.LAUNCH_BRIEF), fn.symbol(pool.LAUNCH))
-        ran = fn.call(EXECUTE, I1, [self.kernel, self.buffers, self.sizes, launch, traffic])
+        ran = fn.call(steps.EXECUTE, I1, [self.kernel, self.buffers, launch, traffic])
         self._abandon_if(~ran, results.value)
         fn.ret(results.value)
 
@@ -122,7 +92,7 @@ class _Invocation:
             self._require(python.type_of(array.pointer).eq(self.ndarray))
             self._require(axis < array["rank"].convert("zext", I64))
             self.sizes.offset(I64, k).store(array["shape"].offset(I64, axis).load(I64))
-        self._require(self.fn.call(MEASURE, I1, [self.table.pointer, self.sizes]))
+        self._require(self.fn.call(steps.MEASURE, I1, [self.table.pointer, self.sizes]))
 
     def _accept_input(self, k: Reg) -> None:
         value, slot = self._input(k), self.slots.after(k)
@@ -206,76 +176,11 @@ class _Invocation:
             with fn.when(~is_missing):
                 python.retain(value.value)
             with fn.when(is_missing):
-                value.value = fn.call(_NEW_ARRAY, PTR, [slot.pointer, self.sizes, self.traffic])
+                value.value = fn.call(
+                    steps.NEW_ARRAY, PTR, [slot.pointer, self.sizes, self.traffic]
+                )
                 self._abandon_if(value.value.eq(0), results)
                 self.buffers.offset(PTR, buffer.value).store(Record(Array, value.value)["data"])
             python.tuple_items(results).offset(PTR, k).store(value.value)
             buffer.value += (echo < 0).convert("zext", I64)
         return results
-
-
-def _emit_measure(fn: Function) -> None:
-    table, sizes = Record(Table, fn.parameters[0]), fn.parameters[1]
-    invalid = fn.const(I1, False)
-    with fn.loop(0, table["symbols"]) as k:
-        least = Record(Binding, table["bindings"]).after(k)["least"]
-        return_if(sizes.offset(I64, k).load(I64) < least, invalid)
-    with fn.when(table["measure"].ne(0)):
-        fn.call(table["measure"], VOID, [sizes])
-    with fn.loop(0, table["conditions"]) as k:
-        return_if(decode(table["nonnegative"].offset(I64, k).load(I64), sizes) < 0, invalid)
-    fn.ret(fn.const(I1, True))
-
-
-def _take(size: Reg, failure: Reg) -> Reg:
-    fn = size.fn
-    data = fn.call(memory.TAKE, PTR, [size])
-    with fn.when(data.eq(0), likely=False):
-        fn.call("PyErr_NoMemory", PTR, [])
-        fn.ret(failure)
-    return data
-
-
-def _emit_execute(fn: Function) -> None:
-    kernel, buffers, sizes, launch, traffic = fn.parameters
-    table, null, failure = table_of(kernel), fn.const(PTR, 0), fn.const(I1, False)
-    scratch, thread, size = Variable(null), Variable(null), decode(table["scratch"], sizes)
-    with fn.when(size.ne(0)):
-        scratch.value = _take(size, failure)
-    buffers.offset(PTR, table["buffers"]).store(scratch.value)
-
-    with fn.when(traffic >= table["releases_from"]):
-        thread.value = fn.call("PyEval_SaveThread", PTR, [])
-    status = fn.call(table["run"], I32, [buffers, sizes, launch])
-    with fn.when(thread.value.ne(0)):
-        fn.call("PyEval_RestoreThread", VOID, [thread.value])
-
-    with fn.when(scratch.value.ne(0)):
-        fn.call(memory.GIVE, VOID, [scratch.value])
-    with fn.when(status.ne(0), likely=False):
-        number = fn.call("PyLong_FromLong", PTR, [status.convert("sext", I64)])
-        return_if(number.eq(0), failure)
-        python.call_method(kernel, "raise_failure", number)
-        python.release(number)
-        fn.ret(failure)
-    fn.ret(fn.const(I1, True))
-
-
-def _emit_new_array(fn: Function) -> None:
-    """An array that owns a block of our allocator, and gives it back when its last view dies."""
-    slot, (sizes, traffic) = Record(Slot, fn.parameters[0]), fn.parameters[1:]
-    null, shape = fn.const(PTR, 0), stack_words(slot["rank"].convert("zext", I64))
-    size = bytes_of(slot, sizes, shape)
-    data = _take(size, null)
-    dtype = python.retain(slot["dtype"])
-    arguments = [known(fn, "ndarray"), dtype, slot["rank"], shape, null, data, slot["flags"], null]
-    made = fn.call(python.numpy_function(fn, python.NEW_FROM_DESCR), PTR, arguments)
-    with fn.when(made.eq(0), likely=False):
-        fn.call(memory.GIVE, VOID, [data])
-        fn.ret(null)
-    array = Record(Array, made)
-    array["flags"] |= python.OWNS_DATA
-    array["handler"] = python.retain(known(fn, "handler"))
-    fn.call("PyTraceMalloc_Track", I32, [known(fn, "trace_domain"), data, size])
-    traffic.store(traffic.load(I64) + size)
-    fn.ret(made)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fusewright.backends.llvm.builder import I1, I32, I64, PTR, Function, Module, Variable
-from fusewright.runtime.native import invoke, python
+from fusewright.runtime.native import invoke, python, steps
 from fusewright.runtime.native.python import known
 from fusewright.runtime.native.records import Record, return_if
 from fusewright.runtime.native.table import Slot
@@ -15,6 +15,7 @@ METHODS = ("attempt", "attempt_into", "run_addresses")  # METH_FASTCALL
 
 
 def emit(module: Module) -> None:
+    steps.emit(module)
     invoke.emit(module)
     _emit_call(module.function(CALL, PTR, [PTR, PTR, PTR], ""))
     emitters = _emit_attempt, _emit_attempt_into, _emit_run_addresses
@@ -60,7 +61,7 @@ def _emit_attempt_into(fn: Function) -> None:
 
 def _emit_run_addresses(fn: Function) -> None:
     kernel, arguments, count = fn.parameters
-    table, null = invoke.table_of(kernel), fn.const(PTR, 0)
+    table, null = steps.table_of(kernel), fn.const(PTR, 0)
     buffers, symbols = table["buffers"], table["symbols"]
 
     def answer(value: bool) -> None:
@@ -68,20 +69,21 @@ def _emit_run_addresses(fn: Function) -> None:
 
     with fn.when(count.ne(1 + buffers + symbols), likely=False):
         answer(False)
-    # The launch, the buffers, a place for scratch, then the sizes.
-    words = invoke.stack_words(buffers + table["sizes"] + 3)
-    sizes = words.offset(I64, buffers + 2)
+    words = steps.stack_words(1 + table["words"])  # the launch, then the frame
+    frame = words.offset(I64, 1)
+    sizes = steps.sizes_in(frame, table)
     with fn.loop(0, count) as k:
         number = fn.call("PyLong_AsLongLong", I64, [arguments.offset(PTR, k).load(PTR)])
         with fn.when(number.eq(-1), likely=False):
             return_if(fn.call("PyErr_Occurred", PTR, []).ne(0), null)
-        words.offset(I64, k + (k > buffers).convert("zext", I64)).store(number)
-    with fn.when(~fn.call(invoke.MEASURE, I1, [table.pointer, sizes]), likely=False):
+        is_past_scratch = (k > buffers).convert("zext", I64)
+        words.offset(I64, k + is_past_scratch).store(number)
+    with fn.when(~fn.call(steps.MEASURE, I1, [table.pointer, sizes]), likely=False):
         answer(False)
 
     traffic = Variable(fn.const(I64, 0))
     with fn.loop(0, table["inputs"] + table["results"]) as k:
-        traffic.value += invoke.bytes_of(Record(Slot, table["slots"]).after(k), sizes)
-    run = [kernel, words.offset(PTR, 1), sizes, words.load(PTR), traffic.value]
-    return_if(~fn.call(invoke.EXECUTE, I1, run), null)
+        traffic.value += steps.bytes_of(Record(Slot, table["slots"]).after(k), sizes)
+    run = [kernel, frame, words.load(PTR), traffic.value]
+    return_if(~fn.call(steps.EXECUTE, I1, run), null)
     answer(True)

@@ -35,7 +35,6 @@ _COUNT_BITS = 9  # a ticket is a serial number above the count of tasks
 _GRACE = 64  # pauses, 1 to 3 us, before the caller looks for tasks that nobody has started
 _SPINS = 1024  # pauses, 20 to 50 us, before a waiting thread starts to offer its core to others
 _IDLE_NS = 500_000  # then a worker sleeps
-_FOR_WRITING = 1, 3, 1  # how to prefetch: to write, into the nearest cache, as data
 _FAN_OUT = 4  # each thread wakes this many others, so that none makes all the system calls
 
 
@@ -135,8 +134,6 @@ def _emit_launch(fn: Function) -> None:
             again.value = lane.observe("done").ne(ticket)
         status.value = status.value.intrinsic("umax", lane["status"])
     pool.unlock("busy")
-    # The next job's closure will probably lie here too, and the workers hold this line now.
-    fn.call("llvm.prefetch.p0", VOID, [closure, *(fn.const(I32, k) for k in _FOR_WRITING)])
     fn.ret(status.value)
 
 

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.llvm.builder import I64, Reg
+from fusewright.backends.llvm.builder import I64, Reg, Variable
 from fusewright.graph.index import Size, estimate
 from fusewright.graph.signature import Echo, Port
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.native.python import ALIGNED, C_CONTIGUOUS, WRITEABLE
+from fusewright.runtime.native.records import APART, apart
 
+# No less work is shared among threads.
+_WORTH_SHARING_NS = 500
 # Letting go of the GIL and taking it again costs about 1% of this.
 _WORTH_THE_GIL_NS = 5000
 # Waking a thread has cost its waker 16 to 25 us in a virtual machine.
@@ -43,6 +46,12 @@ class Binding(ctypes.Structure):
     _fields_ = (("input", c_int64), ("axis", c_int64), ("least", c_int64))
 
 
+class Resident(ctypes.Structure):
+    """A frame that stays with its kernel. It goes on past `frame`, and padding follows."""
+
+    _fields_ = (*apart([("taken", c_int64)]), ("frame", c_int64))
+
+
 class Table(ctypes.Structure):
     _fields_ = (
         ("run", c_void_p),
@@ -53,20 +62,23 @@ class Table(ctypes.Structure):
         ("slots", POINTER(Slot)),
         ("symbols", c_int64),
         ("bindings", POINTER(Binding)),
-        ("sizes", c_int64),  # symbols and measured ones
+        ("words", c_int64),  # in a frame
+        ("resident", POINTER(Resident)),
         ("conditions", c_int64),
         ("nonnegative", POINTER(c_int64)),  # a coded size for each condition
         ("scratch", c_int64),  # coded
-        ("releases_from", c_int64),  # the bytes of arrays from which a call releases the GIL
-        ("wakes_from", c_int64),  # and those from which it wakes the pool for itself alone
+        ("shares_from", c_int64),  # the bytes of arrays from which a call may use threads,
+        ("releases_from", c_int64),  # releases the GIL,
+        ("wakes_from", c_int64),  # and wakes the pool for itself alone
     )
 
 
 def decode(coded: Reg, sizes: Reg) -> Reg:
     """A size is coded as twice its value, or as twice its place among `sizes` plus one."""
-    is_place = coded & 1
-    stored = sizes.offset(I64, coded >> 1 & -is_place).load(I64)
-    return is_place.ne(0).select(stored, coded >> 1)
+    size = Variable(coded >> 1)
+    with coded.fn.when((coded & 1).ne(0), likely=False):
+        size.value = sizes.offset(I64, size.value).load(I64)
+    return size.value
 
 
 def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
@@ -100,6 +112,7 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
     bindings = [Binding(*source, symbol.least) for symbol, source in binary.sources.items()]
     conditions = {code(size) for port in ports for size in port.shape if size in places}
     conditions |= {code(requirement.size) for requirement in signature.requirements}
+    words = len(ports) + 1 + len(binary.symbols) + len(binary.measured)
     return Table(
         run=run,
         measure=measure,
@@ -109,10 +122,12 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
         slots=_array(Slot, slots),
         symbols=len(bindings),
         bindings=_array(Binding, bindings),
-        sizes=len(binary.symbols) + len(binary.measured),
+        words=words,
+        resident=ctypes.cast((c_int64 * (words + 2 * APART // 8))(), POINTER(Resident)),
         conditions=len(conditions),
         nonnegative=_array(c_int64, list(conditions)),
         scratch=code(binary.scratch),
+        shares_from=bytes_after(_WORTH_SHARING_NS),
         releases_from=bytes_after(_WORTH_THE_GIL_NS),
         wakes_from=bytes_after(_WORTH_WAKING_NS),
     )

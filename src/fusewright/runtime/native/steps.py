@@ -1,0 +1,145 @@
+"""The steps that the routes into a kernel share.
+
+A call's frame is an array of words: the address of each buffer, that of scratch, then the sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fusewright.backends.llvm.builder import (
+    I1,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Reg,
+    Variable,
+)
+from fusewright.runtime.native import memory, python
+from fusewright.runtime.native.python import Array, known
+from fusewright.runtime.native.records import Record, return_if
+from fusewright.runtime.native.table import Binding, Resident, Slot, Table, decode
+
+MEASURE = "measure"  # bool (table, sizes): completes the sizes, and says whether they are valid
+NEW_ARRAY = "new_array"  # array (slot, sizes, int64 *traffic): null with an exception
+EXECUTE = "execute"  # bool (kernel, frame, launch, traffic): false with an exception
+
+
+def emit(module: Module) -> None:
+    _emit_measure(module.function(MEASURE, I1, [PTR, PTR]))
+    _emit_new_array(module.function(NEW_ARRAY, PTR, [PTR, PTR, PTR]))
+    _emit_execute(module.function(EXECUTE, I1, [PTR, PTR, PTR, I64]))
+
+
+def table_of(kernel: Reg) -> Record:
+    return Record(Table, python.bytes_data(python.body(kernel).load(PTR)))
+
+
+def stack_words(count: Reg) -> Reg:
+    return count.fn.emit(PTR, f"alloca i64, {count}, align 16")
+
+
+def sizes_in(frame: Reg, table: Record) -> Reg:
+    return frame.offset(I64, table["buffers"] + 1)
+
+
+def bytes_of(slot: Record, sizes: Reg, shape: Reg | None = None) -> Reg:
+    """The size of a slot's array. Its dimensions go to `shape`."""
+    fn, total = sizes.fn, Variable(slot["itemsize"])
+    with fn.loop(0, slot["rank"].convert("zext", I64)) as axis:
+        size = decode(slot["shape"].offset(I64, axis).load(I64), sizes)
+        total.value = memory.saturating_product(total.value, size)
+        if shape is not None:
+            shape.offset(I64, axis).store(size)
+    return total.value
+
+
+def _emit_measure(fn: Function) -> None:
+    table, sizes = Record(Table, fn.parameters[0]), fn.parameters[1]
+    invalid = fn.const(I1, False)
+    with fn.loop(0, table["symbols"]) as k:
+        least = Record(Binding, table["bindings"]).after(k)["least"]
+        return_if(sizes.offset(I64, k).load(I64) < least, invalid)
+    with fn.when(table["measure"].ne(0)):
+        fn.call(table["measure"], VOID, [sizes])
+    with fn.loop(0, table["conditions"]) as k:
+        return_if(decode(table["nonnegative"].offset(I64, k).load(I64), sizes) < 0, invalid)
+    fn.ret(fn.const(I1, True))
+
+
+def _take(size: Reg, failure: Reg) -> Reg:
+    fn = size.fn
+    data = fn.call(memory.TAKE, PTR, [size])
+    with fn.when(data.eq(0), likely=False):
+        fn.call("PyErr_NoMemory", PTR, [])
+        fn.ret(failure)
+    return data
+
+
+def _emit_new_array(fn: Function) -> None:
+    """An array that owns a block of our allocator, and gives it back when its last view dies."""
+    slot, (sizes, traffic) = Record(Slot, fn.parameters[0]), fn.parameters[1:]
+    null, shape = fn.const(PTR, 0), stack_words(slot["rank"].convert("zext", I64))
+    size = bytes_of(slot, sizes, shape)
+    data = _take(size, null)
+    dtype = python.retain(slot["dtype"])
+    arguments = [known(fn, "ndarray"), dtype, slot["rank"], shape, null, data, slot["flags"], null]
+    made = fn.call(python.numpy_function(fn, python.NEW_FROM_DESCR), PTR, arguments)
+    with fn.when(made.eq(0), likely=False):
+        fn.call(memory.GIVE, VOID, [data])
+        fn.ret(null)
+    array = Record(Array, made)
+    array["flags"] |= python.OWNS_DATA
+    array["handler"] = python.retain(known(fn, "handler"))
+    fn.call("PyTraceMalloc_Track", I32, [known(fn, "trace_domain"), data, size])
+    traffic.store(traffic.load(I64) + size)
+    fn.ret(made)
+
+
+def _emit_execute(fn: Function) -> None:
+    kernel, frame, launch, traffic = fn.parameters
+    table, null, failure = table_of(kernel), fn.const(PTR, 0), fn.const(I1, False)
+    scratch, thread = Variable(null), Variable(null)
+    size = decode(table["scratch"], sizes_in(frame, table))
+    with fn.when(size.ne(0)):
+        scratch.value = _take(size, failure)
+    frame.offset(PTR, table["buffers"]).store(scratch.value)
+
+    with _made_resident(frame, table, traffic >= table["shares_from"]) as shared:
+        with fn.when(traffic >= table["releases_from"]):
+            thread.value = fn.call("PyEval_SaveThread", PTR, [])
+        status = fn.call(table["run"], I32, [shared, sizes_in(shared, table), launch])
+    with fn.when(thread.value.ne(0)):
+        fn.call("PyEval_RestoreThread", VOID, [thread.value])
+
+    with fn.when(scratch.value.ne(0)):
+        fn.call(memory.GIVE, VOID, [scratch.value])
+    with fn.when(status.ne(0), likely=False):
+        number = fn.call("PyLong_FromLong", PTR, [status.convert("sext", I64)])
+        return_if(number.eq(0), failure)
+        python.call_method(kernel, "raise_failure", number)
+        python.release(number)
+        fn.ret(failure)
+    fn.ret(fn.const(I1, True))
+
+
+@contextmanager
+def _made_resident(frame: Reg, table: Record, is_worth_it: Reg) -> Iterator[Reg]:
+    """The kernel's own copy of the frame, unless another call has it.
+
+    Only the words that differ are written, so a repeated call finds it in the workers' caches.
+    """
+    fn, resident, chosen = frame.fn, Record(Resident, table["resident"]), Variable(frame)
+    with fn.when(is_worth_it), fn.when(resident.update("taken", "xchg", 1).eq(0)):
+        chosen.value = resident.at("frame")
+        with fn.loop(0, table["words"]) as k:
+            word, place = frame.offset(I64, k).load(I64), chosen.value.offset(I64, k)
+            with fn.when(place.load(I64).ne(word), likely=False):
+                place.store(word)
+    yield chosen.value
+    with fn.when(chosen.value.ne(frame)):
+        resident.unlock("taken")
