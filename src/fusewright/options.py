@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from fusewright.errors import FusewrightError
+
+Attributes = Mapping[str, Any] | str | None
 
 
 @dataclass(frozen=True)
@@ -15,4 +23,14 @@ class Options:
     simplify: bool = True
     fuse: bool = True
     schedule: bool = True
-    processor: str | None = None
+    processor: Literal["sse", "avx2", "avx512", "neon"] | None = None
+
+
+def read_options(attrs: Attributes) -> Options:
+    """From build attributes, as a dict or JSON. Those meant for AKG's own passes are ignored."""
+    try:
+        if isinstance(attrs, str):
+            return msgspec.json.decode(attrs or "{}", type=Options)
+        return msgspec.convert(attrs or {}, Options)
+    except msgspec.DecodeError as error:
+        raise FusewrightError(f"build attributes: {error}") from None

@@ -33,8 +33,8 @@ class DType(enum.Enum):
     def __init__(self, kind: str, scalar: Any) -> None:
         self.kind = kind
         self.numpy: np.dtype[Any] = np.dtype(scalar)
-        self.itemsize = self.numpy.itemsize
-        self.bits = 8 * self.itemsize
+        self.itemsize: int = self.numpy.itemsize
+        self.bits: int = 8 * self.itemsize
         self.is_float = kind == "f"
         self.is_integer = kind in "iu"
         self.is_half = self.is_float and self.itemsize == 2

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import Protocol, Self, TypeAlias, TypeVar
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType, Number
@@ -145,6 +145,10 @@ class Mosaic(Node):
 
     placements: tuple[Placement, ...]
 
+    @property
+    def is_layered(self) -> bool:
+        return self.operands[0].shape == self.shape
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
@@ -235,8 +239,16 @@ class Graph:
         return topological(self.roots)
 
 
-def topological(roots: Sequence[Node]) -> list[Node]:
-    order: dict[Node, None] = {}
+class _HasOperands(Protocol):
+    @property
+    def operands(self) -> tuple[Self, ...]: ...
+
+
+_Vertex = TypeVar("_Vertex", bound=_HasOperands)
+
+
+def topological(roots: Sequence[_Vertex]) -> list[_Vertex]:
+    order: dict[_Vertex, None] = {}
     stack = [(node, False) for node in reversed(roots)]
     while stack:
         node, is_ready = stack.pop()

@@ -39,7 +39,8 @@ def _reduced(
     if x.size == 0:
         result = constant(identity(reducer, x.dtype), x.dtype, shape)
     elif long:
-        result = kind(shape, x.dtype, tuple(operands), reducer, long)
+        wide = tuple(cast(operand, x.dtype.widened) for operand in operands)
+        result = cast(kind(shape, x.dtype.widened, wide, reducer, long), x.dtype)
     else:
         result = x * operands[1] if kind is Contract else x
         result = result + 0 if reducer == "add" and x.dtype.is_float else result  # -0 sums to 0
@@ -65,7 +66,10 @@ def contract(a: Node, b: Node, axes: Sequence[int], keepdims: bool = False) -> N
 def scan(reducer: str, x: Node, axis: int) -> Node:
     _check_reducer(reducer, x.dtype)
     axis = normal_axis(axis, x.rank)
-    return x if x.shape[axis] in (0, 1) else Scan(x.shape, x.dtype, (x,), reducer, axis)
+    if x.shape[axis] in (0, 1):
+        return x
+    wide = cast(x, x.dtype.widened)
+    return cast(Scan(x.shape, wide.dtype, (wide,), reducer, axis), x.dtype)
 
 
 def scatter(reducer: str | None, base: Node, indices: Node, updates: Node, axis: int) -> Node:

@@ -325,7 +325,8 @@ class Function:
         self.block = label
 
     @contextmanager
-    def _scope(self) -> Iterator[None]:
+    def scope(self) -> Iterator[None]:
+        """Forgets the variables and shared instructions of the body when it ends."""
         known, variables = len(self._known), len(self.variables)
         yield
         while len(self._known) > known:
@@ -340,7 +341,7 @@ class Function:
         old = [variable.value for variable in self.variables]
         self.do(f"br {condition}, label %{body}, label %{after}{weights}")
         self._start(body)
-        with self._scope():
+        with self.scope():
             yield
         self.do(f"br label %{after}")
         last = self.block
@@ -361,7 +362,7 @@ class Function:
             was = variable.value
             variable.value = self.emit(was.type, f"phi {was.type} [{was.ref}, %{before}], ")
             phis.append((len(self._lines) - 1, variable))
-        with self._scope():
+        with self.scope():
             again = Variable(self.const(I1, True))
             yield again
         for line, variable in phis:

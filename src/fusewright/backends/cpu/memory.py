@@ -1,0 +1,219 @@
+"""Loads and stores tiles.
+
+A tile's addresses are covered with windows, each a register's worth of consecutive elements, and
+shuffles take lanes between those and the tile. That one mechanism serves contiguous access, short
+rows packed together, strides and transpositions. Addresses too far apart are gathered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusewright.backends.cpu.place import Place
+from fusewright.backends.cpu.shuffles import permute
+from fusewright.backends.cpu.tiles import Layout, Point, Slot, Tile
+from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg, Type
+from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
+from fusewright.graph.index import Index, stride
+from fusewright.kernel.ir import Buffer
+
+# With fewer useful elements a window than this, moving them one by one is quicker.
+_SPARSEST = 2
+LINE = 64
+
+
+@dataclass(frozen=True)
+class Window:
+    offset: Reg  # of its first element
+    points: Sequence[Point | None]
+
+
+class Access:
+    """`buffer[offset + shift]` over the points of a layout."""
+
+    def __init__(
+        self,
+        place: Place,
+        buffer: Buffer,
+        offset: Index,
+        layout: Layout,
+        shift: Tile | None = None,
+        guarded: bool = False,
+    ) -> None:
+        self.place, self.fn, self.buffer = place, place.fn, buffer
+        self.offset, self.layout, self.shift, self.guarded = offset, layout, shift, guarded
+        self.type = memory_type(buffer.dtype).times(layout.lanes)
+        self.strides = [stride(offset, axis) for axis in layout.axes]
+        self.is_direct = self._is_direct()
+        self.windows = self._find_windows()
+
+    def load(self) -> Tile:
+        layout = self.layout
+        if self.windows is None:
+            registers = [self._gather(slot) for slot in layout.points]
+        else:
+            registers = [self._load_window(window) for window in self.windows]
+            if not self.is_direct:
+                pairs = zip(self.windows, registers, strict=True)
+                found = {p: (reg, k) for w, reg in pairs for k, p in enumerate(w.points) if p}
+                registers = permute([[found[p] for p in ps] for ps in layout.points.values()])
+        tile = Tile(layout, dict(zip(layout.points, registers, strict=True)))
+        return tile.map(lambda register: from_memory(register, self.buffer.dtype))
+
+    def store(self, tile: Tile, stream: Reg | None = None) -> None:
+        """Where `stream` is true and the address allows, whole registers bypass the cache."""
+        tile = tile.map(lambda reg: to_memory(reg, self.buffer.dtype)).spread(self.layout)
+        if self.windows is None:
+            for slot, register in tile.registers.items():
+                self._scatter(slot, register)
+            return
+        registers = list(tile.registers.values())
+        if not self.is_direct:
+            cells = tile.cells()
+            registers = permute([[cells.get(p or ()) for p in w.points] for w in self.windows])
+        pairs = list(zip(self.windows, registers, strict=True))
+        is_whole = all(
+            None not in w.points and len(w.points) == self.type.lanes for w in self.windows
+        )
+        if stream is None or not is_whole:
+            for window, register in pairs:
+                self._store_window(window, register)
+            return
+        size = min(LINE, self.type.lanes * self.type.bits // 8)
+        bits = self.fn.const(I64, 0)
+        for window in self.windows:
+            bits |= self._pointer(window.offset).convert("ptrtoint", I64)
+        stream = stream & (bits & size - 1).eq(0)
+        for axis in self.place.live.keys() & set(self.layout.axes):
+            stream = stream & (self.place.live[axis] >= self.place.counts[axis])
+        with self.fn.when(stream, likely=True):
+            for window, register in pairs:
+                pointer = self._pointer(window.offset)
+                self.fn.do(f"store {register}, {pointer}, align {size}, {Module.STREAMING}")
+        with self.fn.when(~stream, likely=False):
+            for window, register in pairs:
+                self._store_window(window, register)
+
+    def prefetch(self, elements: Index) -> None:
+        """Asks for the lines that lie this many elements past the tile's."""
+        per_line = max(1, 8 * LINE // (self.type.bits * self.type.lanes))
+        for window in (self.windows or [])[:: per_line if self.is_direct else 1]:
+            prefetch(self._pointer(window.offset + self.place.index(elements)))
+
+    def _pointer(self, offset: Reg) -> Reg:
+        return self.place.pointers[self.buffer].offset(self.type.times(1), offset)
+
+    def _is_direct(self) -> bool:
+        """Whether each register is itself a window."""
+        step = 1
+        for k in reversed(range(self.layout.unrolled, len(self.strides))):
+            if self.strides[k] != step:
+                return False
+            step *= self.layout.counts[k]
+        return not (self.shift and self.shift.layout.packed)
+
+    def _start(self, point: Point) -> Reg:
+        """The offset of a point, as a constant distance from one that others share."""
+        pairs = list(zip(self.layout.axes, self.strides, point, strict=True))
+        irregular = {axis: k for axis, step, k in pairs if not isinstance(step, int)}
+        start = self.place.index(self.offset, irregular)
+        if self.shift:
+            start += self.shift.registers[self.layout.projection(self.shift.layout.axes)(point), 0]
+        return start + sum(step * k for _, step, k in pairs if isinstance(step, int))
+
+    def _find_windows(self) -> list[Window] | None:
+        layout = self.layout
+        if self.is_direct:
+            return [Window(self._start(points[0]), points) for points in layout.points.values()]
+        if self.shift and self.shift.layout.packed:
+            return None
+        shifted = self.shift.layout.axes if self.shift else ()
+        steps = [
+            step if isinstance(step, int) and axis not in shifted else None
+            for axis, step in zip(layout.axes, self.strides, strict=True)
+        ]
+        runs: dict[Point, dict[int, Point]] = {}
+        points = [point for held in layout.points.values() for point in held]
+        for point in points:
+            pairs = list(zip(steps, point, strict=True))
+            run = runs.setdefault(tuple(k for step, k in pairs if step is None), {})
+            run[sum(step * k for step, k in pairs if step is not None)] = point
+        covers: list[list[Point | None]] = []
+        for run in runs.values():
+            first = None
+            for distance in sorted(run):
+                if first is None or distance >= first + layout.lanes:
+                    first = distance
+                    covers.append([])
+                covers[-1] += [*[None] * (distance - first - len(covers[-1])), run[distance]]
+        is_aliased = sum(map(len, runs.values())) < len(points)
+        if is_aliased or len(points) < _SPARSEST * len(covers):
+            return None
+        return [Window(self._start(cover[0] or ()), cover) for cover in covers]
+
+    def _is_inside(self, offsets: Reg) -> Reg:
+        return offsets.compare("ult", self.place.index(self.buffer.size).splat(offsets.type.lanes))
+
+    def _needs_no_mask(self, window: Window) -> bool:
+        """Whether a shorter vector will do. Only AVX-512 masks all types at no cost."""
+        is_cheap = "avx512bw" in self.fn.module.features and len(window.points) < self.type.lanes
+        return not (self.guarded or self.place.is_cut(self.layout) or is_cheap)
+
+    def _load_window(self, window: Window) -> Reg:
+        pointer, lanes, count = self._pointer(window.offset), self.type.lanes, len(window.points)
+        zero = self.fn.const(self.type, 0)
+        if self._needs_no_mask(window):  # gaps between the points lie inside the buffer too
+            part = pointer.load(self.type.times(count))
+            if count in (1, lanes):
+                return part.splat(lanes)
+            return part.shuffle(None, [min(k, count - 1) for k in range(lanes)])
+        mask = self.place.mask(self.layout, window.points)
+        if self.guarded:
+            inside = self._is_inside(window.offset.splat(lanes) + self.fn.vector(I64, range(lanes)))
+            mask = inside if mask is None else mask & inside
+        if mask is None:
+            return pointer.load(self.type)
+        if lanes == 1:
+            return mask.select(pointer, self.fn.alloca(8)).load(self.type)
+        return self._masked("load", self.type, [pointer, mask, zero])
+
+    def _store_window(self, window: Window, register: Reg) -> None:
+        pointer, count = self._pointer(window.offset), len(window.points)
+        mask = self.place.mask(self.layout, window.points)
+        if mask is None:
+            pointer.store(register)
+        elif self.type.lanes == 1:
+            mask.select(pointer, self.fn.alloca(8)).store(register)
+        elif self._needs_no_mask(window) and None not in window.points:
+            pointer.store(
+                register.shuffle(None, range(count)) if count > 1 else register.extract(0)
+            )
+        else:
+            self._masked("store", VOID, [register, pointer, mask])
+
+    def _addresses(self, slot: Slot) -> tuple[Reg, Reg]:
+        points = self.layout.points[slot]
+        offsets = self.place.indices(self.offset, self.layout, points)
+        if self.shift:
+            offsets += self.shift.spread(self.layout).registers[slot]
+        mask = self.place.mask(self.layout, points) or self.fn.const(offsets.eq(0).type, True)
+        return self._pointer(offsets), mask & self._is_inside(offsets) if self.guarded else mask
+
+    def _gather(self, slot: Slot) -> Reg:
+        return self._masked(
+            "gather", self.type, [*self._addresses(slot), self.fn.const(self.type, 0)]
+        )
+
+    def _scatter(self, slot: Slot, register: Reg) -> None:
+        self._masked("scatter", VOID, [register, *self._addresses(slot)])
+
+    def _masked(self, name: str, result: Type, arguments: list[Reg]) -> Reg:
+        pointer = next(argument for argument in arguments if argument.type.is_pointer)
+        intrinsic = f"llvm.masked.{name}.{self.type.suffix}.{pointer.type.suffix}"
+        return self.fn.call(intrinsic, result, arguments)
+
+
+def prefetch(pointer: Reg, for_writing: bool = False) -> None:
+    settings = [pointer.fn.const(I32, value) for value in (for_writing, 3, 1)]
+    pointer.fn.call("llvm.prefetch.p0", VOID, [pointer, *settings])

@@ -1,0 +1,81 @@
+"""Moves lanes between registers with as few two-input shuffles as a simple search finds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from fusewright.backends.llvm.builder import Reg
+
+Cell = tuple[Reg, int]  # a register, and a lane of it
+Lanes = Sequence[Cell | None]  # what a new register should hold; None is a lane nobody reads
+Combine = Callable[[Reg, Reg], Reg]
+
+
+def permute(wanted: Sequence[Lanes]) -> list[Reg]:
+    """New registers, as wide as those that the cells lie in.
+
+    Where each draws on many registers, the halves of those are first packed apart in the order
+    in which they are wanted. That makes a transposition of n registers n log n shuffles.
+    """
+    if all(len(_sources([lanes])) <= 3 for lanes in wanted):
+        return [_collect(lanes) for lanes in wanted]
+    sources = _sources(wanted)
+    width, middle = sources[0].type.lanes, len(sources) // 2
+    moved: dict[Cell, Cell] = {}
+    for half in (set(sources[:middle]), set(sources[middle:])):
+        packs: list[list[Cell]] = [[]]
+        places: dict[Cell, tuple[int, int]] = {}
+        for lanes in wanted:
+            cells = [c for c in dict.fromkeys(lanes) if c and c[0] in half and c not in places]
+            if len(packs[-1]) + len(cells) > width:
+                packs.append([])
+            places |= {c: (len(packs) - 1, len(packs[-1]) + k) for k, c in enumerate(cells)}
+            packs[-1] += cells
+        packed = permute(packs)
+        moved |= {cell: (packed[pack], lane) for cell, (pack, lane) in places.items()}
+    return [_collect([cell and moved[cell] for cell in lanes]) for lanes in wanted]
+
+
+def _sources(wanted: Sequence[Lanes]) -> list[Reg]:
+    return list(dict.fromkeys(cell[0] for lanes in wanted for cell in lanes if cell))
+
+
+def _collect(lanes: Lanes) -> Reg:
+    """Unread lanes keep a real value, since a poison lane would spoil tests on the whole."""
+    first, *others = _sources([lanes])
+    width = first.type.lanes
+    picks = [cell[1] if cell and cell[0] is first else k for k, cell in enumerate(lanes)]
+    picks += range(len(picks), width)
+    if not others:
+        return first if picks == list(range(width)) else first.shuffle(None, picks)
+    for source in others:
+        for k, cell in enumerate(lanes):
+            if cell and cell[0] is source:
+                picks[k] = width + cell[1]
+        first, picks = first.shuffle(source, picks), list(range(width))
+    return first
+
+
+def combine_all(registers: Sequence[Reg], combine: Combine) -> Reg:
+    """Pairwise, which is shorter and more accurate than a chain."""
+    if len(registers) == 1:
+        return registers[0]
+    middle = len(registers) // 2
+    return combine(
+        combine_all(registers[:middle], combine), combine_all(registers[middle:], combine)
+    )
+
+
+def reduce_lanes(rows: Sequence[Sequence[Cell]], combine: Combine) -> list[Cell]:
+    """Where each of some equally long rows of cells ends up, combined into one."""
+    width = rows[0][0][0].type.lanes
+    while (length := len(rows[0])) > 1:
+        parts = length if length % 2 else 2
+        left = length // parts
+        sides = [[c for row in rows for c in row[k * left : (k + 1) * left]] for k in range(parts)]
+        starts = range(0, len(sides[0]), width)
+        moved = permute([side[start : start + width] for start in starts for side in sides])
+        totals = [combine_all(moved[k : k + parts], combine) for k in range(0, len(moved), parts)]
+        cells = [(totals[k // width], k % width) for k in range(len(sides[0]))]
+        rows = [cells[k : k + left] for k in range(0, len(cells), left)]
+    return [row[0] for row in rows]

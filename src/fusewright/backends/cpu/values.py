@@ -1,0 +1,54 @@
+"""Computes a kernel's values on the tile of a place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fusewright.backends.cpu.memory import Access
+from fusewright.backends.cpu.place import Place
+from fusewright.backends.cpu.shuffles import Combine
+from fusewright.backends.cpu.tiles import Tile
+from fusewright.backends.llvm.scalar import constant, emit_primitive
+from fusewright.graph.dtypes import DType
+from fusewright.kernel.ir import Const, Load, Op, Position, Value
+
+
+def combiner(reducer: str, dtype: DType) -> Combine:
+    return lambda so_far, more: emit_primitive(reducer, [so_far, more], dtype, dtype)
+
+
+def compute_ready(place: Place, values: Iterable[Value]) -> None:
+    """Adds to `place.known` each of `values` whose axes and operands are at hand."""
+    for value in values:
+        is_ready = all(axis in place.bound for axis in value.axes) and all(
+            operand in place.known for operand in value.operands
+        )
+        if (
+            is_ready
+            and value not in place.known
+            and isinstance(value, Const | Load | Op | Position)
+        ):
+            place.known[value] = _compute(place, value)
+
+
+def access(place: Place, load: Load) -> Access:
+    shift = place.known[load.shift] if load.shift else None
+    return Access(place, load.buffer, load.offset, place.layout(load.axes), shift, load.guarded)
+
+
+def _compute(place: Place, value: Const | Load | Op | Position) -> Tile:
+    if isinstance(value, Load):
+        return access(place, value).load()
+    layout = place.layout(value.axes)
+    if isinstance(value, Const):
+        return Tile(layout, {((), 0): constant(place.fn, value.dtype, value.value)})
+    if isinstance(value, Position):
+        held = layout.points.items()
+        return Tile(layout, {slot: place.indices(value.index, layout, ps) for slot, ps in held})
+    operands = [place.known[operand].spread(layout).registers for operand in value.operands]
+    source = value.operands[-1].dtype
+    registers = {
+        slot: emit_primitive(value.primitive, [x[slot] for x in operands], source, value.dtype)
+        for slot in layout.points
+    }
+    return Tile(layout, registers)

@@ -1,0 +1,59 @@
+"""The stages for a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from fusewright.backends.cpu.abi import CpuModule
+from fusewright.backends.cpu.program import emit_program
+from fusewright.backends.llvm.objects import assembly
+from fusewright.compiler.pipeline import Compilation, format_program
+from fusewright.errors import UnsupportedError
+from fusewright.options import Options
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.kernel import Kernel
+from fusewright.runtime.system import host_processor
+from fusewright.schedule.cpu.program import ScheduledProgram, schedule_program
+from fusewright.schedule.machine import PROCESSORS, Processor
+
+
+class CpuCompilation(Compilation):
+    reduces_across = True
+
+    @staticmethod
+    def machine(options: Options) -> Processor:
+        processor = _processor(options)
+        if not processor.features <= host_processor().features:
+            raise UnsupportedError(f"this machine cannot run {options.processor} code")
+        return processor
+
+    @property
+    def processor(self) -> Processor:
+        return _processor(self.options)
+
+    @cached_property
+    def scheduled(self) -> ScheduledProgram:
+        return schedule_program(self.plan.program, self.processor, not self.options.schedule)
+
+    @cached_property
+    def module(self) -> CpuModule:
+        return emit_program(self.scheduled, self.signature, self.processor)
+
+    def artefact(self) -> Binary:
+        return Binary.of(self.module, self.signature, self.processor)
+
+    @staticmethod
+    def load(artefact: Binary) -> Kernel:
+        return Kernel(artefact)
+
+    def stages(self) -> Iterator[tuple[str, str]]:
+        yield from super().stages()
+        schedules = self.scheduled.schedules
+        yield "schedules", format_program(self.scheduled.program, lambda k: str(schedules[k]))
+        yield "LLVM IR", str(self.module.ir)
+        yield "assembly", assembly(self.module.ir, self.processor)
+
+
+def _processor(options: Options) -> Processor:
+    return PROCESSORS[options.processor] if options.processor else host_processor()

@@ -1,0 +1,75 @@
+"""The stages that all targets share, and what each target adds to them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from fusewright.fuse.planner import Plan, plan
+from fusewright.graph.nodes import Graph
+from fusewright.graph.printing import format_graph, printable
+from fusewright.graph.signature import Signature
+from fusewright.graph.simplify import simplify
+from fusewright.kernel.ir import Kernel, Program
+from fusewright.kernel.printing import format_kernel
+from fusewright.options import Options
+
+
+@dataclass(frozen=True)
+class Compilation(ABC):
+    """Each stage is worked out when it is first asked for."""
+
+    graph: Graph
+    signature: Signature
+    options: Options
+
+    # Whether the target's kernels can reduce over their rows as well as along them.
+    reduces_across: ClassVar[bool] = False
+
+    @staticmethod
+    @abstractmethod
+    def machine(options: Options) -> object:
+        """What else the code that runs here depends on, for the cache key."""
+
+    @abstractmethod
+    def artefact(self) -> Any:
+        """The code that runs here, as data that pickles."""
+
+    @staticmethod
+    @abstractmethod
+    def load(artefact: Any) -> Any:
+        """The kernel that users call."""
+
+    @cached_property
+    def simplified(self) -> Graph:
+        return simplify(self.graph) if self.options.simplify else self.graph
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan(self.simplified, self.options.fuse, self.reduces_across)
+
+    def stages(self) -> Iterator[tuple[str, str]]:
+        """The name and the text of each stage."""
+        yield "graph", format_graph(self.graph, origins=True)
+        yield "simplified", format_graph(self.simplified, origins=True)
+        refusals = [
+            f"{buffer.name} ({buffer.nbytes} bytes) goes through memory: {why.value}"
+            for buffer, why in self.plan.refusals.items()
+        ]
+        yield "kernels", "\n\n".join([format_program(self.plan.program), *refusals])
+
+
+def format_program(program: Program, note: Callable[[int], str] = lambda _: "") -> str:
+    parts = []
+    for number, step in enumerate(program.steps):
+        if isinstance(step, Kernel):
+            body = format_kernel(step)
+        else:
+            writes, reads = (", ".join(b.name for b in side) for side in (step.writes, step.reads))
+            body = f"{writes} = {printable(step.callee.name)}({reads})"
+        title = f"kernel {number}: {printable(', '.join(step.origins))}".rstrip(": ")
+        parts.append("\n".join(filter(None, (title, body, note(number)))))
+    return "\n\n".join(parts)

@@ -1,0 +1,43 @@
+"""Finds a target by name, and compiles for it through the cache."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from fusewright.compiler.pipeline import Compilation
+from fusewright.errors import UnsupportedError
+from fusewright.graph.nodes import Graph
+from fusewright.graph.printing import format_graph
+from fusewright.graph.signature import Signature
+from fusewright.options import Options
+from fusewright.runtime.cache import cached
+
+# By name, so that a back end is imported only when it is used.
+TARGETS = {
+    "cpu": "fusewright.compiler.cpu:CpuCompilation",
+}
+
+
+def compilation_of(target: str) -> type[Compilation]:
+    if target not in TARGETS:
+        raise UnsupportedError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
+    kind: type[Compilation] = pkgutil.resolve_name(TARGETS[target])
+    return kind
+
+
+def compile_cached(
+    content: object, target: str, options: Options, start: Callable[[], Compilation]
+) -> Any:
+    """A kernel to call. `content` stands for the graph in the cache key, so a hit needs none."""
+    kind = compilation_of(target)
+    key = content, target, options, kind.machine(options)
+    return kind.load(cached(key, lambda: start().artefact()))
+
+
+def compile_graph(graph: Graph, signature: Signature, options: Options, target: str = "cpu") -> Any:
+    content = format_graph(graph), repr(signature)
+    return compile_cached(
+        content, target, options, lambda: compilation_of(target)(graph, signature, options)
+    )

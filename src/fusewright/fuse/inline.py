@@ -1,0 +1,144 @@
+"""Turns an element of a node into a scalar value, computed from the buffers of staged nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import (
+    Index,
+    at_most,
+    bind,
+    coordinates,
+    flatten,
+    substitute,
+    volume,
+    within,
+)
+from fusewright.graph.nodes import Constant, Elementwise, Gather, Iota, Mosaic, Node, View
+from fusewright.graph.primitives import PRIMITIVES
+from fusewright.graph.views import without_reshape
+from fusewright.kernel.ir import Buffer, Value, Values
+
+At = tuple[Index, ...]
+
+
+class Inliner:
+    """The value of a half node may come back as float32, not yet rounded."""
+
+    def __init__(self, buffers: Mapping[Node, Buffer], origins: Mapping[Node, str]) -> None:
+        self.values = Values()
+        self.origins: dict[str, None] = {}
+        self._buffers, self._origins = buffers, origins
+        self._known: dict[tuple[Node, At, bool], Value] = {}
+
+    def note(self, node: Node) -> None:
+        if node in self._origins:
+            self.origins[self._origins[node]] = None
+
+    def rounded(self, node: Node, at: At, guarded: bool = False) -> Value:
+        return self.values.cast(self.element(node, at, guarded), node.dtype)
+
+    def element(self, node: Node, at: At, guarded: bool = False) -> Value:
+        """With `guarded`, `at` may lie outside the node; the value is then unspecified."""
+        key = node, at, guarded
+        if key not in self._known:
+            if node in self._buffers:
+                self._known[key] = self._load(node, flatten(at, node.shape), guarded)
+            else:
+                self._known[key] = self._compute(node, at, guarded)
+                self.note(node)
+        return self._known[key]
+
+    def _load(self, node: Node, offset: Index, guarded: bool, shift: Value | None = None) -> Value:
+        is_unsafe = guarded and (shift is not None or not within(offset, node.size))
+        return self.values.load(self._buffers[node], offset, is_unsafe, shift)
+
+    def _compute(self, node: Node, at: At, guarded: bool) -> Value:
+        match node:
+            case Constant():
+                return self.values.const(node.dtype, node.value)
+            case Iota():
+                return self.values.position(
+                    substitute(node.index, bind(coordinates(node.shape), at))
+                )
+            case View():
+                return self.element(node.operands[0], node.source_position(at), guarded)
+            case Elementwise():
+                return self._elementwise(node, at, guarded)
+            case Mosaic():
+                return self._mosaic(node, at, guarded)
+        assert isinstance(node, Gather), node
+        return self._gather(node, at, guarded)
+
+    def _elementwise(self, node: Elementwise, at: At, guarded: bool) -> Value:
+        values, primitive = self.values, node.primitive
+        must_round = primitive == "cast" or PRIMITIVES[primitive].jumps
+        operands = [self.element(x, at, guarded) for x in node.operands]
+        if must_round:
+            operands = [
+                values.cast(v, x.dtype) for v, x in zip(operands, node.operands, strict=True)
+            ]
+        if primitive == "cast":
+            return values.cast(operands[0], node.dtype)
+        if primitive == "bitcast":
+            return values.op(primitive, *operands, dtype=node.dtype)
+        if primitive == "select":
+            return self._select(*operands)
+        return values.op(primitive, *(values.cast(v, v.dtype.widened) for v in operands))
+
+    def _select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
+        dtype = chosen.dtype if chosen.dtype is otherwise.dtype else chosen.dtype.widened
+        sides = (self.values.cast(side, dtype) for side in (chosen, otherwise))
+        return self.values.op("select", condition, *sides)
+
+    def _mosaic(self, node: Mosaic, at: At, guarded: bool) -> Value:
+        """Later pieces are selected over earlier ones. Those that equal the first need no test."""
+        result: Value | None = None
+        first = None
+        pieces = sorted(
+            zip(node.operands, node.placements, strict=True),
+            key=lambda pair: not (node.is_layered or isinstance(pair[0], Constant)),
+        )
+        for piece, placement in pieces:
+            inside = [i - start for i, start in zip(at, placement.starts, strict=True)]
+            tests = self._range_tests(inside, piece.shape)
+            if tests is None:
+                continue
+            position = tuple(0 if n == 1 else i for i, n in zip(inside, piece.shape, strict=True))
+            value = self.element(piece, position, guarded or bool(tests))
+            if result is None or not tests:
+                result = first = value
+            elif value is not first or result is not first:
+                condition = tests[0]
+                for test in tests[1:]:
+                    condition = self.values.op("and", condition, test)
+                result = self._select(condition, value, result)
+        return result or self.values.const(node.dtype, node.dtype.convert(0))
+
+    def _range_tests(self, at: Sequence[Index], shape: Sequence[Index]) -> list[Value] | None:
+        """What must hold for `at` to be inside `shape`; None if it never is."""
+        tests = []
+        for index, size in zip(at, shape, strict=True):
+            for low, high in ((0, index), (index, size - 1)):
+                if at_most(high + 1, low):
+                    return None
+                if not at_most(low, high):
+                    ends = self.values.position(low), self.values.position(high)
+                    tests.append(self.values.op("le", *ends))
+        return tests
+
+    def _gather(self, node: Gather, at: At, guarded: bool) -> Value:
+        values, (source, indices), axis = self.values, node.operands, node.axis
+        after, extent = axis + indices.rank, source.shape[axis]
+        index = self.element(indices, at[axis:after], guarded)
+        index = values.op("min", index, values.position(extent - 1))
+        index = values.op("max", index, values.const(DType.int64, 0))
+        shift = values.op("mul", index, values.position(volume(source.shape[axis + 1 :])))
+        offset = flatten((*at[:axis], 0, *at[after:]), source.shape)
+        may_be_empty = not at_most(1, extent)
+        found = self._load(without_reshape(source), offset, guarded or may_be_empty, shift)
+        if not may_be_empty:
+            return found
+        is_filled = values.op("lt", values.position(0), values.position(extent))
+        return self._select(is_filled, found, values.const(node.dtype, node.dtype.convert(0)))

@@ -1,0 +1,103 @@
+"""Decides which nodes get a stage of their own. The others are recomputed where they are read.
+
+A stage is not yet a trip to memory: `merge` joins stages again wherever their loops agree.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from fusewright.graph.index import axes_of, coordinates, estimate, volume
+from fusewright.graph.nodes import (
+    Call,
+    Constant,
+    Elementwise,
+    Gather,
+    Graph,
+    Iota,
+    Mosaic,
+    Node,
+    View,
+)
+from fusewright.graph.primitives import PRIMITIVES
+from fusewright.graph.views import without_reshape
+
+# In simple vector instructions. A store and a load of the value cost about as much as the first.
+_CHEAP = 3
+_LARGEST_STAGE = 150
+# Runs shorter than this fill no vector, so they are best handled together with their neighbours.
+_SHORT_RUN = 16
+_MOST_SELECTED_PIECES = 4
+
+
+def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
+    """`nodes` are the graph's, operands first. Inputs and results of calls count as staged."""
+    staged = set(map(without_reshape, graph.roots))
+    uses: Counter[Node] = Counter()
+    repeated: set[Node] = set()
+    for node in reversed(nodes):
+        if isinstance(node, Call | Gather):  # these address an operand's memory themselves
+            addressed = node.operands if isinstance(node, Call) else node.operands[:1]
+            staged.update(map(without_reshape, addressed))
+        is_passed_through = isinstance(node, View) and node not in staged
+        for operand in set(node.operands):
+            uses[operand] += uses[node] if is_passed_through else 1
+            if isinstance(node, View) and _repeats(node):
+                repeated.add(operand)
+
+    # What it takes to compute each node from staged ones: instructions, and bytes read.
+    effort: dict[Node, int] = {}
+    traffic: dict[Node, int] = {}
+    for node in nodes:
+        own_bytes = estimate(node.size) * node.dtype.itemsize
+        operands = set(node.operands)
+        effort[node] = _cost(node) + sum(effort[operand] for operand in operands)
+        traffic[node] = sum(traffic[operand] for operand in operands)
+        if isinstance(node, View | Gather):
+            traffic[node] = min(traffic[node], own_bytes)
+        if isinstance(node, Elementwise | Mosaic | Gather):
+            is_cheap = effort[node] <= _CHEAP and traffic[node] <= 1.5 * own_bytes
+            is_reused = uses[node] > 1 or node in repeated
+            if not fuse or effort[node] > _LARGEST_STAGE or (is_reused and not is_cheap):
+                staged.add(node)
+            if isinstance(node, Mosaic) and not _is_selectable(node):
+                staged.add(node)
+        elif not isinstance(node, View | Constant | Iota):
+            staged.add(node)
+        if node in staged:
+            effort[node], traffic[node] = 0, own_bytes
+    return staged
+
+
+def _cost(node: Node) -> int:
+    if isinstance(node, Elementwise):
+        return max(1, PRIMITIVES[node.primitive].cost)
+    return 3 * len(node.operands) if isinstance(node, Mosaic | Gather) else 0
+
+
+def _repeats(node: View) -> bool:
+    """Whether reading through the view would compute the same element again and again."""
+    source_size, size = estimate(node.operands[0].size), estimate(node.size)
+    if size <= source_size or source_size == 1:
+        return False
+    last = [i for i in coordinates(node.shape) if i != 0][-1]
+    is_along_last = any(last in axes_of(index) for index in node.position)
+    return is_along_last or size >= _SHORT_RUN * source_size
+
+
+def _is_selectable(node: Mosaic) -> bool:
+    """Whether choosing among the pieces at every element is cheap enough."""
+    computed = [piece for piece in node.operands if not isinstance(piece, Constant)]
+    return is_interleaved(node) or (_is_dense(node) and len(computed) <= 2)
+
+
+def _is_dense(node: Mosaic) -> bool:
+    return all(set(placement.steps) == {1} for placement in node.placements)
+
+
+def is_interleaved(node: Mosaic) -> bool:
+    """Whether a few pieces alternate too quickly in memory to be written one after another."""
+    if not _is_dense(node) or len(node.operands) > _MOST_SELECTED_PIECES:
+        return False
+    cut = [k for k, n in enumerate(node.shape) if any(x.shape[k] != n for x in node.operands)]
+    return bool(cut) and estimate(volume(node.shape[cut[-1] :])) < _SHORT_RUN

@@ -1,0 +1,135 @@
+"""Cuts a graph into kernels: lower it to stages, then merge them, largest saving first."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from fusewright.fuse.groups import Group
+from fusewright.fuse.merge import Refusal, merge, reduces_columns
+from fusewright.fuse.stages import Stages, lower
+from fusewright.fuse.updates import place_updates
+from fusewright.graph.index import estimate
+from fusewright.graph.nodes import Graph
+from fusewright.kernel.axes import footprint
+from fusewright.kernel.ir import Buffer, Kernel, Program, Step
+
+# Kernels that only share an operand are merged if that saves a pass over at least this many bytes,
+# and only the last few readers are asked, which keeps planning linear.
+_SHARED_BYTES = 1024
+_SIBLINGS = 3
+_MOST_SIBLING_STREAMS = 12
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`refusals` says why a buffer goes through memory between two steps."""
+
+    program: Program
+    refusals: dict[Buffer, Refusal]
+
+
+def plan(graph: Graph, fuse: bool = True, across: bool = True) -> Plan:
+    """With `across`, a kernel may reduce over its rows as well as along them."""
+    planner = _Planner(lower(graph, fuse), across)
+    if fuse:
+        planner.merge_all()
+    return planner.finish()
+
+
+class _Planner:
+    def __init__(self, stages: Stages, across: bool) -> None:
+        self.stages, self.across = stages, across
+        self.steps = stages.program.steps
+        self.groups: list[Group] = []  # of each stage
+        self.writers: dict[Buffer, list[int]] = {}
+        self.refusals: dict[Buffer, Refusal] = {}
+        for number, step in enumerate(self.steps):
+            group = Group.of(step, number)
+            awaited = [*step.reads, *stages.layered.intersection(step.writes)]
+            group.wait_for(self.groups[k] for b in awaited for k in self.writers.get(b, ()))
+            self.groups.append(group)
+            for buffer in step.writes:
+                self.writers.setdefault(buffer, []).append(number)
+
+    def merge_all(self) -> None:
+        """Reductions over columns come second, to run across the rows of kernels that have some."""
+        columns = {
+            k
+            for k, step in enumerate(self.steps)
+            if isinstance(step, Kernel) and reduces_columns(step)
+        }
+        for held_back in (columns, set()) if columns else (columns,):
+            readers: dict[Buffer, list[int]] = {}
+            for number in range(len(self.steps)):
+                if number not in held_back:
+                    links = [x for x in self._links(number, readers) if x[0] not in held_back]
+                    while any(self._try(number, other, buffer) for other, buffer in links):
+                        pass
+
+    def _links(self, number: int, readers: dict[Buffer, list[int]]) -> list[tuple[int, Buffer]]:
+        """The earlier stages worth merging with, best first, and the buffer shared with each."""
+        step = self.steps[number]
+        producers = [(self.writers[b][-1], b) for b in step.reads if b in self.writers]
+        producers.sort(key=lambda link: (-estimate(link[1].nbytes), -link[0]))
+        if not isinstance(step, Kernel) or len(self.writers[step.writes[0]]) > 1:
+            return producers
+        siblings = []
+        points = estimate(step.points)
+        for load in step.loads:
+            if footprint(load) >= max(_SHARED_BYTES, points * load.dtype.itemsize):
+                earlier = readers.setdefault(load.buffer, [])
+                siblings += [(other, load.buffer) for other in reversed(earlier[-_SIBLINGS:])]
+                earlier.append(number)
+        return producers + siblings
+
+    def _try(self, number: int, other: int, shared: Buffer) -> bool:
+        large, small = self.groups[other], self.groups[number]
+        if large is small:
+            return False
+        if len(small.members) > len(large.members):
+            large, small = small, large
+        is_flow = other in self.writers.get(shared, ())
+        flowing = (large.writes.keys() & small.reads) | (small.writes.keys() & large.reads)
+        if not flowing and len(large.reads.keys() | small.reads) > _MOST_SIBLING_STREAMS:
+            return False
+        if any(len(self.writers[buffer]) > 1 for buffer in flowing):
+            refusal: Refusal | None = Refusal.PIECES
+        else:
+            refusal = merge(large, small, shared, self.stages.numbers, self.across)
+        if refusal is None:
+            for member in small.members:
+                self.groups[member.number] = large
+        elif is_flow:
+            self.refusals[shared] = refusal
+        return refusal is None
+
+    def finish(self) -> Plan:
+        program, groups = self.stages.program, list(dict.fromkeys(self.groups))
+        renamed = place_updates(self.stages, groups)
+        is_read = {*program.inputs, *program.outputs, *program.checks, *renamed}
+        is_read.update(b for group in groups for b in group.reads if b not in group.writes)
+        steps: list[Step] = [
+            group.step(is_read, renamed)
+            for group in _in_order(groups)
+            if not is_read.isdisjoint(group.writes)
+        ]
+        refusals = {buffer: why for buffer, why in self.refusals.items() if buffer in is_read}
+        return Plan(replace(program, steps=tuple(steps)), refusals)
+
+
+def _in_order(groups: list[Group]) -> Iterator[Group]:
+    """Keeps to the program's own order where it can, which keeps values short-lived."""
+    by_start = {group.start: group for group in groups}
+    waiting = Counter({group: len(group.before) for group in groups})
+    ready = sorted(group.start for group in groups if not group.before)
+    while ready:
+        group = by_start[heapq.heappop(ready)]
+        yield group
+        for later in group.after:
+            waiting[later] -= 1
+            if not waiting[later]:
+                heapq.heappush(ready, later.start)
+    assert not any(waiting.values()), "the groups form a cycle"

@@ -1,0 +1,184 @@
+"""Folds constants, shares equal nodes and drops dead ones. No rule changes an IEEE result."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import estimate, within
+from fusewright.graph.nodes import (
+    Constant,
+    Elementwise,
+    Graph,
+    Input,
+    Mosaic,
+    Node,
+    View,
+    apply,
+    cast,
+    constant,
+    view,
+    where,
+)
+from fusewright.graph.primitives import compute
+
+# Repeated squaring in float64 stays far inside a float32 ULP up to here.
+_LARGEST_UNROLLED_POWER = 64
+
+
+def simplify(graph: Graph) -> Graph:
+    simplifier = _Simplifier()
+    origins: dict[Node, str] = {}
+    for node in graph.nodes():
+        simple = simplifier.visit(node)
+        if node in graph.origins:
+            origins.setdefault(simple, graph.origins[node])
+    return Graph(
+        graph.inputs,
+        tuple(map(simplifier.visit, graph.outputs)),
+        tuple((target, simplifier.visit(value)) for target, value in graph.updates),
+        tuple(map(simplifier.visit, graph.checks)),
+        origins,
+    )
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self._simple: dict[Node, Node] = {}
+        self._by_content: dict[Hashable, Node] = {}
+
+    def visit(self, node: Node) -> Node:
+        """Recurses only into the few nodes that a rule has just made."""
+        if isinstance(node, Input):
+            return node
+        if node not in self._simple:
+            operands = tuple(map(self.visit, node.operands))
+            same = operands == node.operands
+            current = node if same else dataclasses.replace(node, operands=operands)
+            if (better := _rewrite(current)) is not None:
+                simple = self.visit(better)
+            else:
+                simple = self._by_content.setdefault(_content(current), current)
+            self._simple[node] = self._simple[simple] = simple
+        return self._simple[node]
+
+
+def _content(node: Node) -> tuple[object, ...]:
+    if isinstance(node, Constant):  # as text, since 0.0 == -0.0 and NaN != NaN
+        return node.shape, node.dtype, repr(node.value), math.copysign(1, node.value)
+    return type(node), *(id(v) if k == "callee" else v for k, v in vars(node).items())
+
+
+def _rewrite(node: Node) -> Node | None:
+    if isinstance(node, View):
+        return _fold_view(node)
+    if not isinstance(node, Elementwise):
+        return None
+    constants = [x for x in node.operands if isinstance(x, Constant)]
+    if len(constants) == len(node.operands):
+        arrays = [np.array([x.value], x.dtype.numpy) for x in constants]
+        return constant(compute(node.primitive, arrays, node.dtype).item(), node.dtype, node.shape)
+    if node.primitive == "cast":
+        return _fold_casts(node) or _sink_broadcast(node)
+    return _apply_identity(node) or _sink_broadcast(node)
+
+
+def _fold_view(node: View) -> Node | None:
+    (source,) = node.operands
+    if isinstance(source, Mosaic):  # a view that stays inside one piece reads just that piece
+        pieces = list(zip(source.operands, source.placements, strict=True))
+        for piece, placement in pieces[-1:] if source.is_layered else pieces:
+            at = [i - start for i, start in zip(node.position, placement.starts, strict=True)]
+            if set(placement.steps) == {1} and all(map(within, at, piece.shape)):
+                return view(piece, node.shape, at)
+    folded = view(source, node.shape, node.position)
+    return None if isinstance(folded, View) and folded.operands[0] is source else folded
+
+
+def _sink_broadcast(node: Elementwise) -> Node | None:
+    """f(broadcast(a), broadcast(b)) = broadcast(f(a, b)), which computes each value once."""
+    varying = [x for x in node.operands if not isinstance(x, Constant)]
+    first = varying[0]
+    if not isinstance(first, View):
+        return None
+    small = first.operands[0].shape
+    alike = all(
+        isinstance(x, View) and (x.position, x.operands[0].shape) == (first.position, small)
+        for x in varying
+    )
+    if not alike or estimate(first.operands[0].size) >= estimate(node.size):
+        return None
+    operands = tuple(
+        constant(x.value, x.dtype, small) if isinstance(x, Constant) else x.operands[0]
+        for x in node.operands
+    )
+    return view(
+        Elementwise(small, node.dtype, operands, node.primitive), node.shape, first.position
+    )
+
+
+def _fold_casts(node: Elementwise) -> Node | None:
+    """cast(cast(x)) = cast(x), when the first cast loses nothing."""
+    (middle,) = node.operands
+    if not (isinstance(middle, Elementwise) and middle.primitive == "cast"):
+        return None
+    (x,) = middle.operands
+    is_exact = x.dtype.kind == middle.dtype.kind and x.dtype.bits < middle.dtype.bits
+    still_rounds = not (x.dtype.is_half and x.dtype is node.dtype)
+    return cast(x, node.dtype) if x.dtype is DType.bool or (is_exact and still_rounds) else None
+
+
+def _apply_identity(node: Elementwise) -> Node | None:
+    first, last = node.operands[0], node.operands[-1]
+    if isinstance(first, Constant):
+        if node.primitive == "select":
+            return node.operands[1 if first.value else 2]
+        if node.primitive in ("add", "mul", "max", "min"):  # constants go last
+            return apply(node.primitive, last, first)
+    if not isinstance(last, Constant):
+        return None
+    value, dtype = last.value, node.dtype
+    match node.primitive:
+        case "mul" | "div" if value == 1:
+            return first
+        # Adding +0.0 turns -0.0 into +0.0, so only the other zero is neutral.
+        case "add" if value == 0 and (dtype.is_integer or math.copysign(1, value) < 0):
+            return first
+        case "sub" if value == 0 and math.copysign(1, value) > 0:
+            return first
+        case "div" if dtype.is_float and abs(math.frexp(value)[0]) == 0.5:
+            inverse = dtype.convert(1 / value)
+            return first * inverse if inverse * value == 1 else None
+        case "pow":
+            return _constant_power(first, value)
+    return None
+
+
+def _constant_power(x: Node, exponent: float) -> Node | None:
+    if exponent == 0:
+        return constant(1, x.dtype, x.shape)
+    if x.dtype.is_integer:
+        return _by_squaring(x, int(exponent)) if exponent > 0 else None
+    if exponent in (1, 2, 3):
+        return _by_squaring(x, int(exponent))
+    if exponent == -1:
+        return 1 / x
+    if exponent in (0.5, -0.5, 1.5):
+        # Unlike sqrt, pow gives +0 for -0 and +inf for -inf.
+        root = where(apply("eq", x, -math.inf), math.inf, apply("sqrt", x + 0))
+        return root if exponent == 0.5 else 1 / root if exponent < 0 else apply("abs", x) * root
+    if x.dtype.bits < 64 and abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent % 1 == 0:
+        power = _by_squaring(cast(x, DType.float64), abs(int(exponent)))
+        return cast(power if exponent > 0 else 1 / power, x.dtype)
+    return None
+
+
+def _by_squaring(x: Node, exponent: int) -> Node:
+    if exponent == 1:
+        return x
+    half = _by_squaring(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half

@@ -1,0 +1,73 @@
+"""What a CPU schedule says."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from fusewright.graph.index import Axis, Size
+from fusewright.schedule.tiling import tile_count
+
+
+class Tail(enum.Enum):
+    """What happens where a tile does not divide its axis."""
+
+    PEEL = "peel"  # a second, smaller copy of the body
+    MASK = "mask"  # one copy, with masks throughout
+    OVERLAP = "overlap"  # the last tile moves back; only if doing a point twice does no harm
+
+
+@dataclass(frozen=True)
+class Loop:
+    """An axis, cut into blocks, and those into tiles that are held in registers.
+
+    A block is a multiple of the tile, or the whole axis.
+    """
+
+    axis: Axis
+    block: Size
+    tile: int = 1
+    tail: Tail = Tail.PEEL
+
+    def __str__(self) -> str:
+        tail = f" ({self.tail.value})" if self.axis.extent % self.tile != 0 else ""
+        return f"{self.axis} block {self.block} tile {self.tile}{tail}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Loops are listed outermost first. Threads share out the blocks of the outer ones. Sums start
+    afresh in each block of the inner ones, and those results are added with compensation.
+
+    A tile's `packed` axes lie row-major across registers of `lanes` lanes, and all but the first
+    of them are whole. Its other axes are unrolled.
+    """
+
+    outer: tuple[Loop, ...]
+    inner: tuple[Loop, ...]
+    packed: tuple[Axis, ...] = ()
+    lanes: int = 1
+    work: Size = 0  # about the nanoseconds that one core needs
+    by_row: bool = False  # sweep the last outer tile row by row; only totals share registers
+    kept: tuple[int, ...] = ()  # which of `Kernel.values` wait in a row buffer for a later sweep
+    streamed: tuple[int, ...] = ()  # the stores that bypass the cache
+    staged: tuple[int, ...] = ()  # those that do so a block at a time, through a buffer
+    streams_from: Size = 0  # they bypass it only if this is not negative
+    prefetch: int = 0  # bytes ahead
+
+    @property
+    def blocks(self) -> Size:
+        return tile_count({loop.axis: loop.block for loop in self.outer})
+
+    def __str__(self) -> str:
+        lines = [f"{side} {loop}" for side in ("outer", "inner") for loop in getattr(self, side)]
+        lines.append(f"{self.lanes} lanes along {list(self.packed)}" if self.packed else "scalar")
+        notes = {
+            "row by row": self.by_row,
+            f"row buffers for {[f'v{k}' for k in self.kept]}": self.kept,
+            f"stores {list(self.streamed)} bypass the cache": self.streamed,
+            f"stores {list(self.staged)} bypass the cache through a buffer": self.staged,
+            f"if {self.streams_from} >= 0": self.streams_from != 0,
+            f"prefetch {self.prefetch} bytes ahead": self.prefetch,
+        }
+        return "\n".join(lines + [text for text, applies in notes.items() if applies])

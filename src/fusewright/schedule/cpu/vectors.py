@@ -1,0 +1,151 @@
+"""Chooses the register tile: which axes go across the lanes, and how many registers that takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from fusewright.graph.index import Axis, axes_of, estimate, stride
+from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
+from fusewright.schedule.machine import Processor
+from fusewright.schedule.tiling import contiguous_axes, leading_accesses, memory_order
+
+# Independent chains that hide an addition's latency.
+_ACCUMULATORS = 4
+# Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
+_SHORT_ROW = 8
+# A body of more instructions than this is not unrolled: it overlaps with itself well enough.
+_HEAVY = 24
+_LONGEST_BATCHED_ROW = 512
+_TRANSPOSED_ROWS = 16
+
+
+@dataclass
+class RegisterTile:
+    """`crossing` is the axis of a transposition: unrolled, and contiguous in other operands."""
+
+    lanes: int = 1
+    packed: tuple[Axis, ...] = ()
+    counts: dict[Axis, int] = field(default_factory=dict)
+    crossing: Axis | None = None
+    by_row: bool = False
+
+    @property
+    def registers(self) -> int:
+        return -(-math.prod(self.counts.values()) // self.lanes)
+
+
+def body_cost(kernel: Kernel) -> int:
+    """Instructions for each vector of points, leaving out what is computed once a row."""
+    return sum(cost(value) for value in kernel.values if len(value.axes) == len(kernel.axes))
+
+
+def choose_tile(kernel: Kernel, processor: Processor) -> RegisterTile:
+    barred = {axis for store in kernel.stores if store.shift for axis in store.shift.axes}
+    unpackable = barred | set(kernel.inner if kernel.is_scan else ())
+    free = [axis for axis in kernel.axes if axis not in unpackable]
+    if not free:
+        return RegisterTile()
+    lanes = processor.vector_bytes // _widest(kernel)
+    runs = [run for access in leading_accesses(kernel) if (run := contiguous_axes(access))]
+    usable = [run for run in runs if run[0] in free]
+    if not kernel.inner:  # of a transposition's two sides, the one that fills registers
+        usable.sort(key=lambda run: -min(estimate(run[0].extent), lanes))
+    run = usable[0] if usable else [_fallback_axis(kernel, free, lanes)]
+    run = run[: next((k for k, axis in enumerate(run) if axis not in free), len(run))]
+    crossing = next((other[0] for other in runs if _crosses(kernel, other[0], run[0])), None)
+    if crossing is not None:
+        lanes = min(lanes, 2 * _TRANSPOSED_ROWS)
+    tile = _pack(kernel, run, lanes)
+    if crossing is not None and crossing not in barred and crossing not in tile.counts:
+        is_short = isinstance(crossing.extent, int) and crossing.extent <= lanes
+        tile.counts[crossing] = (
+            estimate(crossing.extent) if is_short else min(lanes, _TRANSPOSED_ROWS)
+        )
+        tile.crossing = crossing
+    elif not kernel.is_scan and not barred:
+        _unroll(kernel, tile, processor)
+    return tile
+
+
+def _widest(kernel: Kernel) -> int:
+    """The element size that fixes the lanes. Indices and rare wide steps take two registers."""
+    varying = [a for a in kernel.accesses if len(axes_of(a.offset)) == len(kernel.axes)]
+    sizes = [access.buffer.dtype.itemsize for access in varying or kernel.accesses]
+    for value in kernel.values:
+        if isinstance(value, Total):
+            sizes.append(value.dtype.itemsize)
+        elif value.axes and isinstance(value, Op | Position):
+            sizes.append(min(4, value.dtype.itemsize))
+    return max(sizes)
+
+
+def _fallback_axis(kernel: Kernel, free: list[Axis], lanes: int) -> Axis:
+    """With nothing contiguous: the fastest axis that is long enough."""
+    fastest = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
+    candidates = [axis for axis in (*fastest, *reversed(free)) if axis in free]
+    return max(candidates, key=lambda axis: min(estimate(axis.extent), lanes))
+
+
+def _crosses(kernel: Kernel, axis: Axis, along: Axis) -> bool:
+    """Whether some access is contiguous along `axis` and jumps along the lanes."""
+    return axis != along and any(
+        stride(access.offset, axis) in (1, -1) and along in axes_of(access.offset)
+        for access in kernel.accesses
+    )
+
+
+def _pack(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile:
+    """Takes short axes of a contiguous run whole, until the lanes are well filled."""
+    budget = 4 if body_cost(kernel) > _HEAVY else 9
+    counts: dict[Axis, int] = {}
+    points = 1
+    for axis in run[:-1]:
+        if not isinstance(axis.extent, int) or axis in kernel.limits:
+            break
+        whole = points * axis.extent
+        longest = min(_SHORT_ROW, lanes - 1) if axis in kernel.inner else 2 * lanes
+        if whole > longest or whole % lanes == 0:
+            break
+        counts[axis], points = axis.extent, whole
+    last = run[len(counts)]
+    if points == 1:
+        count = lanes
+    elif last in kernel.outer and not counts.keys().isdisjoint(kernel.inner):
+        count = lanes  # so that the rows' totals fill a register
+    else:
+        fitting = range(1, budget * lanes // points + 1)
+        # The fewest registers for each point; a partial register costs a mask too.
+        count = min(
+            fitting, key=lambda n: (-(-n * points // lanes) + (n * points % lanes > 0) / 2) / n
+        )
+    counts[last] = min(count, last.extent) if points > 1 and isinstance(last.extent, int) else count
+    return RegisterTile(lanes, tuple(reversed(counts)), counts)
+
+
+def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
+    first, lanes = tile.packed[0], tile.lanes
+    vectors = -(-estimate(first.extent) // lanes)
+    is_heavy = body_cost(kernel) > _HEAVY
+    totals = sum(isinstance(value, Total) for value in kernel.values)
+    chains = 2 if is_heavy or totals * _ACCUMULATORS > processor.registers // 2 else _ACCUMULATORS
+    if not kernel.inner:
+        if kernel.serial and (rows := _longest(kernel.serial)) not in tile.counts:
+            tile.counts[rows] = min(chains, estimate(rows.extent))
+        return
+    if len(tile.packed) == 1:
+        tile.counts[first] = lanes * max(1, min(chains, vectors))
+    if tile.packed[-1] in kernel.outer:
+        rows = _longest(frozenset(kernel.inner))
+        if rows not in tile.counts and tile.registers < chains:
+            tile.counts[rows] = max(1, min(chains // tile.registers, estimate(rows.extent)))
+    elif tile.packed == (first,) and kernel.outer and totals:
+        row = math.prod(estimate(axis.extent) for axis in kernel.inner)
+        batch = min(lanes, estimate(kernel.outer[-1].extent), 2048 // max(1, row))
+        if row <= _LONGEST_BATCHED_ROW and batch > 1:
+            tile.counts[kernel.outer[-1]] = 1 << batch.bit_length() - 1
+            tile.by_row = True
+
+
+def _longest(axes: frozenset[Axis]) -> Axis:
+    return max(axes, key=lambda axis: (estimate(axis.extent), axis.number))
