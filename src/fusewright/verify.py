@@ -54,6 +54,7 @@ def random_inputs(
     arrays = []
     for node, port in zip(graph.inputs, signature.inputs, strict=True):
         shape, dtype = _sizes_of(node.shape, sizes), node.dtype
+        values: Array
         if dtype is DType.bool:
             values = np.asarray(rng.random(shape) < 0.5)
         elif dtype.is_float:

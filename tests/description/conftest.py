@@ -15,15 +15,20 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture
-def expect(build):
+@pytest.fixture(params=["static", "dynamic"])
+def expect(request, build):
     """Asserts what one operator gives. Arrays are inputs, and other operands are literals."""
+    is_dynamic = request.param == "dynamic"
+
+    def declare(d, x, label):
+        is_open = is_dynamic and x.ndim <= 4 and label == "DefaultFormat"
+        return d.input([f"s{n}" if is_open and n > 1 else n for n in x.shape], x.dtype, label)
 
     def check(expected, name, *operands, formats=(), tolerance=None, top_level=(), **attributes):
         d, expected = Writer(**dict(top_level)), np.asarray(expected)
         labels = [*formats, *["DefaultFormat"] * (len(operands) + 1)]
         described = [
-            d.input(x.shape, x.dtype, label) if isinstance(x, np.ndarray) else x
+            declare(d, x, label) if isinstance(x, np.ndarray) else x
             for x, label in zip(operands, labels, strict=False)
         ]
         declared = {"shape": expected.shape, "dtype": expected.dtype}

@@ -20,6 +20,14 @@ def one(name, shapes=([2, 3],), operands=(), **declared):
     return d.finish(d.op(name, *map(d.input, shapes), *operands, **declared))
 
 
+def tangle():
+    d = Writer()
+    x = d.input([30, 77])
+    for _ in range(100):
+        x = d.op("Transpose", d.op("Reshape", x, shape=[35, 66]), [1, 0], shape=[66, 35])
+    return d.finish(x)
+
+
 def undefined():
     d = Writer()
     return d.finish(d.op("Neg", d.input([2]) | {"tensor_name": "ghost"}))
@@ -44,6 +52,9 @@ def undefined():
         (one("Neg", [[2**21, 2**21]]), "more than .* elements"),
         (one("Neg", [[0, 2**62, 2**62]]), "more than .* elements"),
         (one("Neg", [[1] * (limits.RANK + 1)]), r"length <= 16 .*shape"),
+        (one("Neg", [[-1] * 9]), "more than 8 unknown dimensions"),
+        (one("PadAkg", [[-1] * 8], head=[1] * 8, tail=[0] * 8), "formula of a size is too large"),
+        (tangle(), "too many reshapes"),
         (one("Neg") | {"version": 3}, "version"),
         ({}, "no output"),
         ([], "not a kernel description"),
@@ -75,24 +86,8 @@ def test_unreadable_sources(make, message):
         read_description(make())
 
 
-ODD = [
-    None,
-    True,
-    0,
-    1,
-    -1,
-    2,
-    3,
-    -3,
-    2**63 - 1,
-    10**400,
-    0.5,
-    float("nan"),
-    "",
-    "s0",
-    "\ud800",
-    {},
-]
+ODD = [None, True, 0, 1, -1, 2, 3, -3, 2**63 - 1, 10**400, 0.5, float("nan")]
+ODD += ["", "s0", "\ud800", {}]
 ODD += [[], [0], [1], [-1], [1, 0], [1, 1], [2, 2], [0, 1, 0, 1], [[1, 2]], [2**62, 2**62]]
 WORDS = ["max", "avg", "NCHW", "NHWC", "NCHW2c", "FRACTAL_NZ", "bool", "int8", "complex64"]
 

@@ -76,11 +76,13 @@ PAD = [1, 0, 2, 1]
 def test_convolution(expect, small, groups):
     x, weights = small(2, 4, 7, 8), small(8, 4 // groups, 3, 2)
     expected = correlated(x, weights, pad=PAD, **WINDOW)
-    expect(expected, "Conv2D", x, weights, data_format="NCHW", pad_list=PAD, **WINDOW)
+    shared = {"pad_list": PAD, "groups": groups}
+    expect(expected, "Conv2D", x, weights, data_format="NCHW", **shared, **WINDOW)
     last = [np.moveaxis(t, 1, 3) for t in (expected, x, weights)]
-    expect(last[0], "Conv2D", *last[1:], stride=[1, 1, 2, 1], dilation=[1, 1, 1, 2], pad_list=PAD)
+    expect(last[0], "Conv2D", *last[1:], stride=[1, 1, 2, 1], dilation=[1, 1, 1, 2], **shared)
 
 
+@pytest.mark.parametrize("expect", ["static"], indirect=True)
 def test_padding_that_was_applied_beforehand_is_not_applied_again(expect, small):
     x, weights = small(1, 2, 6, 6), small(3, 2, 3, 3)
     expected, x, weights = (np.moveaxis(t, 1, 3) for t in (correlated(x, weights), x, weights))

@@ -73,6 +73,7 @@ def test_layout_transform(expect, rng):
     expect(weights, "LayoutTransform", x, src_format="OIHW", dst_format="OIHW4i2o")
 
 
+@pytest.mark.parametrize("expect", ["static"], indirect=True)
 def test_gathers_read_zero_out_of_range(expect):
     indices = i32([[3, -1], [4, 0]])
     inside = ((indices >= 0) & (indices < 4))[..., None]
@@ -81,6 +82,7 @@ def test_gathers_read_zero_out_of_range(expect):
     expect(np.stack([X[2, 3], *[0 * X[0, 0]] * 3, X[1, 1]]), "GatherNd", X, places)
 
 
+@pytest.mark.parametrize("expect", ["static"], indirect=True)
 def test_scatters_add_duplicates_and_skip_what_is_out_of_range(expect):
     base, updates = f32([[1, 1], [2, 2]]), f32([[1, 2], [3, 4], [5, 6], [7, 8]])
     expect(f32([[1, 1], [8, 10]]), "TensorScatterAdd", base, i32([1, 2, 1, -1]), updates)

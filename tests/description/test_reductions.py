@@ -16,6 +16,7 @@ def test_reductions(expect, name, function):
     expect(function(X).reshape(1), name, X, axis=[])
 
 
+@pytest.mark.parametrize("expect", ["static"], indirect=True)
 def test_skip_mode_copies(expect):
     expect(X, "ReduceSum", X, [0, 1, 2], skip_mode=True)
     expect(X.sum(1), "ReduceSum", X, [1], skip_mode=True)

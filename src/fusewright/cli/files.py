@@ -68,7 +68,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         raise FusewrightError(f"{path} cannot hold {len(arrays)} results; name a .npz file")
     with replacing(path) as file:
         if path.suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:  # `savez` reserves some names for itself
             for name, array in arrays.items():

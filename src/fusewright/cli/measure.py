@@ -27,7 +27,7 @@ def check(
     no_fuse: options.NoFuse = False,
     no_schedule: options.NoSchedule = False,
 ) -> None:
-    """Compare compiled code with the NumPy interpreter, on random inputs."""
+    """Compare compiled code with the NumPy interpreter."""
     attrs = options.switches(no_simplify, no_fuse, no_schedule)
 
     def check_one(path: Path) -> None:
@@ -51,7 +51,7 @@ def bench(
     no_fuse: options.NoFuse = False,
     no_schedule: options.NoSchedule = False,
 ) -> None:
-    """Time building each description, and calling it with its outputs allocated."""
+    """Time the build and the call of descriptions."""
     attrs = options.switches(no_simplify, no_fuse, no_schedule)
 
     def bench_one(path: Path) -> None:

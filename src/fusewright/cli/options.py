@@ -14,9 +14,7 @@ _SUFFIXES = (".info", ".json")
 
 Paths = Annotated[
     list[Path],
-    Argument(
-        metavar="FILE...", help="Descriptions, or folders to search for them.", readable=False
-    ),
+    Argument(metavar="FILE", help="Descriptions, or folders to search for them.", readable=False),
 ]
 Target = Annotated[str | None, Option(help="What to compile for.  [default: cpu]")]
 NoSimplify = Annotated[bool, Option("--no-simplify", help="Leave the graph as it is written.")]

@@ -37,6 +37,7 @@ from fusewright.graph.primitives import PRIMITIVES, Array
 Interval = tuple[Array, Array]  # the same array twice where the value is certain
 
 MATH_ULPS = 8  # ours stay within 3, and NumPy's, which stand in for the truth, within 4
+PAIRWISE_CHAIN = 1024  # a plain sum this long errs more than a pairwise sum of any length
 CALL_ULPS = 256  # for an opaque call, of each element plus a typical one
 
 _FLOAT_ONLY = {name for name, row in PRIMITIVES.items() if row.kinds == "f" and not row.jumps}
@@ -107,7 +108,7 @@ class _Encloser(Interpreter):
             return ends if is_sure else _widened(ends, node.dtype, True)
         combine = functools.partial(self._in_float64.evaluate, node)
         top = combine([_magnitude(x) if _is_float(x) else x[0] for x in operands])
-        count = operands[1][0].size if isinstance(node, Scatter) else self._length(node)
+        count = self._chain_length(node)
         steps = 4 + math.sqrt(count) if node.reducer == "add" else count
         slack = top * steps * _epsilon(node.dtype)
         if not is_monotone and ends[0] is not ends[1]:
@@ -118,9 +119,20 @@ class _Encloser(Interpreter):
         lost = np.isinf(top) & (ends[0] is not ends[1])
         return _widened(_loosened(_hull(ends, node.dtype), slack), node.dtype, lost)
 
-    def _length(self, node: Reduce | Scan) -> int:
+    def _chain_length(self, node: Reduce | Scan | Scatter) -> int:
+        """How many terms may be combined one after another."""
+        if isinstance(node, Scatter):
+            return math.prod(self.shape(node.operands[1].shape))
         shape = self.shape(node.operands[0].shape)
-        return math.prod(shape[k] for k in (node.axes if isinstance(node, Reduce) else [node.axis]))
+        if isinstance(node, Scan):
+            return shape[node.axis]
+        count = math.prod(shape[axis] for axis in node.axes)
+        if isinstance(node, Contract) or node.reducer == "mul":
+            return count
+        # NumPy sums the last axes pairwise, and we promise no less.
+        kept = [axis for axis, size in enumerate(shape) if axis not in node.axes and size != 1]
+        row = math.prod(shape[max(kept, default=-1) + 1 :])
+        return count // max(row, 1) * min(row, PAIRWISE_CHAIN)
 
     def _primitive(self, node: Elementwise, operands: list[Interval]) -> Interval:
         name = node.primitive

@@ -68,15 +68,12 @@ def slice_span(size: Size, part: slice) -> tuple[Size, Size, int]:
     if step == 0:
         raise GraphError("a slice cannot have a step of 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
-
-    def clamped(bound: int | None, default: Size) -> Size:
-        if bound is None:
-            return default
-        return maximum(size + bound, low) if bound < 0 else minimum(bound, high)
-
-    start = clamped(part.start, low if step > 0 else high)
-    stop = clamped(part.stop, high if step > 0 else low)
-    return start, maximum(ceil_div(stop - start if step > 0 else start - stop, abs(step)), 0), step
+    lower, upper = (part.start, part.stop) if step > 0 else (part.stop, part.start)
+    # A bound that lies beyond the other end leaves nothing, so one clamp each settles the count.
+    first = low if lower is None else maximum(size + lower, low) if lower < 0 else lower
+    last = high if upper is None else size + upper if upper < 0 else minimum(upper, high)
+    start = minimum(first, high) if step > 0 else maximum(last, low)
+    return start, maximum(ceil_div(last - first, abs(step)), 0), step
 
 
 def slice_axis(x: Node, axis: int, part: slice) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections import deque
@@ -33,12 +34,15 @@ _FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
 }
 
 
-def check_formula(size: Size) -> Size:
-    """Refuses a size that has grown too involved, or beyond 64 bits."""
-    too_long = not isinstance(size, int) and len(size.key) > limits.SIZE_TEXT
-    if too_long or any(abs(factor) >= 2**62 for factor in terms_of(size).values()):
+def check_formulas(*sizes: Size) -> None:
+    """Refuses sizes that have grown beyond 64 bits, or too involved to be multiplied together."""
+    terms = [terms_of(size) for size in sizes]
+    if (
+        math.prod(map(len, terms)) > limits.SIZE_TERMS
+        or any(not isinstance(size, int) and len(size.key) > limits.SIZE_TEXT for size in sizes)
+        or any(abs(factor) >= 2**62 for sum_ in terms for factor in sum_.values())
+    ):
         raise GraphError("the formula of a size is too large")
-    return size
 
 
 class Formulas:
@@ -84,7 +88,7 @@ class Formulas:
             if result is None or other is None:
                 result = None
             else:
-                result = check_formula(_FUNCTIONS[word](result, other))
+                check_formulas(result := _FUNCTIONS[word](result, other))
         if separator != ")":
             raise self._malformed(name)
         return result

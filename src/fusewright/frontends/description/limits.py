@@ -1,9 +1,15 @@
-"""What a description may hold at most. Real ones stay a hundred times below, rank apart."""
+"""What a description may hold at most. Each limit lies far above what MindSpore writes."""
 
 FILE_BYTES = 16 << 20
 OPERATORS = 20_000
-ARGUMENTS = 4_096  # inputs, and outputs
+ARGUMENTS = 4_096  # the inputs, and the outputs, of the kernel or of one operator
 RANK = 16  # operators add axes of their own, and NumPy 1 stops at 32
 ELEMENTS = 1 << 40  # of one tensor
+LIST_LENGTH = 2 * RANK  # of a constant, or of an attribute that lists axes or sizes
+
+# Formulas can double with each operator, so they have limits of their own.
+UNKNOWN_DIMENSIONS = 8  # of one tensor
+SIZE_TERMS = 64  # of a tensor's element count, multiplied out
 SIZE_NESTING = 32  # calls and references within one entry of `symbol_calc_expr`
-SIZE_TEXT = 2_000  # characters of one entry, as written and once multiplied out
+SIZE_TEXT = 2_000  # characters of one size, as written and once multiplied out
+INDEX_TEXT = 8_000  # characters of the position that a run of reshapes and transposes reads

@@ -60,7 +60,7 @@ class Operation:
     def integers(self, name: str, default: list[int] | None = None) -> list[int]:
         """A list of axes or sizes. One of length 1 may be written as a bare integer."""
         value = self._converted(name, Integer | list[Integer], default)
-        if isinstance(value, list) and len(value) > 2 * limits.RANK:
+        if isinstance(value, list) and len(value) > limits.LIST_LENGTH:
             raise GraphError(f"{name} has {len(value)} entries")
         return value if isinstance(value, list) else [value]
 

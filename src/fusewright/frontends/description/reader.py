@@ -58,8 +58,6 @@ class _Reader:
     def read(self) -> tuple[Graph, Signature]:
         document, sizes = self.document, self.sizes
         sizes.place = "input_desc"
-        if len(document.inputs) > limits.ARGUMENTS:
-            raise FusewrightError(f"more than {limits.ARGUMENTS} inputs")
         inputs = tuple(self._input(tensor) for tensor in document.inputs)
         ports = tuple(map(_port, document.inputs, inputs))
         sizes.check_input_formulas()
@@ -146,7 +144,9 @@ class _Reader:
             if (node := stack.pop()) not in self.origins:
                 self.origins[node] = origin
                 stack.extend(node.operands)
-                if node.shape != result.shape and not isinstance(node, View):
+                if isinstance(node, View):
+                    _check_position(node)
+                elif node.shape != result.shape:
                     check_volume(node.shape)
 
     def _operand(self, tensor: Tensor) -> Node:
@@ -176,6 +176,11 @@ class _Reader:
         except (ValueError, OverflowError):
             raise GraphError(f"{tensor.label} is {dtype}, and cannot be {quoted(value)}") from None
         return concatenate([node, constant(0, dtype, node.shape)], -1) if tensor.parts else node
+
+
+def _check_position(view: View) -> None:
+    if any(not isinstance(i, int) and len(i.key) > limits.INDEX_TEXT for i in view.position):
+        raise UnsupportedError("too many reshapes and transposes in a row cut across each other")
 
 
 def _port(tensor: Tensor, node: Node) -> Port:

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
-from fusewright.errors import UnsupportedError
+from fusewright.errors import GraphError, UnsupportedError
 from fusewright.frontends.description import limits
 from fusewright.graph.dtypes import DType
 
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+IntegerList = Annotated[tuple[Integer, ...], Meta(max_length=limits.LIST_LENGTH)]
 
 _COMPLEX = {"complex64": DType.float32, "complex128": DType.float64}
 _ELEMENTS = {dtype.name: dtype for dtype in DType} | _COMPLEX
@@ -30,7 +31,7 @@ class Tensor(Struct, frozen=True):
     shape: Annotated[tuple[Integer, ...], Meta(max_length=limits.RANK)]
     data_type: str
     format: str | None = None
-    value: bool | int | float | tuple[Integer, ...] | None = None
+    value: bool | int | float | IntegerList | None = None
     symbolic_shape: tuple[str, ...] | None = None
 
     @property
@@ -73,7 +74,10 @@ class Step(Struct, frozen=True):
 
     @property
     def inputs(self) -> list[Tensor]:
-        return [tensor for group in self.input_desc or () for tensor in group]
+        tensors = [tensor for group in self.input_desc or () for tensor in group]
+        if len(tensors) > limits.ARGUMENTS:
+            raise GraphError(f"more than {limits.ARGUMENTS} inputs")
+        return tensors
 
     @property
     def attributes(self) -> dict[str, Any]:

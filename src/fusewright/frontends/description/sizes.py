@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from fusewright.errors import GraphError, UnsupportedError
 from fusewright.frontends.description import limits
-from fusewright.frontends.description.formulas import Formulas, check_formula
+from fusewright.frontends.description.formulas import Formulas, check_formulas
 from fusewright.frontends.description.schema import Tensor, quoted
 from fusewright.graph.index import Shape, Size, Symbol, at_most, coordinates, maximum, minimum
 from fusewright.graph.nodes import Node, view
@@ -20,9 +19,10 @@ def check_volume(shape: Sequence[Size]) -> None:
     """Empty and unknown dimensions count as 1, so that the others cannot hide behind them."""
     if math.prod(max(size, 1) for size in shape if isinstance(size, int)) > limits.ELEMENTS:
         raise GraphError(f"shape {list(shape)} has more than {limits.ELEMENTS:,} elements")
-    for size in shape:
-        if not isinstance(size, int):
-            check_formula(size)
+    unknown = [size for size in shape if not isinstance(size, int)]
+    if len(unknown) > limits.UNKNOWN_DIMENSIONS:
+        raise GraphError(f"a shape has more than {limits.UNKNOWN_DIMENSIONS} unknown dimensions")
+    check_formulas(*unknown)
 
 
 class Sizes:
@@ -180,4 +180,7 @@ def _common(sizes: Sequence[Size]) -> Size:
     fixed = [size for size in longer if isinstance(size, int)]
     if fixed or not longer:
         return fixed[0] if fixed else 1
-    return reduce(lambda a, b: check_formula(maximum(a, b)), dict.fromkeys(longer))
+    greatest = longer[0]
+    for size in dict.fromkeys(longer):
+        check_formulas(greatest := maximum(greatest, size))
+    return greatest

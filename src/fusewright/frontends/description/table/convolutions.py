@@ -55,14 +55,25 @@ def convolve(op: Operation, x: Node, weights: Node) -> Node:
     if (x.rank, weights.rank) != (4, 4):
         raise GraphError(f"cannot convolve {x} with {weights}")
     if layout == "NCHW":
-        return convolution(x, weights, _slides(op, (2, 3), weights.shape[2:], "pad_list"))
+        return _convolve(op, x, weights, _slides(op, (2, 3), weights.shape[2:], "pad_list"), 1)
     slides = _slides(op, (1, 2), weights.shape[1:3], "pad_list")
     # MindSpore may leave `pad_list` in place after it has put a PadAkg in front.
     bare = [replace(slide, before=0, after=0) for slide in slides]
     counts = [[s.count(x.shape[s.axis]) for s in choice] for choice in (slides, bare)]
     if counts[0] != list(op.result.shape[1:3]) == counts[1]:
         slides = bare
-    return convolution(x, move_axis(weights, 3, 1), slides, channel_axis=3)
+    return _convolve(op, x, move_axis(weights, 3, 1), slides, 3)
+
+
+def _convolve(op: Operation, x: Node, weights: Node, slides: list[Slide], axis: int) -> Node:
+    """Fixed numbers of channels tell the groups. Others must agree with the attribute."""
+    outputs, per_group = weights.shape[:2]
+    if not all(isinstance(size, int) for size in (outputs, per_group, x.shape[axis])):
+        groups = max(1, op.integer("groups", op.integer("group", 1)))
+        message = f"the channels of the input and the weights do not make {groups} groups"
+        x = op.sizes.conform_axis(x, axis, per_group * groups, message)
+        weights = op.sizes.conform_axis(weights, 0, outputs // groups * groups, message)
+    return convolution(x, weights, slides, axis)
 
 
 def _convolve_blocks(op: Operation, x: Node, weights: Node) -> Node:

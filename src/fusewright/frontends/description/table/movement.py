@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from fusewright.errors import GraphError, UnsupportedError
+from fusewright.frontends.description.formulas import check_formulas
 from fusewright.frontends.description.layouts import Layout, from_fractal, to_fractal
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.registry import operator
-from fusewright.graph.index import Size, exact_quotient, maximum, volume
+from fusewright.frontends.description.schema import Integer
+from fusewright.graph.index import Size, exact_quotient, maximum, total, volume
 from fusewright.graph.nodes import Node, cast
 from fusewright.graph.views import (
     concatenate,
@@ -93,6 +95,7 @@ def tile(op: Operation, x: Node) -> Node:
 @operator("Concat", "x...", "joins the operands along `axis`")
 def concat(op: Operation, *parts: Node) -> Node:
     axis = normal_axis(op.integer("axis", 0), parts[0].rank)
+    check_formulas(total(size for part in parts for size in part.shape[axis : axis + 1]))
     fitted = []
     for part in parts:
         shape = (*parts[0].shape[:axis], *part.shape[axis : axis + 1], *parts[0].shape[axis + 1 :])
@@ -123,7 +126,7 @@ def pad_ends(op: Operation, x: Node) -> Node:
 
 @operator("Pad", "x", "pads with zeros: `paddings` has a pair of widths for each dimension")
 def pad_pairs(op: Operation, x: Node) -> Node:
-    pairs = op.setting("paddings", list[tuple[int, int]])
+    pairs = op.setting("paddings", list[tuple[Integer, Integer]])
     return pad(x, [before for before, _ in pairs], [after for _, after in pairs])
 
 
