@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from fusewright.errors import UnsupportedError
+from fusewright.export.platform import Platform
 from fusewright.fuse.planner import Plan, plan
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph, printable
@@ -25,6 +27,7 @@ class Compilation(ABC):
     graph: Graph
     signature: Signature
     options: Options
+    platform: Platform | None = None  # for `export`; code that runs here is for this machine
 
     # Whether the target's kernels can reduce over their rows as well as along them.
     reduces_across: ClassVar[bool] = False
@@ -42,6 +45,10 @@ class Compilation(ABC):
     @abstractmethod
     def load(artefact: Any) -> Any:
         """The kernel that users call."""
+
+    def export(self) -> dict[str, bytes]:
+        """The files for a caller outside Python, by suffix. ".json" is made by `manifest`."""
+        raise UnsupportedError("this target cannot export kernels")
 
     @cached_property
     def simplified(self) -> Graph:

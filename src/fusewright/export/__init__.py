@@ -1,0 +1,1 @@
+"""The files that stand for a kernel outside Python."""

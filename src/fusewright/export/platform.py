@@ -1,0 +1,22 @@
+"""Where exported code will run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a description says about its caller: `process`, and the fields of `target_info`.
+
+    Each target reads those that are its own. A processor named in the options comes first.
+    """
+
+    process: str | None = None
+    system: str | None = None
+    arch: str | None = None
+    feature: str | None = None
+    cpu: str | None = None
+    compute_capability: str | None = None
+    sm_count: int | None = None
+    enable_atomic_add: bool = False  # the caller zeroes the destination of a sum
