@@ -1,14 +1,18 @@
 """A graph-kernel fusion compiler."""
 
+from fusewright import mindspore
 from fusewright.api import build, explain
 from fusewright.errors import FusewrightError
+from fusewright.exporting import export_description
 from fusewright.runtime.threads import get_num_threads, num_threads, set_num_threads
 
 __all__ = [
     "FusewrightError",
     "build",
     "explain",
+    "export_description",
     "get_num_threads",
+    "mindspore",
     "num_threads",
     "set_num_threads",
 ]

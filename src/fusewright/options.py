@@ -17,13 +17,14 @@ Attributes = Mapping[str, Any] | str | None
 class Options:
     """Switching off `simplify`, `fuse` or `schedule` narrows down a fault.
 
-    `processor` is a key of `PROCESSORS`, or None for this machine's own.
+    `processor` is a key of `PROCESSORS`, or "host" for this machine's own. So is None, except
+    that exported code then follows its description.
     """
 
     simplify: bool = True
     fuse: bool = True
     schedule: bool = True
-    processor: Literal["sse", "avx2", "avx512", "neon"] | None = None
+    processor: Literal["host", "sse", "avx2", "avx512", "neon"] | None = None
 
 
 def read_options(attrs: Attributes) -> Options:

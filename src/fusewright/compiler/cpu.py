@@ -10,6 +10,7 @@ from fusewright.backends.cpu.program import emit_program
 from fusewright.backends.llvm.objects import assembly
 from fusewright.compiler.pipeline import Compilation, format_program
 from fusewright.errors import UnsupportedError
+from fusewright.export.library import described_processor, library_files
 from fusewright.options import Options
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
@@ -30,6 +31,8 @@ class CpuCompilation(Compilation):
 
     @property
     def processor(self) -> Processor:
+        if self.platform and not self.options.processor:
+            return described_processor(self.platform) or host_processor()
         return _processor(self.options)
 
     @cached_property
@@ -47,6 +50,9 @@ class CpuCompilation(Compilation):
     def load(artefact: Binary) -> Kernel:
         return Kernel(artefact)
 
+    def export(self) -> dict[str, bytes]:
+        return library_files(self.artefact())
+
     def stages(self) -> Iterator[tuple[str, str]]:
         yield from super().stages()
         schedules = self.scheduled.schedules
@@ -56,4 +62,4 @@ class CpuCompilation(Compilation):
 
 
 def _processor(options: Options) -> Processor:
-    return PROCESSORS[options.processor] if options.processor else host_processor()
+    return PROCESSORS.get(options.processor or "host") or host_processor()

@@ -18,7 +18,9 @@ def identifier(name: str) -> str:
     return plain if re.match(r"[A-Za-z_]\w", plain) else f"k_{plain}"
 
 
-def manifest(signature: Signature, target: str, entry: str, code: bytes, **keys: object) -> bytes:
+def manifest(
+    signature: Signature, target: str, entry: str | None, code: bytes, **keys: object
+) -> bytes:
     """`keys` are the target's own."""
     inputs = [
         _argument(port) | {"written": k in signature.written}

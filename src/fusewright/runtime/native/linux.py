@@ -7,7 +7,7 @@ import signal
 import time
 
 from fusewright.backends.llvm.builder import I32, I64, PTR, Function, Reg, Variable
-from fusewright.runtime.native.records import is_arm
+from fusewright.runtime.native.records import c_string, is_arm
 
 THREAD_NAME = "fusewright"
 _FUTEX_WAIT, _FUTEX_WAKE = 128, 129  # their forms that are private to a process
@@ -53,9 +53,7 @@ def permitted_cores(fn: Function, otherwise: int) -> Reg:
 def start_thread(routine: Reg, argument: Reg) -> Reg:
     """Whether a thread was started. It leaves signals to the program's own threads."""
     fn = routine.fn
-    fn.module.globals["thread_name"] = (
-        f'private constant [{len(THREAD_NAME) + 1} x i8] c"{THREAD_NAME}\\00"'
-    )
+    name = c_string(fn, "thread_name", THREAD_NAME)
     everything, before, thread = fn.alloca(_MASK_BYTES), fn.alloca(_MASK_BYTES), fn.alloca(8)
     replace, null = fn.const(I32, signal.SIG_SETMASK), fn.const(PTR, 0)
     fn.call("sigfillset", I32, [everything])
@@ -63,7 +61,7 @@ def start_thread(routine: Reg, argument: Reg) -> Reg:
     started = fn.call("pthread_create", I32, [thread, null, routine, argument]).eq(0)
     fn.call("pthread_sigmask", I32, [replace, before, null])
     with fn.when(started):
-        fn.call("pthread_setname_np", I32, [thread.load(I64), fn.symbol("thread_name")])
+        fn.call("pthread_setname_np", I32, [thread.load(I64), name])
     return started
 
 

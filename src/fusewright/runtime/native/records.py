@@ -85,6 +85,14 @@ def global_name(layout: type[ctypes.Structure]) -> str:
     return f"fusewright_{layout.__name__.lower()}"
 
 
+def c_string(fn: Function, name: str, text: str) -> Reg:
+    """A constant of the module, ended by a zero."""
+    content = text.encode() + b"\0"
+    escaped = "".join(f"\\{byte:02X}" for byte in content)
+    fn.module.globals[name] = f'private constant [{len(content)} x i8] c"{escaped}"'
+    return fn.symbol(name)
+
+
 def is_arm(module: Module) -> bool:
     return "neon" in module.features
 

@@ -1,0 +1,77 @@
+"""Answers MindSpore's requests for kernels. Its arguments are the two pipes to MindSpore.
+
+Each line gets one in reply. A batch is `AKG/START` and three settings, `AKG/ATTR` and the build
+attributes, `AKG/DATA` and a line for each description, and then `AKG/WAIT`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.export.workers import workers
+from fusewright.exporting import exported
+from fusewright.frontends.description import Source, read_description
+from fusewright.graph.printing import printable
+from fusewright.runtime.system import available_threads
+
+
+def replies(requests: Iterable[str]) -> Iterator[str]:
+    previous, attrs = "", {}
+    descriptions: list[str] = []
+    for request in map(str.strip, requests):
+        if previous == "AKG/ATTR":
+            attrs = json.loads(request)
+        elif request.startswith("{"):
+            descriptions.append(request)
+        if request == "AKG/WAIT":
+            _build_all(descriptions, Path(attrs.pop("compile_cache"), "akg_kernel_meta"), attrs)
+            descriptions = []
+        # Of a kernel that has no files, MindSpore tries to run the operators one by one.
+        yield "True" if request == "AKG/WAIT" else "ACK"
+        if request in ("FINISH", ""):
+            return
+        previous = request
+
+
+def _build_all(descriptions: Sequence[str], folder: Path, attrs: dict[str, object]) -> None:
+    sources = [
+        Source(str(folder / f"{json.loads(text)['op']}.info"), text.encode())
+        for text in descriptions
+    ]
+    with workers(available_threads(), len(sources)) as executor:
+        builds = [executor.submit(_build, source, folder, attrs) for source in sources]
+        for source, build in zip(sources, builds, strict=True):
+            if error := build.exception():
+                if not isinstance(error, FusewrightError):
+                    traceback.print_exception(error)
+                cause = str(error).removeprefix(f"{source.name}: ") or type(error).__name__
+                message = f"fusewright: cannot compile {source.name}: {cause}"
+                print(printable(message), file=sys.stderr, flush=True)
+
+
+def _build(source: Source, folder: Path, attrs: dict[str, object]) -> None:
+    description = read_description(source)
+    process = description.document.process
+    if process not in ("cpu", "cuda"):
+        raise UnsupportedError(f"MindSpore cannot load what fusewright makes for {process}")
+    if not all(isinstance(n, int) for port in description.signature.inputs for n in port.shape):
+        raise UnsupportedError("MindSpore would not pass its dynamic sizes")
+    exported(description, {"processor": "host"} | attrs, process).write(folder)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the program's; its end is ours
+    with os.fdopen(int(sys.argv[1])) as requests, os.fdopen(int(sys.argv[2]), "wb", 0) as pipe:
+        for reply in replies(requests):
+            pipe.write(f"[~]{reply}\n".encode())
+
+
+if __name__ == "__main__":
+    main()
