@@ -25,6 +25,7 @@ class Options:
     fuse: bool = True
     schedule: bool = True
     processor: Literal["host", "sse", "avx2", "avx512", "neon"] | None = None
+    soc_version: str | None = None  # the Ascend chip
 
 
 def read_options(attrs: Attributes) -> Options:

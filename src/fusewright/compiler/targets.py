@@ -17,6 +17,8 @@ from fusewright.runtime.cache import cached
 # By name, so that a back end is imported only when it is used.
 TARGETS = {
     "cpu": "fusewright.compiler.cpu:CpuCompilation",
+    "ascend": "fusewright.compiler.ascend:AscendCompilation",
+    "ascend-sim": "fusewright.compiler.ascend:SimulatedAscendCompilation",
 }
 
 

@@ -26,8 +26,9 @@ def as_positions(indices: Node) -> Node:
 
 
 def in_range(indices: Node, size: Size) -> Node:
-    """Where `0 <= indices < size`. As unsigned numbers, the negative ones are the largest."""
-    return cast(as_positions(indices), DType.uint64) < size_value(size, DType.uint64)
+    """Where `0 <= indices < size`."""
+    positions = as_positions(indices)
+    return (positions >= 0) & (positions < size_value(size))
 
 
 def take_or_zero(x: Node, indices: Node, axis: int) -> Node:

@@ -1,0 +1,1 @@
+"""Emits HIVM MLIR for the vector cores of an Ascend NPU."""

@@ -1,0 +1,1 @@
+"""Tiles kernels for the vector cores of an Ascend NPU."""
