@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from fusewright.graph.index import axes_of, coordinates, estimate, volume
+from fusewright.graph.index import axes_of, binaries, coordinates, estimate, volume
 from fusewright.graph.nodes import (
     Call,
     Constant,
@@ -25,6 +25,7 @@ from fusewright.graph.views import without_reshape
 # In simple vector instructions. A store and a load of the value cost about as much as the first.
 _CHEAP = 3
 _LARGEST_STAGE = 150
+_MOST_TANGLED = 200
 # Runs shorter than this fill no vector, so they are best handled together with their neighbours.
 _SHORT_RUN = 16
 _MOST_SELECTED_PIECES = 4
@@ -48,11 +49,17 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
     # What it takes to compute each node from staged ones: instructions, and bytes read.
     effort: dict[Node, int] = {}
     traffic: dict[Node, int] = {}
+    tangle: dict[Node, int] = {}  # about how many divisions an index gathers on the way
     for node in nodes:
         own_bytes = estimate(node.size) * node.dtype.itemsize
         operands = set(node.operands)
         effort[node] = _cost(node) + sum(effort[operand] for operand in operands)
         traffic[node] = sum(traffic[operand] for operand in operands)
+        tangle[node] = max((tangle[operand] for operand in operands), default=1)
+        if isinstance(node, View):
+            tangle[node] *= max(1, sum(1 for index in node.position for _ in binaries(index)))
+            if tangle[node] > _MOST_TANGLED:
+                staged.add(node)
         if isinstance(node, View | Gather):
             traffic[node] = min(traffic[node], own_bytes)
         if isinstance(node, Elementwise | Mosaic | Gather):
@@ -65,7 +72,7 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
         elif not isinstance(node, View | Constant | Iota):
             staged.add(node)
         if node in staged:
-            effort[node], traffic[node] = 0, own_bytes
+            effort[node], traffic[node], tangle[node] = 0, own_bytes, 1
     return staged
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import importlib
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fusewright.errors import UnsupportedError
@@ -16,28 +17,31 @@ Number = bool | int | float
 class DType(enum.Enum):
     """`kind` is b (bool), i (signed), u (unsigned) or f (float)."""
 
-    bool = ("b", np.bool_)
-    int8 = ("i", np.int8)
-    int16 = ("i", np.int16)
-    int32 = ("i", np.int32)
-    int64 = ("i", np.int64)
-    uint8 = ("u", np.uint8)
-    uint16 = ("u", np.uint16)
-    uint32 = ("u", np.uint32)
-    uint64 = ("u", np.uint64)
-    float16 = ("f", np.float16)
-    bfloat16 = ("f", ml_dtypes.bfloat16)
-    float32 = ("f", np.float32)
-    float64 = ("f", np.float64)
+    bool = ("b", 8)
+    int8 = ("i", 8)
+    int16 = ("i", 16)
+    int32 = ("i", 32)
+    int64 = ("i", 64)
+    uint8 = ("u", 8)
+    uint16 = ("u", 16)
+    uint32 = ("u", 32)
+    uint64 = ("u", 64)
+    float16 = ("f", 16)
+    bfloat16 = ("f", 16, "ml_dtypes")
+    float32 = ("f", 32)
+    float64 = ("f", 64)
 
-    def __init__(self, kind: str, scalar: Any) -> None:
-        self.kind = kind
-        self.numpy: np.dtype[Any] = np.dtype(scalar)
-        self.itemsize: int = self.numpy.itemsize
-        self.bits: int = 8 * self.itemsize
+    def __init__(self, kind: str, bits: int, provider: str = "numpy") -> None:
+        self.kind, self.bits, self.itemsize = kind, bits, bits // 8
         self.is_float = kind == "f"
         self.is_integer = kind in "iu"
-        self.is_half = self.is_float and self.itemsize == 2
+        self.is_half = self.is_float and bits == 16
+        self._provider = provider
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        importlib.import_module(self._provider)  # on first use: ml_dtypes can take half a second
+        return np.dtype(self.name)
 
     __hash__ = object.__hash__  # Enum's own hashes the name, in Python
 
@@ -49,7 +53,10 @@ class DType(enum.Enum):
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
         if dtype not in _BY_NUMPY:
-            raise UnsupportedError(f"the data type {dtype} is not supported")
+            found = DType.__members__.get(dtype.name)
+            if found is None or found.numpy != dtype:
+                raise UnsupportedError(f"the data type {dtype} is not supported")
+            _BY_NUMPY[dtype] = found
         return _BY_NUMPY[dtype]
 
     @property
@@ -76,4 +83,4 @@ class DType(enum.Enum):
         return bool(number)
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+_BY_NUMPY: dict[np.dtype[Any], DType] = {}

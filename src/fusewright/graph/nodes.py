@@ -14,10 +14,22 @@ from typing import Protocol, Self, TypeAlias, TypeVar
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.index import Index, Shape, Size, bind, coordinates, substitute, volume
+from fusewright.graph.index import (
+    Index,
+    Shape,
+    Size,
+    binaries,
+    bind,
+    coordinates,
+    substitute,
+    volume,
+)
 from fusewright.graph.primitives import PRIMITIVES, Array
 
 Operand: TypeAlias = "Node | Number"
+
+# Reshapes that do not simplify double a position with each step, so past this views stay apart.
+_MOST_DIVISIONS = 48
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -295,8 +307,13 @@ def view(x: Node, shape: Sequence[Size], position: Sequence[Index]) -> Node:
     if isinstance(x, Iota):
         return Iota(shape, x.dtype, (), substitute(x.index, bind(coordinates(x.shape), position)))
     if isinstance(x, View):
-        position = x.source_position(position)
-        x = x.operands[0]
+        composed = x.source_position(position)
+        if sum(1 for index in composed for _ in binaries(index)) <= _MOST_DIVISIONS:
+            return _view(x.operands[0], shape, composed)
+    return _view(x, shape, position)
+
+
+def _view(x: Node, shape: Shape, position: tuple[Index, ...]) -> Node:
     if shape == x.shape and position == coordinates(shape):
         return x
     return View(shape, x.dtype, (x,), position)
