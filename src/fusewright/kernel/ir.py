@@ -82,6 +82,10 @@ class Total(Value):
 
     reducer: str
 
+    @property
+    def is_float_sum(self) -> bool:
+        return self.reducer == "add" and self.dtype.is_float
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Running(Value):
@@ -264,6 +268,10 @@ class Values:
 
     def running(self, reducer: str, operand: Value, inner: Iterable[Axis]) -> Value:
         return self._make(Running, operand.dtype, (operand,), operand.axes.union(inner), reducer)
+
+    def moved(self, value: Value, axes: Mapping[Axis, Index]) -> Value:
+        """A value without totals, remade here with `axes` substituted."""
+        return self.copy([Store(Buffer("", value.dtype, 1), 0, value)], axes, ())[0].value
 
     def copy(
         self,

@@ -11,16 +11,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.cpu.shuffles import permute
+from fusewright.backends.cpu.shuffles import combine_all, permute
 from fusewright.backends.cpu.tiles import Layout, Point, Slot, Tile
 from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg, Type
 from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.graph.index import Index, stride
 from fusewright.kernel.ir import Buffer
+from fusewright.schedule.machine import LINE
 
 # With fewer useful elements a window than this, moving them one by one is quicker.
 _SPARSEST = 2
-LINE = 64
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,10 @@ class Access:
         return tile.map(lambda register: from_memory(register, self.buffer.dtype))
 
     def store(self, tile: Tile, stream: Reg | None = None) -> None:
-        """Where `stream` is true and the address allows, whole registers bypass the cache."""
+        """Where `stream` is true and the tile starts on a line, it bypasses the cache.
+
+        The tile must then be made of runs that fill whole lines.
+        """
         tile = tile.map(lambda reg: to_memory(reg, self.buffer.dtype)).spread(self.layout)
         if self.windows is None:
             for slot, register in tile.registers.items():
@@ -76,30 +79,34 @@ class Access:
         is_whole = all(
             None not in w.points and len(w.points) == self.type.lanes for w in self.windows
         )
-        if stream is None or not is_whole:
+        size = len(pairs) * self.type.lanes * self.type.bits // 8
+        if stream is None or not is_whole or size % LINE:
             for window, register in pairs:
                 self._store_window(window, register)
             return
-        size = min(LINE, self.type.lanes * self.type.bits // 8)
+        per_line = max(1, 8 * LINE // (self.type.bits * self.type.lanes))
+        lines = [pairs[k : k + per_line] for k in range(0, len(pairs), per_line)]
         bits = self.fn.const(I64, 0)
-        for window in self.windows:
+        for (window, _), *_ in lines:
             bits |= self._pointer(window.offset).convert("ptrtoint", I64)
-        stream = stream & (bits & size - 1).eq(0)
+        stream = stream & (bits & LINE - 1).eq(0)
         for axis in self.place.live.keys() & set(self.layout.axes):
             stream = stream & (self.place.live[axis] >= self.place.counts[axis])
         with self.fn.when(stream, likely=True):
-            for window, register in pairs:
-                pointer = self._pointer(window.offset)
-                self.fn.do(f"store {register}, {pointer}, align {size}, {Module.STREAMING}")
+            for line in lines:
+                whole = combine_all([register for _, register in line], _concatenate)
+                pointer = self._pointer(line[0][0].offset)
+                self.fn.do(f"store {whole}, {pointer}, align {LINE}, {Module.STREAMING}")
         with self.fn.when(~stream, likely=False):
             for window, register in pairs:
                 self._store_window(window, register)
 
-    def prefetch(self, elements: Index) -> None:
+    def prefetch(self, elements: Reg) -> None:
         """Asks for the lines that lie this many elements past the tile's."""
         per_line = max(1, 8 * LINE // (self.type.bits * self.type.lanes))
-        for window in (self.windows or [])[:: per_line if self.is_direct else 1]:
-            prefetch(self._pointer(window.offset + self.place.index(elements)))
+        is_one_run = self.is_direct and not self.layout.unrolled
+        for window in (self.windows or [])[:: per_line if is_one_run else 1]:
+            prefetch(self._pointer(window.offset + elements))
 
     def _pointer(self, offset: Reg) -> Reg:
         return self.place.pointers[self.buffer].offset(self.type.times(1), offset)
@@ -214,6 +221,10 @@ class Access:
         return self.fn.call(intrinsic, result, arguments)
 
 
-def prefetch(pointer: Reg, for_writing: bool = False) -> None:
-    settings = [pointer.fn.const(I32, value) for value in (for_writing, 3, 1)]
+def _concatenate(low: Reg, high: Reg) -> Reg:
+    return low.shuffle(high, range(2 * low.type.lanes))
+
+
+def prefetch(pointer: Reg, for_writing: bool = False, level: int = 1) -> None:
+    settings = [pointer.fn.const(I32, value) for value in (for_writing, 4 - level, 1)]
     pointer.fn.call("llvm.prefetch.p0", VOID, [pointer, *settings])

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusewright.backends.cpu.abi import MEASURE, RUN, CpuModule
+from fusewright.backends.cpu.contraction.loops import emit_contraction
 from fusewright.backends.cpu.kernel import emit_kernel
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg
@@ -16,6 +17,7 @@ from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Invocation, Kernel
 from fusewright.kernel.printing import format_kernel
+from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 from fusewright.schedule.cpu.program import ScheduledProgram
 from fusewright.schedule.cpu.solver import PARALLEL_WORK
 from fusewright.schedule.machine import Processor
@@ -158,7 +160,10 @@ class _Emitter:
 
         def emit(fn: Function, sizes: Reg, pointers: Sequence[Reg], share: Share) -> None:
             place = Place(fn, dict(zip(used, pointers, strict=True)), self._bound(sizes))
-            emit_kernel(place, step, schedule, share)
+            if isinstance(schedule, ContractionSchedule):
+                emit_contraction(place, step, schedule, share)
+            else:
+                emit_kernel(place, step, schedule, share)
 
         if self.repeats[key] == 1 and len(self.keys) <= _INLINED_STEPS:
             with fn.scope():

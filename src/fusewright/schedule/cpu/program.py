@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from fusewright.kernel.ir import Kernel, Program, Step
+from fusewright.kernel.ir import Buffer, Kernel, Program, Step
+from fusewright.schedule.cpu.contraction.model import ContractionSchedule
+from fusewright.schedule.cpu.contraction.solver import reuses_operands, solve_contraction
 from fusewright.schedule.cpu.model import Schedule
 from fusewright.schedule.cpu.parallel import split_for_threads
 from fusewright.schedule.cpu.solver import plain_schedule, solve
@@ -16,18 +19,28 @@ class ScheduledProgram:
     """Long reductions have become several steps. There is a schedule for each step."""
 
     program: Program
-    schedules: tuple[Schedule, ...]
+    schedules: tuple[Schedule | ContractionSchedule, ...]
 
 
-def schedule_program(program: Program, processor: Processor, plain: bool) -> ScheduledProgram:
-    steps: list[Step] = []
-    schedules = []
+def schedule_program(
+    program: Program, processor: Processor, plain: bool, constants: Collection[Buffer] = ()
+) -> ScheduledProgram:
+    """Work on `constants` alone will be done once for all calls."""
+
+    def ordinary(kernels: list[Kernel]) -> Iterator[tuple[Step, Schedule]]:
+        for kernel in kernels:
+            yield from ((k, solve(k, processor)) for k in split_for_threads(kernel, processor))
+
+    pairs: list[tuple[Step, Schedule | ContractionSchedule]] = []
     for step in program.steps:
         if not isinstance(step, Kernel):
-            steps.append(step)
-            schedules.append(Schedule((), ()))
-            continue
-        for kernel in [step] if plain else split_for_threads(step, processor):
-            steps.append(kernel)
-            schedules.append(plain_schedule(kernel) if plain else solve(kernel, processor))
-    return ScheduledProgram(replace(program, steps=tuple(steps)), tuple(schedules))
+            pairs.append((step, Schedule((), ())))
+        elif plain:
+            pairs.append((step, plain_schedule(step)))
+        elif reuses_operands(step):
+            before, kernel, schedule, after = solve_contraction(step, processor, constants)
+            pairs += [*ordinary(before), (kernel, schedule), *ordinary(after)]
+        else:
+            pairs += ordinary([step])
+    steps = tuple(step for step, _ in pairs)
+    return ScheduledProgram(replace(program, steps=steps), tuple(plan for _, plan in pairs))

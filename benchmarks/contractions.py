@@ -1,0 +1,182 @@
+"""Times float32 matrix products against NumPy's, and convolutions against PyTorch's.
+
+    python benchmarks/contractions.py [products] [layers] [convolutions] [--only TEXT]
+
+Each library is timed on all cases before the next, since idle threads spin for a while.
+"""
+
+import argparse
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fusewright.compiler import compile_graph
+from fusewright.compiler.frozen import compile_frozen
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Graph, apply, parameter
+from fusewright.graph.signature import Port, Signature
+from fusewright.graph.views import transpose
+from fusewright.operators.products import matmul
+from fusewright.operators.windows import Slide, convolution
+from fusewright.options import Options
+from fusewright.timing import time_calls
+
+# Batch, rows, depth, columns, and which operands are stored transposed.
+PRODUCTS = [
+    (1, 1, 768, 3072, "b"),
+    (1, 1, 768, 2304, ""),
+    (1, 4, 1024, 4096, "b"),
+    (1, 8, 768, 3072, ""),
+    (1, 32, 384, 384, "b"),
+    (1, 32, 384, 1536, "b"),
+    (1, 32, 1536, 384, "b"),
+    (1, 77, 512, 2048, "b"),
+    (1, 128, 576, 1536, "b"),
+    (1, 128, 1536, 576, "b"),
+    (1, 128, 768, 768, ""),
+    (1, 197, 768, 3072, "b"),
+    (1, 256, 768, 2304, ""),
+    (1, 256, 3072, 768, ""),
+    (1, 333, 1001, 777, ""),
+    (1, 16, 768, 50257, "b"),
+    (1, 512, 4096, 1024, "b"),
+    (1, 1024, 384, 1536, "b"),
+    (1, 1024, 1024, 1024, ""),
+    (1, 384, 1024, 1536, "a"),
+    (96, 128, 32, 128, "b"),
+    (96, 128, 128, 32, ""),
+    (12, 197, 64, 197, "b"),
+    (12, 256, 256, 64, ""),
+]
+LAYERS = [(32, 384, 1536), (128, 576, 1536), (197, 768, 3072), (1024, 384, 1536)]
+# Channels in and out, the image's side, the window's side, the stride, and the groups.
+CONVOLUTIONS = [
+    (3, 64, 224, 7, 2, 1),
+    (64, 64, 56, 3, 1, 1),
+    (64, 128, 56, 3, 2, 1),
+    (64, 128, 56, 1, 2, 1),
+    (128, 128, 28, 3, 1, 1),
+    (128, 256, 28, 3, 2, 1),
+    (128, 256, 28, 1, 2, 1),
+    (256, 256, 14, 3, 1, 1),
+    (256, 512, 14, 3, 2, 1),
+    (256, 512, 14, 1, 2, 1),
+    (512, 512, 7, 3, 1, 1),
+    (144, 144, 56, 3, 1, 144),
+    (192, 192, 28, 3, 2, 192),
+    (96, 96, 56, 7, 1, 96),
+    (384, 384, 14, 7, 1, 384),
+]
+RNG = np.random.default_rng(0)
+
+
+class Case(NamedTuple):
+    name: str
+    operations: int
+    ours: Callable[[], object]
+    theirs: Callable[[], object]
+
+
+def random(*shape):
+    return RNG.random(shape, np.float32) - np.float32(0.5)
+
+
+def compiled(function, arrays, frozen=()):
+    """A call of `function` on `arrays`, into one result that is kept."""
+    inputs = tuple(parameter(array.shape, DType.float32) for array in arrays)
+    graph = Graph(inputs, (function(*inputs),))
+    ports = [Port("x", x.dtype.numpy, x.shape) for x in (*inputs, *graph.outputs)]
+    signature = Signature("contraction", tuple(ports[:-1]), tuple(ports[-1:]))
+    if frozen:
+        prepare, kernel = compile_frozen(graph, signature, Options(), frozen)
+        arrays = (*arrays, *prepare(*(arrays[k] for k in frozen)))
+    else:
+        kernel = compile_graph(graph, signature, Options())
+    out = kernel(*arrays)
+    return lambda: kernel(*arrays, out=out)[0]
+
+
+def product(batch, rows, depth, columns, flipped):
+    a = random(batch, depth, rows) if "a" in flipped else random(batch, rows, depth)
+    b = random(batch, columns, depth) if "b" in flipped else random(batch, depth, columns)
+    orders = [(0, 2, 1) if side in flipped else (0, 1, 2) for side in "ab"]
+    ours = compiled(lambda x, y: matmul(*map(transpose, (x, y), orders)), (a, b))
+    out = np.empty((batch, rows, columns), np.float32)
+    theirs = functools.partial(np.matmul, *map(np.transpose, (a, b), orders), out=out)
+    return 2 * batch * rows * depth * columns, ours, theirs
+
+
+def layer(rows, depth, columns):
+    """Frozen weights, a bias, and GELU in its tanh form."""
+
+    def gelu(y, tanh):
+        return 0.5 * y * (1 + tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y * y * y)))
+
+    def graph(x, weights, bias):
+        y = matmul(x, transpose(weights, (1, 0))) + bias
+        return gelu(y, functools.partial(apply, "tanh"))
+
+    x, weights, bias = arrays = random(rows, depth), random(columns, depth), random(columns)
+    ours = compiled(graph, arrays, frozen=(1, 2))
+    return 2 * rows * depth * columns, ours, lambda: gelu(x @ weights.T + bias, np.tanh)
+
+
+def convolve(channels, outputs, side, window, stride, groups, layout, weighting):
+    import torch
+
+    order = (0, 2, 3, 1) if layout == "nhwc" else (0, 1, 2, 3)
+    back = tuple(np.argsort(order).tolist())
+    shapes = (1, channels, side, side), (outputs, channels // groups, window, window)
+    arrays = [random(*(shape[k] for k in order)) for shape in shapes]
+    slides = [Slide(back[k], window, stride, 1, window // 2, window // 2) for k in (2, 3)]
+    ours = compiled(
+        lambda x, weights: convolution(x, transpose(weights, back), slides, back[1]),
+        arrays,
+        frozen=(1,) if weighting == "frozen" else (),
+    )
+    x, weights = (torch.from_numpy(array).permute(back) for array in arrays)
+
+    def theirs():
+        return torch.conv2d(x, weights, None, stride, window // 2, 1, groups).permute(order)
+
+    return 2 * arrays[1].size * (side // stride) ** 2, ours, theirs
+
+
+def report(title, make, settings, only):
+    cases = [Case(str(x), *make(*x)) for x in settings if only in str(x)]
+    if not cases:
+        return
+    ours = [time_calls(case.ours, 0.03).best for case in cases]
+    theirs = [time_calls(case.theirs, 0.03).best for case in cases]
+    print(f"{title:48}{'us':>10}{'GFLOP/s':>10}{'theirs':>10}{'ratio':>8}")
+    for case, own, other in zip(cases, ours, theirs, strict=True):
+        np.testing.assert_allclose(case.ours(), case.theirs(), atol=1e-3)
+        rates = "".join(f"{case.operations / seconds / 1e9:10.0f}" for seconds in (own, other))
+        print(f"{case.name:48}{own * 1e6:10.1f}{rates}{other / own:8.2f}")
+    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}\n")
+    time.sleep(0.2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["products", "layers", "convolutions"])
+    parser.add_argument("--only", default="", help="the cases whose settings hold this text")
+    options = parser.parse_args()
+    if "products" in options.suites:
+        report("products", product, PRODUCTS, options.only)
+    if "layers" in options.suites:
+        report("layers", layer, LAYERS, options.only)
+    if "convolutions" in options.suites:
+        for variant in (("nchw", "live"), ("nhwc", "live"), ("nhwc", "frozen")):
+            settings = [(*shape, *variant) for shape in CONVOLUTIONS]
+            report("convolutions", convolve, settings, options.only)
+
+
+if __name__ == "__main__":
+    main()

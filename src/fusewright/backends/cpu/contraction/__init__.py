@@ -1,0 +1,1 @@
+"""Emits a scheduled contraction."""

@@ -1,0 +1,171 @@
+"""Emits a contraction's register tile: the steps of one chunk, added to the tile's sums."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fusewright.backends.cpu.accumulate import Accumulator
+from fusewright.backends.cpu.contraction.prefetch import Lookahead
+from fusewright.backends.cpu.memory import Access
+from fusewright.backends.cpu.place import Place
+from fusewright.backends.cpu.tiles import Layout, Point, Tile
+from fusewright.backends.cpu.values import combiner, compute_ready
+from fusewright.backends.llvm.builder import I1, Reg, Variable
+from fusewright.graph.index import Axis, Index, axes_of, estimate, maximum, minimum, substitute
+from fusewright.graph.nodes import topological
+from fusewright.kernel.ir import Kernel, Total, Value, Values
+from fusewright.schedule.cpu.contraction.model import ContractionSchedule
+
+
+class _Span(NamedTuple):
+    """A tile's length along one axis. It may stop short of that, at `limit`."""
+
+    count: int
+    applies: Reg
+    limit: Index | None = None
+
+
+def emit_tile(
+    place: Place,
+    kernel: Kernel,
+    schedule: ContractionSchedule,
+    ahead: Lookahead,
+    has_steps: Reg,
+    continues: Reg,
+) -> None:
+    """Where the tile `continues`, its sums already hold those of earlier chunks."""
+    axes = [axis for axis in (*schedule.unrolled, *schedule.packed) if axis in kernel.outer]
+    for spans in itertools.product(*(list(_spans(place, kernel, schedule, a)) for a in axes)):
+        applies = place.fn.const(I1, True)
+        for span in spans:
+            applies &= span.applies
+        with place.fn.when(applies):
+            tile = _Tile(place, kernel, schedule, dict(zip(axes, spans, strict=True)), ahead)
+            with place.fn.when(has_steps):
+                tile.run(tile.place, schedule.steps)
+            tile.finish(continues)
+
+
+def _spans(
+    place: Place, kernel: Kernel, schedule: ContractionSchedule, axis: Axis
+) -> Iterator[_Span]:
+    """The lengths that get code of their own."""
+    count, limit = estimate(axis.extent), kernel.limits.get(axis)
+    if limit is None:
+        yield _Span(count, place.fn.const(I1, True))
+        return
+    length, last = place.index(limit), _at_end(limit)
+    if isinstance(last, int):
+        yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count)))
+    elif axis in schedule.unrolled:
+        yield _Span(count, place.fn.const(I1, True), limit)
+    else:
+        short = schedule.lanes if schedule.packed == (axis,) and count > schedule.lanes else 0
+        yield _Span(count, length.eq(count))
+        yield _Span(count, length.ne(count) & (length > short), limit)
+        if short:
+            yield _Span(short, length <= short, limit)
+
+
+def _at_end(limit: Index) -> Index:
+    return substitute(limit, {counter: counter.extent - 1 for counter in axes_of(limit)})
+
+
+class _Tile:
+    def __init__(
+        self,
+        place: Place,
+        kernel: Kernel,
+        schedule: ContractionSchedule,
+        spans: Mapping[Axis, _Span],
+        ahead: Lookahead,
+    ) -> None:
+        self.kernel, self.schedule, self.spans, self.ahead = kernel, schedule, spans, ahead
+        (self.total,) = (value for value in kernel.values if isinstance(value, Total))
+        self.is_dot = schedule.steps[-1] in schedule.packed
+        for axis in schedule.packed:
+            span = spans.get(axis) or _Span(schedule.lanes, place.fn.const(I1, True))
+            live = None if span.limit is None else place.index(span.limit)
+            place = place.at(axis, place.index(0), span.count, live)
+        self.place, self.layout = place, place.layout(schedule.packed)
+        rows = itertools.product(*(range(spans[axis].count) for axis in schedule.unrolled))
+        self.accumulators = {row: Accumulator(place.fn, self.total, self.layout) for row in rows}
+        self.values = Values()
+        self.factors: dict[tuple[Value, Point, int], list[Value]] = {}
+
+    def run(self, place: Place, steps: Sequence[Axis]) -> None:
+        fn, (axis, *rest) = place.fn, steps
+        stop = self.kernel.limits.get(axis, axis.extent)
+        if rest:
+            with fn.loop(0, place.index(stop)) as step:
+                self.run(place.at(axis, step), rest)
+            return
+        count = self.schedule.lanes if self.is_dot else None
+        unit, unroll = count or 1, self.schedule.unroll
+        stride = unit * unroll
+        if stop == stride:
+            self._steps(place.at(axis, place.index(0), count), unroll)
+            return
+        is_even = len(axes_of(stop)) < 2 and axis.extent % stride == _at_end(stop) % stride == 0
+        end = place.index(stop if is_even else maximum(stop, 0) // stride * stride)
+        with fn.loop(0, end, stride) as step:
+            self._steps(place.at(axis, step, count), unroll)
+        if not is_even:
+            with fn.loop(end, place.index(stop), unit) as step:
+                live = place.index(stop) - step if self.is_dot else None
+                self._steps(place.at(axis, step, count, live), 1)
+
+    def _steps(self, place: Place, count: int) -> None:
+        """Each factor is computed just before its first use, so that few are alive at once."""
+        for step in range(count):
+            self.ahead.prefetch(place, step, count)
+            for row, accumulator in self.accumulators.items():
+                known = {}
+                for operand, factor in zip(self.total.operands, self.schedule.factors, strict=True):
+                    needed = self._factor(factor, row, step)
+                    compute_ready(place, needed)
+                    known[operand] = place.known[needed[-1]]
+                accumulator.add(replace(place, known=known))
+
+    def _factor(self, factor: Value, row: Point, step: int) -> list[Value]:
+        """What it takes to compute the factor for one row and step, itself last."""
+        pairs = [
+            pair for pair in zip(self.schedule.unrolled, row, strict=True) if pair[0] in factor.axes
+        ]
+        key = factor, tuple(k for _, k in pairs), step
+        if key not in self.factors:
+            last = self.schedule.steps[-1]
+            moved: dict[Axis, Index] = {last: last + step}
+            for axis, k in pairs:
+                limit = self.spans[axis].limit  # rows past it repeat the last real one
+                moved[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
+            self.factors[key] = topological([self.values.moved(factor, moved)])
+        return self.factors[key]
+
+    def finish(self, continues: Reg) -> None:
+        schedule, place, unrolled = self.schedule, self.place, self.schedule.unrolled
+        for axis in unrolled:
+            place = place.at(axis, place.index(0), self.spans[axis].count)
+        counts = (*(self.spans[axis].count for axis in unrolled), *self.layout.counts)
+        layout = Layout(unrolled + schedule.packed, counts, len(unrolled), schedule.lanes)
+        registers = {
+            (row, k): register
+            for row, accumulator in self.accumulators.items()
+            for (_, k), register in accumulator.tile.registers.items()
+        }
+        tile, add = Tile(layout, registers), combiner("add", self.total.dtype)
+        if self.is_dot:
+            place = replace(place, packed=unrolled)
+            tile = tile.fold(place.layout(unrolled), add)
+        sums = Access(
+            replace(place, live={}), schedule.sums.buffer, schedule.sums.offset, tile.layout
+        )
+        results = {slot: Variable(register) for slot, register in tile.registers.items()}
+        if schedule.depth:
+            with place.fn.when(continues):
+                for slot, earlier in sums.load().registers.items():
+                    results[slot].value = add(earlier, results[slot].value)
+        sums.store(Tile(tile.layout, {slot: result.value for slot, result in results.items()}))

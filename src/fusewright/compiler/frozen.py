@@ -1,0 +1,63 @@
+"""Compiles for a CPU with inputs that never change, whose folding and packing is done once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from fusewright.backends.cpu.program import emit_program
+from fusewright.compiler.cpu import CpuCompilation
+from fusewright.errors import GraphError
+from fusewright.fuse.freeze import constant_buffers, split_constant
+from fusewright.graph.nodes import Graph
+from fusewright.graph.printing import format_graph
+from fusewright.graph.signature import Port, Signature
+from fusewright.kernel.ir import Program
+from fusewright.options import Options
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.cache import cached
+from fusewright.runtime.kernel import Kernel
+from fusewright.schedule.cpu.program import ScheduledProgram, schedule_program
+
+
+def compile_frozen(
+    graph: Graph, signature: Signature, options: Options, frozen: Collection[int]
+) -> tuple[Kernel, Kernel]:
+    """A kernel to call once, and one to call each time. `frozen` holds numbers of inputs.
+
+    The first takes the frozen inputs in order, and gives flat arrays. The second takes all the
+    inputs and then those arrays, and gives what the signature says.
+    """
+    numbers = sorted(set(frozen))
+    for k in numbers:
+        if k in signature.written or not isinstance(graph.inputs[k].size, int):
+            name = signature.inputs[k].name
+            raise GraphError(f"{name} cannot be frozen: it is written, or its shape varies")
+    key = format_graph(graph), repr(signature), numbers, options, CpuCompilation.machine(options)
+    once, always = cached(
+        key, lambda: _binaries(CpuCompilation(graph, signature, options), numbers)
+    )
+    return Kernel(once), Kernel(always)
+
+
+def _binaries(compilation: CpuCompilation, numbers: list[int]) -> tuple[Binary, Binary]:
+    program, signature = compilation.plan.program, compilation.signature
+    processor, frozen = compilation.processor, {program.inputs[k] for k in numbers}
+    is_plain = not compilation.options.schedule
+    scheduled = schedule_program(program, processor, is_plain, constant_buffers(program, frozen))
+    schedules = dict(zip(map(id, scheduled.program.steps), scheduled.schedules, strict=True))
+
+    def binary(part: Program, ports: Signature) -> Binary:
+        own = ScheduledProgram(part, tuple(schedules[id(step)] for step in part.steps))
+        return Binary.of(emit_program(own, ports, processor), ports, processor)
+
+    once, always = split_constant(scheduled.program, frozen)
+    passed = tuple(
+        Port(f"constant{k}", buffer.dtype.numpy, (buffer.size,))
+        for k, buffer in enumerate(once.outputs)
+    )
+    taken = tuple(signature.inputs[k] for k in numbers)
+    return (
+        binary(once, Signature(f"{signature.name}_constants", taken, passed)),
+        binary(always, replace(signature, inputs=signature.inputs + passed)),
+    )

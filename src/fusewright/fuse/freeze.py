@@ -1,0 +1,45 @@
+"""Finds the steps of a program that give the same results on every call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from fusewright.graph.index import Symbol, leaves_of
+from fusewright.kernel.axes import indices
+from fusewright.kernel.ir import Buffer, Kernel, Program, Step
+
+
+def constant_buffers(program: Program, frozen: Collection[Buffer]) -> set[Buffer]:
+    """The `frozen` inputs, and the scratch buffers that depend on nothing else."""
+    varying = {*program.inputs, *program.outputs, *program.checks}.difference(frozen)
+    count = None
+    while count != len(varying):  # a buffer's later writer may spoil what an earlier step made
+        count = len(varying)
+        for step in program.steps:
+            if not _is_fixed(step) or not varying.isdisjoint((*step.reads, *step.writes)):
+                varying.update(step.writes)
+    return {*frozen, *(buffer for step in program.steps for buffer in step.writes)} - varying
+
+
+def split_constant(program: Program, frozen: Collection[Buffer]) -> tuple[Program, Program]:
+    """A program that makes constants from the frozen inputs, and one that does the rest.
+
+    The second takes all the inputs, and after them the outputs of the first.
+    """
+    constants = constant_buffers(program, frozen)
+    early = tuple(step for step in program.steps if constants.issuperset(step.writes))
+    late = tuple(step for step in program.steps if not constants.issuperset(step.writes))
+    made = constants.difference(frozen)
+    passed = tuple(dict.fromkeys(b for step in late for b in step.reads if b in made))
+    return (
+        Program(tuple(buffer for buffer in program.inputs if buffer in frozen), passed, early),
+        Program(program.inputs + passed, program.outputs, late, program.checks),
+    )
+
+
+def _is_fixed(step: Step) -> bool:
+    """Whether it is a kernel that no size given at launch bears on."""
+    if not isinstance(step, Kernel):
+        return False
+    sizes = [step.points, *indices(step), *(buffer.size for buffer in step.writes)]
+    return not any(isinstance(leaf, Symbol) for size in sizes for leaf in leaves_of(size))

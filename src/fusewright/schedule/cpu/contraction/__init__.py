@@ -1,0 +1,1 @@
+"""Schedules sums of products: matrix products and convolutions, in any layout."""

@@ -1,0 +1,228 @@
+"""Rewrites a contraction in the axes of its tiles, with the kernels that go before and after."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from fusewright.graph.index import Atom, Axis, Index, Size, ceil_div, estimate, substitute
+from fusewright.kernel.axes import footprint, merge_contiguous
+from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Values, cost
+from fusewright.schedule.cpu.contraction.choice import GROUP_ROWS, Choice, Chooser, Reading
+from fusewright.schedule.cpu.contraction.model import (
+    ContractionSchedule,
+    Nested,
+    Prefetch,
+    counter_symbol,
+    points,
+)
+from fusewright.schedule.cpu.contraction.operands import Cut, Operand, dense
+from fusewright.schedule.cpu.solver import solve
+from fusewright.schedule.machine import Processor
+from fusewright.schedule.split import split_totals
+
+_CYCLES_PER_NS = 3.5
+# A sum is shared out in parts at least this long, if there are too few tiles to go round.
+_WANTED_TILES, _SHORTEST_PART = 64, 4096
+_MOST_SUM_BYTES = 128 << 10
+_UNROLL, _LONGEST_UNROLLED = 4, 7
+
+
+class ScheduledContraction(NamedTuple):
+    """The kernels `before` and `after` it are ordinary ones."""
+
+    before: list[Kernel]
+    kernel: Kernel
+    schedule: ContractionSchedule
+    after: list[Kernel]
+
+
+def reuses_operands(kernel: Kernel) -> bool:
+    """Whether the kernel is a contraction that gains from a tile. Others are plain reductions."""
+    totals = [value for value in kernel.values if isinstance(value, Total)]
+    if not kernel.is_contraction or len(totals) > 1:
+        return False
+    left, right = (operand.axes for operand in totals[0].operands)
+    return not (left ^ right).isdisjoint(kernel.outer)
+
+
+def solve_contraction(
+    kernel: Kernel, processor: Processor, constants: Collection[Buffer]
+) -> ScheduledContraction:
+    """What is copied from `constants` alone costs nothing."""
+    chooser = Chooser(kernel, processor, constants)
+    choice, after = chooser.choose(), []
+    longest = max(kernel.inner, key=chooser.extents.__getitem__)
+    parts = min(
+        _WANTED_TILES // chooser.tiles(choice, kernel.outer),
+        chooser.count(kernel.inner) // _SHORTEST_PART,
+    )
+    if parts > 1:
+        size = -(-chooser.extents[longest] // (parts * chooser.lanes)) * chooser.lanes
+        if size < chooser.extents[longest]:
+            kernel, *after = split_totals(kernel, longest, size)
+            chooser = Chooser(kernel, processor, constants)
+            choice = chooser.choose()
+    return _Rewriter(chooser, choice).rewrite()._replace(after=after)
+
+
+class _Rewriter:
+    def __init__(self, chooser: Chooser, choice: Choice) -> None:
+        kernel = chooser.kernel
+        self.chooser, self.choice, self.lanes = chooser, choice, chooser.lanes
+        self.numbers = itertools.count(max(axis.number for axis in kernel.axes) + 1)
+        self.is_dot = choice.steps[-1] in choice.packed
+        counts = choice.packed | choice.unrolled | choice.chunk
+        self.cuts = {
+            axis: Cut.of(axis, counts.get(axis, 1), self.numbers, kernel.limits.get(axis))
+            for axis in kernel.axes
+        }
+        self.mapping = {axis: cut.index for axis, cut in self.cuts.items()}
+        self.limits = {
+            axis: substitute(limit, self.mapping)
+            for cut in self.cuts.values()
+            for axis, limit in cut.limits.items()
+        }
+        self.unrolled, self.steps = self._within(choice.unrolled), self._within(choice.steps)
+        self.packed = self.steps[-1:] if self.is_dot else self._within(choice.packed)
+        self.tile = self.unrolled if self.is_dot else self.unrolled + self.packed
+        self.symbols: dict[Atom, Index] = {
+            a: counter_symbol(a) for a in self._counters(kernel.axes)
+        }
+
+    def _counters(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
+        return tuple(counter for axis in axes for counter in self.cuts[axis].counters)
+
+    def _within(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
+        return tuple(part for axis in axes for part in self.cuts[axis].within)
+
+    def rewrite(self) -> ScheduledContraction:
+        chooser, choice = self.chooser, self.choice
+        batch, panels, tiles = self._roles()
+        depth, values = self._counters(choice.steps), Values()
+        before: list[Kernel] = []
+        pairs = zip(chooser.operands, choice.readings, strict=True)
+        operands = tuple(self._operand(values, *pair, before) for pair in pairs)
+        total = values.total("add", operands, depth + self.steps)
+        stores = values.copy(
+            chooser.kernel.stores, self.mapping, depth + self.steps, {chooser.total: total}.get
+        )
+        outer = batch + panels + tiles + self.tile
+        kernel = Kernel(
+            outer, depth + self.steps, tuple(stores), self.limits, chooser.kernel.origins
+        )
+        factors, packing = list(operands), None
+        if Reading.PANELS in choice.readings:
+            side = choice.readings.index(Reading.PANELS)
+            factors[side] = panel = self._on_stack("panel", total, self.steps, self.packed)
+            filling = Store(panel.buffer, panel.offset, operands[side])
+            packing = self._nested(self.steps + self.packed, [filling])
+        rows, row = ((), self.unrolled) if self.is_dot else (self.unrolled, self.packed)
+        sums = self._on_stack("sums", total, rows, row)
+        finishing = Values().copy(stores, {}, (), {total: sums}.get)
+        schedule = ContractionSchedule(
+            batch=batch,
+            panels=panels,
+            depth=depth,
+            tiles=tiles,
+            largest_group=self._largest_group(estimate(sums.buffer.nbytes)),
+            unrolled=self.unrolled,
+            packed=self.packed,
+            lanes=self.lanes,
+            steps=self.steps,
+            unroll=self._unroll(),
+            factors=tuple(factors),
+            sums=sums,
+            packing=packing,
+            epilogue=self._nested(self.tile, finishing),
+            prefetches=tuple(self._prefetches(operands)),
+            work=self._work(),
+        )
+        return ScheduledContraction(before, kernel, schedule, [])
+
+    def _roles(self) -> tuple[tuple[Axis, ...], ...]:
+        """The counters of the batch, the panels and the tiles, slowest first."""
+        chooser, choice = self.chooser, self.choice
+        many, few = sorted(chooser.own, key=chooser.count, reverse=True)
+        if not self.is_dot:
+            many, few = sorted(chooser.own, key=choice.packed.keys().isdisjoint)
+        if not set(choice.packed).isdisjoint(chooser.shared):
+            many, few = [], many + few
+        elif choice.streams or not few:
+            many, few = [], few + many
+        batch = [axis for axis in chooser.stored if axis not in many and axis not in few]
+        return tuple(self._counters(axes[::-1]) for axes in (batch, many, few))
+
+    def _operand(
+        self, values: Values, operand: Operand, reading: Reading, before: list[Kernel]
+    ) -> Value:
+        if reading is not Reading.COPIED:
+            return values.moved(operand.value, self.mapping)
+        across = {} if self.is_dot else self.choice.packed
+        across = {axis: count for axis, count in across.items() if axis in operand.value.axes}
+        steps = self.choice.steps if across or self.is_dot else []
+        kernel, buffer, offset = operand.copied(across, steps, self.lanes, self.numbers)
+        before.append(kernel)
+        return values.load(buffer, substitute(offset, self.mapping))
+
+    def _on_stack(
+        self, name: str, total: Value, rows: tuple[Axis, ...], row: tuple[Axis, ...]
+    ) -> Load:
+        width = ceil_div(points(row), self.lanes) * self.lanes
+        buffer = Buffer(name, total.dtype, points(rows) * width)
+        offset = dense(rows) * width + dense(row)
+        return Load(total.dtype, (), frozenset(rows + row), buffer, offset, False)
+
+    def _nested(self, axes: tuple[Axis, ...], stores: Sequence[Store]) -> Nested:
+        limits = {a: substitute(self.limits[a], self.symbols) for a in axes if a in self.limits}
+        kernel = Kernel(axes, (), tuple(Values().copy(stores, self.symbols, ())), limits)
+        kernel = kernel if limits else merge_contiguous(kernel, self.numbers)
+        return Nested(kernel, solve(kernel, self.chooser.processor))
+
+    def _largest_group(self, sum_bytes: int) -> int:
+        """Enough tiles to make a panel worth its fetching, and few enough to stay in the cache."""
+        most = _MOST_SUM_BYTES // sum_bytes
+        return (
+            most
+            if self.choice.streams
+            else min(most, GROUP_ROWS // estimate(points(self.unrolled)) + 1)
+        )
+
+    def _unroll(self) -> int:
+        """Windows share elements between steps, which pays only if registers can hold them."""
+        last, choice = self.steps[-1], self.choice
+        rows = estimate(points(self.unrolled))
+        vectors = 1 if self.is_dot else estimate(ceil_div(points(self.packed), self.lanes))
+        windows = [window for operand in self.chooser.operands for window in operand.windows]
+        overlaps = any(w.tap == choice.steps[-1] and w.outer in choice.unrolled for w in windows)
+        if self.is_dot or (overlaps and 2 * rows * vectors >= self.chooser.processor.registers):
+            return 1
+        extent = estimate(last.extent)
+        return extent if extent <= _LONGEST_UNROLLED else _UNROLL
+
+    def _prefetches(self, operands: tuple[Value, ...]) -> Iterator[Prefetch]:
+        """Of the operands that are too large to be waiting in the cache."""
+        for value in operands:
+            operand = Operand(self.chooser.kernel, value, ())
+            if not operand.loads or self.is_dot or self.choice.streams:
+                continue
+            load = operand.loads[0]
+            if load.shift or footprint(load) < self.chooser.processor.l2 // 4:
+                continue
+            along = [
+                tuple(a for a in axes if a in load.axes) for axes in (self.packed, self.unrolled)
+            ]
+            if along[0] and not along[1]:
+                yield Prefetch(load, along[0], shared=True)
+            elif len(along[1]) == 1 and not along[0] and len(self.steps) == 1:
+                yield Prefetch(load, along[1], shared=False)
+
+    def _work(self) -> Size:
+        chooser, kernel = self.chooser, self.chooser.kernel
+        finishing = sum(cost(value) for value in kernel.values if value.axes <= {*kernel.outer})
+        cycles = self.choice.cycles + chooser.count(kernel.outer) * finishing / chooser.lanes / 2
+        if isinstance(kernel.points, int):
+            return int(cycles / _CYCLES_PER_NS)
+        each = cycles / _CYCLES_PER_NS / chooser.count(kernel.axes)
+        return kernel.points * max(1, int(4096 * each)) // 4096
