@@ -77,6 +77,14 @@ class Op(Value):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Conversion(Op):
+    """A cast that nobody asked for: a half is widened for arithmetic, or rounded for a store.
+
+    Where fusion puts the one after the other, both go.
+    """
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Total(Value):
     """The operand reduced over all inner axes. A contraction has two, and sums their product."""
 
@@ -203,7 +211,12 @@ class Program:
 
 def cost(value: Value) -> int:
     """In simple vector instructions."""
-    return PRIMITIVES[value.primitive].cost if isinstance(value, Op) else 1
+    if not isinstance(value, Op):
+        return 1
+    converts_half = (
+        value.primitive == "cast" and value.dtype.is_half != value.operands[0].dtype.is_half
+    )
+    return 3 if converts_half else PRIMITIVES[value.primitive].cost
 
 
 _V = TypeVar("_V", bound=Value)
@@ -251,16 +264,16 @@ class Values:
         dtype = dtype or (DType.bool if PRIMITIVES[primitive].compares else operands[-1].dtype)
         return self._make(Op, dtype, operands, _axes(operands), primitive)
 
-    def cast(self, value: Value, dtype: DType) -> Value:
+    def cast(self, value: Value, dtype: DType, kind: type[Op] = Op) -> Value:
         if value.dtype is dtype:
             return value
         if isinstance(value, Const) and value.dtype.is_float and dtype.is_float:
             return self.const(dtype, dtype.convert(value.value))
-        if isinstance(value, Op) and value.primitive == "cast" and dtype.is_half:
-            (source,) = value.operands
-            if source.dtype is dtype and value.dtype is dtype.widened:
-                return source
-        return self.op("cast", value, dtype=dtype)
+        if isinstance(value, Op) and value.primitive == "cast" and value.operands[0].dtype is dtype:
+            was_exact = dtype.is_half and value.dtype is dtype.widened
+            if was_exact or (kind is Conversion and isinstance(value, Conversion)):
+                return value.operands[0]
+        return self._make(kind, dtype, (value,), value.axes, "cast")
 
     def total(self, reducer: str, operands: tuple[Value, ...], inner: Iterable[Axis]) -> Value:
         axes = _axes(operands).difference(inner)
@@ -269,9 +282,14 @@ class Values:
     def running(self, reducer: str, operand: Value, inner: Iterable[Axis]) -> Value:
         return self._make(Running, operand.dtype, (operand,), operand.axes.union(inner), reducer)
 
-    def moved(self, value: Value, axes: Mapping[Axis, Index]) -> Value:
-        """A value without totals, remade here with `axes` substituted."""
-        return self.copy([Store(Buffer("", value.dtype, 1), 0, value)], axes, ())[0].value
+    def moved(
+        self,
+        value: Value,
+        axes: Mapping[Axis, Index],
+        swap: Callable[[Value], Value | None] = lambda _: None,
+    ) -> Value:
+        """`copy`, for one value without totals."""
+        return self.copy([Store(Buffer("", value.dtype, 1), 0, value)], axes, (), swap)[0].value
 
     def copy(
         self,
@@ -292,7 +310,7 @@ class Values:
         def remade(value: Value, operands: list[Value]) -> Value:
             match value:
                 case Op(primitive="cast"):
-                    return self.cast(operands[0], value.dtype)
+                    return self.cast(operands[0], value.dtype, type(value))
                 case Op():
                     return self.op(value.primitive, *operands, dtype=value.dtype)
                 case Load():

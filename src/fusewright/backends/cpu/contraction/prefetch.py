@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fusewright.backends.cpu.memory import LINE, prefetch
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.llvm.builder import Reg
 from fusewright.backends.llvm.scalar import memory_type
-from fusewright.graph.index import Axis, estimate, stride, substitute, unflatten
+from fusewright.graph.index import estimate, stride, substitute
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule, Prefetch, points
+
+# Takes the position along the last step, and emits the requests for one unrolled stretch of it.
+Requests = Callable[[Reg], None]
 
 
 @dataclass(frozen=True)
@@ -21,35 +25,37 @@ class Lookahead:
     tile: Place
     turn: Reg
 
-    def prefetch(self, place: Place, step: int, count: int) -> None:
-        """For one of the `count` steps that are unrolled at `place`."""
-        if count == self.schedule.unroll:
-            for wanted in self.schedule.prefetches:
-                self._prefetch(place, wanted, step)
+    def requests(self, place: Place) -> list[Requests]:
+        """`place` lies just outside the loop of the last step."""
+        return [self._requests(place, wanted) for wanted in self.schedule.prefetches]
 
-    def _prefetch(self, place: Place, wanted: Prefetch, step: int) -> None:
-        schedule, load, last = self.schedule, wanted.load, self.schedule.steps[-1]
-        per_line, width = LINE // load.dtype.itemsize, estimate(points(wanted.along))
-        turns = estimate(schedule.group) if wanted.shared else 1
-        turn = self.turn if wanted.shared else place.index(0)
-        if stride(load.offset, wanted.along[-1]) == 1:  # each turn takes other lines of the row
-            share = -(-width // (per_line * turns))
-            first = (turn * (share * per_line)).intrinsic("smin", max(0, width - share * per_line))
-            offsets = [k * per_line for k in range(share)]
-        else:  # the steps within one line take turns too
-            phases = max(1, per_line // schedule.unroll)
-            share = -(-width // (phases * turns))
-            phase = place.bound[last].binary("udiv", schedule.unroll).binary("urem", phases)
-            first = ((turn * phases + phase) * share).intrinsic("smin", width - share)
-            offsets = list(range(step, share, schedule.unroll))
-            step = 0
+    def _requests(self, place: Place, wanted: Prefetch) -> Requests:
+        schedule, load = self.schedule, wanted.load
+        *slower, last = schedule.steps
         there = self.chunk if wanted.shared else self.tile
-        for axis in schedule.steps:
+        for axis in slower:
             there = there.at(axis, place.bound[axis])
-        flat = Axis(-1, width)
-        there = there.at(flat, first)
-        for offset in offsets:
-            positions = unflatten(flat + offset, [axis.extent for axis in wanted.along])
-            point = dict(zip(wanted.along, positions, strict=True)) | {last: last + step}
-            element = there.index(substitute(load.offset, point))
-            prefetch(place.pointers[load.buffer].offset(memory_type(load.dtype), element), level=2)
+        element, per_line = memory_type(load.dtype), LINE // load.dtype.itemsize
+        corner = there.index(substitute(load.offset, dict.fromkeys((*wanted.along, last), 0)))
+        across, down = (stride(load.offset, axis) or 0 for axis in (wanted.along[-1], last))
+        # Each turn takes other lines. Where lines run along the steps, those take turns too.
+        phases = 1 if across == 1 else max(1, per_line // schedule.unroll)
+        spacing = per_line if across == 1 else across
+        lines = -(-estimate(points(wanted.along)) // (per_line if across == 1 else 1))
+        share = -(-lines // (phases * (estimate(schedule.group) if wanted.shared else 1)))
+        if wanted.shared:
+            turn = self.turn.intrinsic("smin", (lines - 1) // (share * phases))
+            corner += turn * place.index(spacing * share * phases)
+        start = place.pointers[load.buffer].offset(element, corner)
+
+        def request(position: Reg) -> None:
+            pointer = start.offset(element, position * place.index(down))
+            if phases > 1:
+                phase = position.binary("udiv", schedule.unroll).binary("urem", phases)
+                pointer = pointer.offset(element, phase * place.index(spacing * share))
+            for step in range(schedule.unroll if across == 1 else 1):
+                for line in range(share):
+                    distance = place.index(step * down + line * spacing)
+                    prefetch(pointer.offset(element, distance), level=2)
+
+        return request

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
 from fusewright.backends.cpu.accumulate import Accumulator
+from fusewright.backends.cpu.contraction.factors import Factors
 from fusewright.backends.cpu.contraction.prefetch import Lookahead
 from fusewright.backends.cpu.memory import Access
 from fusewright.backends.cpu.place import Place
@@ -15,8 +17,7 @@ from fusewright.backends.cpu.tiles import Layout, Point, Tile
 from fusewright.backends.cpu.values import combiner, compute_ready
 from fusewright.backends.llvm.builder import I1, Reg, Variable
 from fusewright.graph.index import Axis, Index, axes_of, estimate, maximum, minimum, substitute
-from fusewright.graph.nodes import topological
-from fusewright.kernel.ir import Kernel, Total, Value, Values
+from fusewright.kernel.ir import Kernel, Total, Value
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 
 
@@ -93,8 +94,19 @@ class _Tile:
         self.place, self.layout = place, place.layout(schedule.packed)
         rows = itertools.product(*(range(spans[axis].count) for axis in schedule.unrolled))
         self.accumulators = {row: Accumulator(place.fn, self.total, self.layout) for row in rows}
-        self.values = Values()
-        self.factors: dict[tuple[Value, Point, int], list[Value]] = {}
+        self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
+        self.terms = [
+            {row: self._term(row, step) for row in self.accumulators}
+            for step in range(schedule.unroll)
+        ]
+
+    def _term(self, row: Point, step: int) -> list[list[Value]]:
+        last = self.schedule.steps[-1]
+        point: dict[Axis, Index] = {last: last + step}
+        for axis, k in zip(self.schedule.unrolled, row, strict=True):
+            limit = self.spans[axis].limit  # rows past it repeat the last real one
+            point[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
+        return [self.factors.at(factor, point) for factor in self.schedule.factors]
 
     def run(self, place: Place, steps: Sequence[Axis]) -> None:
         fn, (axis, *rest) = place.fn, steps
@@ -103,47 +115,33 @@ class _Tile:
             with fn.loop(0, place.index(stop)) as step:
                 self.run(place.at(axis, step), rest)
             return
+        place, requests = self.factors.with_pointers(place), self.ahead.requests(place)
         count = self.schedule.lanes if self.is_dot else None
-        unit, unroll = count or 1, self.schedule.unroll
-        stride = unit * unroll
-        if stop == stride:
-            self._steps(place.at(axis, place.index(0), count), unroll)
-            return
+        stride = (count or 1) * self.schedule.unroll
         is_even = len(axes_of(stop)) < 2 and axis.extent % stride == _at_end(stop) % stride == 0
         end = place.index(stop if is_even else maximum(stop, 0) // stride * stride)
-        with fn.loop(0, end, stride) as step:
-            self._steps(place.at(axis, step, count), unroll)
+        with nullcontext(place.index(0)) if stop == stride else fn.loop(0, end, stride) as step:
+            for request in requests:
+                request(step)
+            self._add(place.at(axis, step, count), self.terms)
         if not is_even:
-            with fn.loop(end, place.index(stop), unit) as step:
+            with fn.loop(end, place.index(stop), count or 1) as step:
                 live = place.index(stop) - step if self.is_dot else None
-                self._steps(place.at(axis, step, count, live), 1)
+                self._add(place.at(axis, step, count, live), self.terms[:1])
 
-    def _steps(self, place: Place, count: int) -> None:
+    def _add(self, place: Place, terms: Sequence[Mapping[Point, list[list[Value]]]]) -> None:
         """Each factor is computed just before its first use, so that few are alive at once."""
-        for step in range(count):
-            self.ahead.prefetch(place, step, count)
-            for row, accumulator in self.accumulators.items():
+        for step in terms:
+            if not self.schedule.slides:
+                place = replace(place, known={})
+            for row, factors in step.items():
                 known = {}
-                for operand, factor in zip(self.total.operands, self.schedule.factors, strict=True):
-                    needed = self._factor(factor, row, step)
+                for operand, needed in zip(self.total.operands, factors, strict=True):
                     compute_ready(place, needed)
                     known[operand] = place.known[needed[-1]]
-                accumulator.add(replace(place, known=known))
-
-    def _factor(self, factor: Value, row: Point, step: int) -> list[Value]:
-        """What it takes to compute the factor for one row and step, itself last."""
-        pairs = [
-            pair for pair in zip(self.schedule.unrolled, row, strict=True) if pair[0] in factor.axes
-        ]
-        key = factor, tuple(k for _, k in pairs), step
-        if key not in self.factors:
-            last = self.schedule.steps[-1]
-            moved: dict[Axis, Index] = {last: last + step}
-            for axis, k in pairs:
-                limit = self.spans[axis].limit  # rows past it repeat the last real one
-                moved[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
-            self.factors[key] = topological([self.values.moved(factor, moved)])
-        return self.factors[key]
+                self.accumulators[row].add(replace(place, known=known))
+                # Or LLVM would do all loads first, and run out of registers.
+                place.fn.do('call void asm sideeffect "", "~{memory}"()')
 
     def finish(self, continues: Reg) -> None:
         schedule, place, unrolled = self.schedule, self.place, self.schedule.unrolled

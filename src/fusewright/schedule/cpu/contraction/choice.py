@@ -32,6 +32,8 @@ _WAY_BYTES = 4096
 GROUP_ROWS = 256
 # Cycles: of a multiply-add, around a tile, and for a kernel of its own and the wait after it.
 _LATENCY, _TILE_CYCLES, _KERNEL_CYCLES = 4, 30, 1500
+# Each shape of tile is more code to compile, and uneven work for threads.
+_VARIANT_COST = 0.005
 
 
 class Reading(enum.Enum):
@@ -197,8 +199,8 @@ class Chooser:
         prices = [
             self._load_cycles(choice, *x) for x in zip(self.operands, choice.readings, strict=True)
         ]
-        cycles = 0.0
-        for counts, number in self._variants(tile):
+        cycles, variants = 0.0, list(self._variants(tile))
+        for counts, number in variants:
             rows = {axis: counts[axis] for axis in choice.unrolled}
             width = math.prod(counts.get(axis, 1) for axis in choice.packed)
             vectors = -(-width // self.lanes)
@@ -211,6 +213,7 @@ class Chooser:
             step = max(sums / 2, loading, _LATENCY) + loading / 8
             ending = sums * (4 if is_dot else 1.5) + _TILE_CYCLES
             cycles += number * (steps * step + chunks * ending)
+        cycles *= 1 + len(variants) * _VARIANT_COST
         cycles *= self.count([axis for axis in kernel.outer if axis not in tile])
         cycles += sum(map(self._copy_cycles, [choice] * 2, self.operands, choice.readings))
         return replace(choice, cycles=cycles + self._epilogue_cycles(choice, tile))

@@ -63,7 +63,8 @@ class ContractionSchedule:
     packed: tuple[Axis, ...]  # row-major across the lanes; of a dot product, the last step
     lanes: int
     steps: tuple[Axis, ...]
-    unroll: int  # of the last step, in registers if that is packed
+    unroll: int  # of the last step
+    slides: bool  # whether elements stay in registers from one unrolled step to the next
     factors: tuple[Value, ...]
     sums: Load  # one tile's, on the stack
     packing: Nested | None  # fills a buffer on the stack that a factor reads
@@ -92,7 +93,8 @@ class ContractionSchedule:
         roles = "batch", "panels", "depth", "tiles", "steps", "unrolled"
         lines = [f"{role} {list(getattr(self, role))}" for role in roles if getattr(self, role)]
         lines += [
-            f"groups of {self.group} tiles, steps unrolled {self.unroll} times",
+            f"groups of {self.group} tiles, steps unrolled {self.unroll} times"
+            + ", sliding" * self.slides,
             f"{self.lanes} lanes along {list(self.packed)}",
             *(f"prefetch {prefetch.load.offset}" for prefetch in self.prefetches),
         ]

@@ -132,6 +132,7 @@ class _Rewriter:
             lanes=self.lanes,
             steps=self.steps,
             unroll=self._unroll(),
+            slides=self._slides(),
             factors=tuple(factors),
             sums=sums,
             packing=packing,
@@ -190,16 +191,17 @@ class _Rewriter:
         )
 
     def _unroll(self) -> int:
-        """Windows share elements between steps, which pays only if registers can hold them."""
-        last, choice = self.steps[-1], self.choice
-        rows = estimate(points(self.unrolled))
-        vectors = 1 if self.is_dot else estimate(ceil_div(points(self.packed), self.lanes))
+        extent = estimate(self.steps[-1].extent)
+        return 1 if self.is_dot else extent if extent <= _LONGEST_UNROLLED else _UNROLL
+
+    def _slides(self) -> bool:
+        """Windows share elements between steps, which pays if registers can hold them."""
+        choice = self.choice
+        vectors = estimate(ceil_div(points(self.packed), self.lanes))
+        held = 2 * vectors * estimate(points(self.unrolled)) + vectors
         windows = [window for operand in self.chooser.operands for window in operand.windows]
         overlaps = any(w.tap == choice.steps[-1] and w.outer in choice.unrolled for w in windows)
-        if self.is_dot or (overlaps and 2 * rows * vectors >= self.chooser.processor.registers):
-            return 1
-        extent = estimate(last.extent)
-        return extent if extent <= _LONGEST_UNROLLED else _UNROLL
+        return overlaps and held < self.chooser.processor.registers
 
     def _prefetches(self, operands: tuple[Value, ...]) -> Iterator[Prefetch]:
         """Of the operands that are too large to be waiting in the cache."""
