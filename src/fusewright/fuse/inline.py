@@ -18,7 +18,7 @@ from fusewright.graph.index import (
 from fusewright.graph.nodes import Constant, Elementwise, Gather, Iota, Mosaic, Node, View
 from fusewright.graph.primitives import PRIMITIVES
 from fusewright.graph.views import without_reshape
-from fusewright.kernel.ir import Buffer, Value, Values
+from fusewright.kernel.ir import Buffer, Conversion, Op, Value, Values
 
 At = tuple[Index, ...]
 
@@ -37,7 +37,7 @@ class Inliner:
             self.origins[self._origins[node]] = None
 
     def rounded(self, node: Node, at: At, guarded: bool = False) -> Value:
-        return self.values.cast(self.element(node, at, guarded), node.dtype)
+        return self.values.cast(self.element(node, at, guarded), node.dtype, Conversion)
 
     def element(self, node: Node, at: At, guarded: bool = False) -> Value:
         """With `guarded`, `at` may lie outside the node; the value is then unspecified."""
@@ -85,11 +85,12 @@ class Inliner:
             return values.op(primitive, *operands, dtype=node.dtype)
         if primitive == "select":
             return self._select(*operands)
-        return values.op(primitive, *(values.cast(v, v.dtype.widened) for v in operands))
+        kind = Op if must_round else Conversion
+        return values.op(primitive, *(values.cast(v, v.dtype.widened, kind) for v in operands))
 
     def _select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         dtype = chosen.dtype if chosen.dtype is otherwise.dtype else chosen.dtype.widened
-        sides = (self.values.cast(side, dtype) for side in (chosen, otherwise))
+        sides = (self.values.cast(side, dtype, Conversion) for side in (chosen, otherwise))
         return self.values.op("select", condition, *sides)
 
     def _mosaic(self, node: Mosaic, at: At, guarded: bool) -> Value:

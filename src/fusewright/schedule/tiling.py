@@ -100,6 +100,12 @@ def leading_accesses(kernel: Kernel) -> list[Load | Store]:
     return [leaders[order] for order in ranked if weights[order] * 8 >= heaviest]
 
 
+def walks(kernel: Kernel) -> list[Load | Store]:
+    """The leading accesses that touch a new element at every point."""
+    leaders = leading_accesses(kernel)
+    return [access for access in leaders if len(axes_of(access.offset)) == len(kernel.axes)]
+
+
 def traffic(kernel: Kernel) -> int:
     """About how many bytes of memory the kernel touches."""
     largest: dict[object, int] = {}

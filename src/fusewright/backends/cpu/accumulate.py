@@ -16,11 +16,7 @@ def factors(total: Total) -> tuple[Value, ...]:
     """What is accumulated: one value, or two whose product is summed."""
     (first, *_) = total.operands
     is_product = isinstance(first, Op) and first.primitive == "mul" and len(total.operands) == 1
-    return first.operands if is_product and is_float_sum(total) else total.operands
-
-
-def is_float_sum(total: Total) -> bool:
-    return total.reducer == "add" and total.dtype.is_float
+    return first.operands if is_product and total.is_float_sum else total.operands
 
 
 class Accumulator:

@@ -9,31 +9,31 @@ from fusewright.backends.cpu.accumulate import (
     Accumulator,
     CompensatedSum,
     factors,
-    is_float_sum,
 )
 from fusewright.backends.cpu.loops import Stretch, blocks, walk
-from fusewright.backends.cpu.memory import LINE, Access, prefetch
+from fusewright.backends.cpu.memory import Access, prefetch
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.shuffles import combine_all
 from fusewright.backends.cpu.stores import emit_store
 from fusewright.backends.cpu.streaming import fence, stream_out
 from fusewright.backends.cpu.tiles import Layout, Tile
-from fusewright.backends.cpu.values import access, combiner, compute_ready
+from fusewright.backends.cpu.values import combiner, compute_ready
 from fusewright.backends.llvm.builder import I1, I8, Reg
 from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.graph.index import (
     Axis,
     Index,
     at_most,
+    axes_of,
     estimate,
     flatten,
-    stride,
     substitute,
     volume,
 )
 from fusewright.kernel.ir import Buffer, Kernel, Load, Running, Store, Total, Value, cost
 from fusewright.kernel.sweeps import Sweep, is_swept, needed, sweeps
 from fusewright.schedule.cpu.model import Schedule
+from fusewright.schedule.machine import LINE
 
 
 def emit_kernel(
@@ -58,6 +58,7 @@ class _Emitter:
         batch = self.rows.tile if self.rows else 1
         pointers = {b: self.fn.alloca(estimate(b.nbytes) * batch, LINE) for b in self.kept.values()}
         self.filled: set[Value] = set()
+        self.distances: dict[Load | Store, Reg] = {}
         packed = (self.rows.axis,) if self.rows else schedule.packed
         self.place = replace(
             place,
@@ -78,6 +79,7 @@ class _Emitter:
         with blocks(self.place, schedule.outer, kernel.limits, share) as (place, stretches):
             staged = [self._stage(place, kernel.stores[k], stretches) for k in schedule.staged]
             place = replace(place, pointers={**place.pointers, **{b: p for b, p, _ in staged}})
+            self.distances = self._distances(place, stretches)
             walk(place, stretches, early, self._tile)
             for _, _, arguments in staged:
                 stream_out(*arguments)
@@ -193,7 +195,7 @@ class _Emitter:
         sums = {
             total: CompensatedSum(fn, total, _one_register(layout, kernel.inner))
             for total, layout in layouts.items()
-            if is_blocked and is_float_sum(total)
+            if is_blocked and total.is_float_sum
         }
         accumulators = {t: Accumulator(fn, t, layouts[t]) for t in sweep.totals if t not in sums}
         running = {
@@ -240,19 +242,23 @@ class _Emitter:
             map(cost, needed(self.kernel, sweep.roots, frozenset(self.kept) - set(sweep.roots)))
         )
 
+    def _distances(self, place: Place, stretches: list[Stretch]) -> dict[Load | Store, Reg]:
+        """How many elements ahead of the tile each access is fetched."""
+        corners: list[dict[Axis, Index]] = [
+            dict.fromkeys(self.kernel.inner, 0) | {s.loop.axis: s.start for s in stretches},
+            dict.fromkeys(self.kernel.inner, 0) | {s.loop.axis: s.next_start for s in stretches},
+        ]
+        distances = {}
+        for number, ahead in self.schedule.prefetches:
+            fetched = self.kernel.accesses[number]
+            here, there = (substitute(fetched.offset, corner) for corner in corners)
+            distances[fetched] = place.index(there - here if ahead is None else ahead)
+        return distances
+
     def _prefetch(self, place: Place) -> None:
-        """Asks for the large operands ahead: with several sweeps, for the rows that come next."""
-        kernel, schedule = self.kernel, self.schedule
-        if not schedule.prefetch:
-            return
-        for load in kernel.loads:
-            if load.shift or len(load.axes) < len(kernel.axes):
-                continue
-            ahead: Index = schedule.prefetch // load.dtype.itemsize
-            if len(self.sweeps) > 1 and schedule.outer:
-                rows = schedule.outer[-1]
-                ahead = (stride(load.offset, rows.axis) or 0) * rows.tile
-            access(place, load).prefetch(ahead)
+        for fetched, distance in self.distances.items():
+            layout = place.layout(axes_of(fetched.offset))
+            Access(place, fetched.buffer, fetched.offset, layout).prefetch(distance)
 
 
 def _one_register(layout: Layout, inner: tuple[Axis, ...]) -> Layout:

@@ -24,6 +24,7 @@ class Stretch:
     loop: Loop
     start: Index
     stop: Index
+    next_start: Index  # that of the block after this one
     is_limited: bool
 
 
@@ -35,26 +36,31 @@ def blocks(
     share: tuple[Reg, Reg] | None = None,
 ) -> Iterator[tuple[Place, list[Stretch]]]:
     """Runs the body for each block, or for those whose numbers lie in `share`."""
-    counters, stretches = [], []
+    divided = [loop for loop in loops if not at_most(loop.axis.extent, loop.block)]
+    shape = [ceil_div(loop.axis.extent, loop.block) for loop in divided]
+    counters = {
+        loop: Axis(_BLOCK_NUMBERS + loop.axis.number, count)
+        for loop, count in zip(divided, shape, strict=True)
+    }
+    number = Axis(2 * _BLOCK_NUMBERS + len(place.bound), volume(shape))
+    following = dict(zip(divided, unflatten(number + 1, shape), strict=True))
+    stretches = []
     for loop in loops:
-        start: Index = 0
-        axis, stop = loop.axis, limits.get(loop.axis, loop.axis.extent)
-        if not at_most(axis.extent, loop.block):
-            counters.append(Axis(_BLOCK_NUMBERS + axis.number, ceil_div(axis.extent, loop.block)))
-            start = counters[-1] * loop.block
+        axis = loop.axis
+        start, stop = counters.get(loop, 0) * loop.block, limits.get(axis, axis.extent)
+        if loop in counters:
             is_inside = loop.block == 1 and axis not in limits
             stop = start + 1 if is_inside else minimum(start + loop.block, stop)
-        stretches.append(Stretch(loop, start, stop, axis in limits))
+        next_start = following.get(loop, 0) * loop.block
+        stretches.append(Stretch(loop, start, stop, next_start, axis in limits))
     if not counters and share is None:
         yield place, stretches
         return
-    shape = [counter.extent for counter in counters]
-    number = Axis(2 * _BLOCK_NUMBERS + len(place.bound), volume(shape))
-    for loop in loops:  # sizes that take a division are worked out once
-        place.index(loop.block)
+    for size in (*shape, *(loop.block for loop in loops)):  # divisions are worked out once
+        place.index(size)
     with place.fn.loop(*(share or (0, place.index(number.extent)))) as block:
         place = place.at(number, block)
-        for counter, index in zip(counters, unflatten(number, shape), strict=True):
+        for counter, index in zip(counters.values(), unflatten(number, shape), strict=True):
             place = place.at(counter, place.index(index))
         yield place, stretches
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from fusewright.backends.cpu.memory import LINE
 from fusewright.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Reg
+from fusewright.schedule.machine import LINE
 
 _FLUSH = "stream_out"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fusewright.graph.index import Axis, Size, at_most, ceil_div, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
+from fusewright.schedule.cpu.blocks import loop_order
 from fusewright.schedule.cpu.solver import PARALLEL_WORK, work
 from fusewright.schedule.cpu.vectors import RegisterTile, choose_tile
 from fusewright.schedule.machine import Processor
@@ -31,8 +32,11 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
     if kernel.serial:
         axis = _longest(tuple(kernel.serial))
         return split_serial(kernel, axis, _chunk(axis, tile, _rows(kernel.outer, axis), 64))
-    axis = _longest(kernel.inner)
     tasks = max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
+    # Chunks of a slow axis leave the runs of memory whole.
+    slow_first = loop_order(kernel, tile, kernel.inner)
+    ample = (a for a in slow_first if estimate(a.extent) * tasks >= _WANTED_TASKS)
+    axis = next(ample, _longest(kernel.inner))
     is_single_pass = len(sweeps(kernel)) == 1
     if _walks_columns(kernel, tile, processor, is_single_pass):
         parts = split_totals(kernel, axis, _chunk(axis, tile, _rows(kernel.inner, axis), 64), True)

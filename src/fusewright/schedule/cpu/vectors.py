@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from fusewright.graph.index import Axis, axes_of, estimate, stride
 from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
 from fusewright.schedule.machine import Processor
-from fusewright.schedule.tiling import contiguous_axes, leading_accesses, memory_order
+from fusewright.schedule.tiling import (
+    contiguous_axes,
+    leading_accesses,
+    memory_order,
+    traffic,
+    walks,
+)
 
 # Independent chains that hide an addition's latency.
 _ACCUMULATORS = 4
@@ -47,13 +53,15 @@ def choose_tile(kernel: Kernel, processor: Processor) -> RegisterTile:
     if not free:
         return RegisterTile()
     lanes = processor.vector_bytes // _widest(kernel)
-    runs = [run for access in leading_accesses(kernel) if (run := contiguous_axes(access))]
+    leaders = walks(kernel) or leading_accesses(kernel)
+    runs = [run for access in leaders if (run := contiguous_axes(access))]
     usable = [run for run in runs if run[0] in free]
     if not kernel.inner:  # of a transposition's two sides, the one that fills registers
         usable.sort(key=lambda run: -min(estimate(run[0].extent), lanes))
     run = usable[0] if usable else [_fallback_axis(kernel, free, lanes)]
     run = run[: next((k for k, axis in enumerate(run) if axis not in free), len(run))]
-    crossing = next((other[0] for other in runs if _crosses(kernel, other[0], run[0])), None)
+    others = [other[0] for access in leading_accesses(kernel) if (other := contiguous_axes(access))]
+    crossing = next((axis for axis in others if _crosses(kernel, axis, run[0])), None)
     if crossing is not None:
         lanes = min(lanes, 2 * _TRANSPOSED_ROWS)
     tile = _pack(kernel, run, lanes)
@@ -130,7 +138,9 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     totals = sum(isinstance(value, Total) for value in kernel.values)
     chains = 2 if is_heavy or totals * _ACCUMULATORS > processor.registers // 2 else _ACCUMULATORS
     if not kernel.inner:
-        if kernel.serial and (rows := _longest(kernel.serial)) not in tile.counts:
+        # From memory, one long run is fetched faster than pieces of several rows.
+        is_cached = 2 * traffic(kernel) <= processor.l3
+        if is_cached and kernel.serial and (rows := _longest(kernel.serial)) not in tile.counts:
             tile.counts[rows] = min(chains, estimate(rows.extent))
         return
     if len(tile.packed) == 1:

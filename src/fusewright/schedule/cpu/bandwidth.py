@@ -1,0 +1,119 @@
+"""For kernels that outgrow the caches: which stores bypass them, and what is fetched ahead."""
+
+from __future__ import annotations
+
+from fusewright.graph.index import Size, axes_of, estimate, minimum, stride, volume
+from fusewright.kernel.axes import footprint
+from fusewright.kernel.ir import Kernel, Load, Store
+from fusewright.kernel.sweeps import sweeps
+from fusewright.schedule.cpu.blocks import LARGEST_BLOCK, SMALLEST_BLOCK
+from fusewright.schedule.cpu.model import Schedule, Tail
+from fusewright.schedule.cpu.vectors import RegisterTile
+from fusewright.schedule.machine import LINE, Processor
+from fusewright.schedule.tiling import contiguous_axes, traffic, walks
+
+_AHEAD = 2048  # bytes
+
+
+def streams_from(kernel: Kernel, processor: Processor, company: int) -> Size:
+    """Not negative if results should bypass the cache. `company` is other kernels' bytes.
+
+    Streamed stores are slower than those that hit the last cache, so they pay only where all the
+    data outgrows it, or where results would push out the operands.
+    """
+    moved, points = max(1, traffic(kernel)), max(1, estimate(kernel.points))
+    read = moved - sum(
+        footprint(store) for store in kernel.stores if store.buffer not in kernel.reads
+    )
+    pressure = max(0.8 * moved, 2 * read) * (moved + company) / moved
+    if isinstance(kernel.points, int):
+        return min(int(pressure) - processor.l3, moved - processor.l2)
+    return kernel.points * max(1, round(pressure / points)) - processor.l3
+
+
+def streamable(kernel: Kernel, processor: Processor) -> list[Store]:
+    """The large stores to lines that the kernel does not read."""
+    if not processor.triple.startswith("x86"):
+        return []
+    return [
+        store
+        for store in kernel.stores
+        if not store.revisits
+        and store.buffer not in kernel.reads
+        and _is_whole(kernel, store)
+        and contiguous_axes(store)
+    ]
+
+
+def _is_whole(kernel: Kernel, access: Load | Store) -> bool:
+    return not access.shift and len(axes_of(access.offset)) == len(kernel.axes)
+
+
+def widen_to_lines(tile: RegisterTile, stores: list[Store]) -> None:
+    """Half-written lines are flushed at the price of whole ones, so a tile should fill lines."""
+    for store in stores:
+        if tile.packed == (along := contiguous_axes(store)[0],) and tile.crossing is None:
+            per_line = LINE // store.buffer.dtype.itemsize
+            if estimate(along.extent) >= per_line:
+                tile.counts[along] = max(tile.counts[along], per_line)
+
+
+def fills_lines(store: Store, tile: RegisterTile) -> bool:
+    """Whether each tile writes whole cache lines, if the buffer starts on one."""
+    per_line, run = LINE // store.buffer.dtype.itemsize, 1
+    inside = set()
+    for axis in contiguous_axes(store):
+        count = tile.counts.get(axis, 1)
+        run *= count
+        inside.add(axis)
+        if count != axis.extent:
+            break
+    strides = [stride(store.offset, axis) for axis in axes_of(store.offset) - inside]
+    are_aligned = all(not isinstance(step, int) or step % per_line == 0 for step in strides)
+    return run % per_line == 0 and are_aligned and None not in strides
+
+
+def fits_stage(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
+    """Whether a block of the store is one small run of memory."""
+    sizes = {loop.axis: minimum(loop.block, loop.axis.extent) for loop in schedule.outer}
+    sizes |= {axis: axis.extent for axis in kernel.inner}
+    points = volume(sizes.values())
+    leaves_block = any(
+        loop.tail is Tail.OVERLAP
+        and loop.block != loop.axis.extent
+        and loop.axis.extent % loop.tile
+        for loop in schedule.outer
+    )
+    if not isinstance(points, int) or kernel.limits or leaves_block:
+        return False
+    strides = {axis: stride(store.offset, axis) or 0 for axis in sizes}
+    span = 1 + sum((size - 1) * strides[axis] for axis, size in sizes.items())
+    is_forward = all(estimate(step) > 0 for step in strides.values())
+    is_small = SMALLEST_BLOCK <= points * store.buffer.dtype.itemsize <= LARGEST_BLOCK
+    return is_forward and span == points and is_small
+
+
+def prefetches(kernel: Kernel, schedule: Schedule) -> tuple[tuple[int, Size | None], ...]:
+    """See `Schedule.prefetches`."""
+    is_scattered = len(walks(kernel)) > 1
+    unrolled = [
+        loop
+        for loop in (*schedule.outer, *schedule.inner)
+        if loop.tile > 1 and loop.axis not in schedule.packed
+    ]
+    bypassing = (*schedule.streamed, *schedule.staged)
+    found: list[tuple[int, Size | None]] = []
+    for k, access in enumerate(kernel.accesses):
+        is_store = isinstance(access, Store)
+        if not _is_whole(kernel, access) or (is_store and (k in bypassing or not is_scattered)):
+            continue
+        ahead = _AHEAD // access.buffer.dtype.itemsize
+        if is_scattered:
+            found.append((k, None))
+            continue
+        several_sweeps = len(sweeps(kernel)) > 1
+        for loop in schedule.outer[-1:] if several_sweeps else unrolled:
+            step = estimate(stride(access.offset, loop.axis) or 0) * loop.tile
+            ahead = -(-ahead // step) * step if step > 0 else ahead
+        found.append((k, ahead))
+    return tuple(found)

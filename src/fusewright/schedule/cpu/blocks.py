@@ -1,0 +1,78 @@
+"""Chooses the loop order, and the blocks that threads share out and that sums restart in."""
+
+from __future__ import annotations
+
+from fusewright.graph.index import Axis, Size, estimate, volume
+from fusewright.kernel.ir import Kernel, Total
+from fusewright.schedule.cpu.vectors import RegisterTile
+from fusewright.schedule.tiling import (
+    Constraint,
+    contiguous_axes,
+    grow,
+    leading_accesses,
+    memory_order,
+    walks,
+)
+
+# Enough to share out evenly over 64 cores.
+_WANTED_BLOCKS = 256
+# In bytes of one operand.
+SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 10, 16 << 10
+_ACCUMULATED_BYTES = 8 << 10
+_TRANSPOSED_RUN = 512
+# NumPy's pairwise sums add this many values in a row.
+_SUM_STEPS = 16
+
+
+def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> list[Axis]:
+    """Outermost first, as the heaviest operand lies, unless order is part of the meaning."""
+    if kernel.is_scan or any(store.shift for store in kernel.stores):
+        return list(axes)
+    fastest = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
+    first = [kernel.outer[-1]] if tile.by_row else []
+    return [a for a in dict.fromkeys((*first, *fastest, *reversed(axes))) if a in axes][::-1]
+
+
+def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Axis, Size]:
+    """Blocks in which each heavy operand is walked in long runs."""
+    itemsize = max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
+    share = kernel.points * itemsize // _WANTED_BLOCKS if isinstance(kernel.points, int) else 4096
+    capacity = min(max(share, SMALLEST_BLOCK), most_bytes) // itemsize
+    order = [a for a in reversed(loop_order(kernel, tile, kernel.outer)) if a not in kernel.serial]
+    sizes: dict[Axis, Size] = {axis: tile.counts.get(axis, 1) for axis in order}
+    whole = {axis: axis.extent for axis in kernel.serial}
+    if kernel.serial and not kernel.inner:  # a block's accumulators stay in the first cache
+        return _lengthened(sizes, order[: len(tile.packed)], _ACCUMULATED_BYTES // 4) | whole
+    if not kernel.inner and len(orders := walks(kernel)) > 1:
+        for access in orders:
+            run = contiguous_axes(access)
+            sizes = _lengthened(sizes, run, min(capacity, _TRANSPOSED_RUN // itemsize))
+    row = max(1, estimate(volume(axis.extent for axis in (*kernel.inner, *kernel.serial))))
+    constraints = [Constraint(axis, estimate(sizes[axis])) for axis in order]
+    return grow(constraints, max(1, capacity // row)) | whole
+
+
+def _lengthened(sizes: dict[Axis, Size], run: list[Axis], length: int) -> dict[Axis, Size]:
+    """Enlarges a block until it holds about `length` points in a row along `run`."""
+    sizes = dict(sizes)
+    for axis in run:
+        least = estimate(sizes[axis])
+        steps = max(1, length // least)
+        if not isinstance(axis.extent, int) or axis.extent > 2 * steps * least:
+            sizes[axis] = steps * least
+            break
+        sizes[axis] = max(1, axis.extent)
+        length //= max(1, axis.extent)
+    return sizes
+
+
+def inner_blocks(kernel: Kernel, tile: RegisterTile) -> dict[Axis, Size]:
+    """Short runs of additions, whose sums are then added with compensation."""
+    order = loop_order(kernel, tile, kernel.inner)[::-1]
+    points = estimate(volume(tile.counts.get(axis, 1) for axis in order))
+    extent = volume(axis.extent for axis in order)
+    is_short = isinstance(extent, int) and extent <= 2 * _SUM_STEPS * points
+    sums = any(isinstance(value, Total) and value.is_float_sum for value in kernel.values)
+    if not sums or is_short or kernel.is_scan:
+        return {axis: axis.extent for axis in order}
+    return grow([Constraint(axis, tile.counts.get(axis, 1)) for axis in order], _SUM_STEPS * points)

@@ -1,0 +1,40 @@
+"""Chooses the values that wait in a buffer for a later sweep, instead of being computed again."""
+
+from __future__ import annotations
+
+from fusewright.graph.index import volume
+from fusewright.kernel.ir import Const, Kernel, Total, Value, cost
+from fusewright.kernel.sweeps import needed, sweeps
+from fusewright.schedule.cpu.vectors import RegisterTile
+
+_STACK_BYTES = 256 << 10
+_WORTH_KEEPING = 8  # instructions
+
+
+def kept_values(kernel: Kernel, tile: RegisterTile) -> tuple[int, ...]:
+    """As positions in `Kernel.values`."""
+    row = volume(axis.extent for axis in kernel.inner)
+    is_one_row_at_a_time = tile.by_row or tile.counts.keys().isdisjoint(kernel.outer)
+    if not kernel.inner or not is_one_row_at_a_time or not isinstance(row, int):
+        return ()
+    room = _STACK_BYTES // (row * (tile.counts[kernel.outer[-1]] if tile.by_row else 1))
+    effort: dict[Value, int] = {}
+    for value in kernel.values:
+        is_free = isinstance(value, Const | Total) or value.axes.isdisjoint(kernel.inner)
+        before = max((effort[operand] for operand in value.operands), default=0)
+        effort[value] = 0 if is_free else cost(value) + before
+    kept: set[Value] = set()
+    earlier: set[Value] = set()
+    for sweep in sweeps(kernel):
+        wanted = set(sweep.roots)
+        for value in reversed(needed(kernel, sweep.roots)):
+            if value not in wanted or value in kept:
+                continue
+            is_dear = effort[value] >= _WORTH_KEEPING
+            if value in earlier and is_dear and room >= value.dtype.itemsize:
+                kept.add(value)
+                room -= value.dtype.itemsize
+            else:
+                wanted.update(value.operands)
+        earlier.update(needed(kernel, sweep.roots, frozenset(kept)))
+    return tuple(k for k, value in enumerate(kernel.values) if value in kept)
