@@ -65,7 +65,7 @@ def round_to(x: Node, decimals: int) -> Node:
     return cast(apply("round", real / scale) * scale, x.dtype)
 
 
-def _truncated_up(remainder: Node, divisor: Node) -> Node:
+def truncated_up(remainder: Node, divisor: Node) -> Node:
     """Where truncating a quotient gave one more than flooring it."""
     return not_equal(remainder, 0) & ((remainder < 0) ^ (divisor < 0))
 
@@ -74,7 +74,7 @@ def floor_mod(a: Node, b: Node) -> Node:
     """`numpy.remainder`: the result has the divisor's sign, also when it is zero."""
     divisor = widen(b)
     remainder = apply("rem", widen(a), divisor)
-    result = where(_truncated_up(remainder, divisor), remainder + divisor, remainder)
+    result = where(truncated_up(remainder, divisor), remainder + divisor, remainder)
     return cast(apply("copysign", result, divisor), a.dtype) if a.dtype.is_float else result
 
 
@@ -82,7 +82,7 @@ def floor_divide(a: Node, b: Node) -> Node:
     """`numpy.floor_divide`, which agrees with `floor_mod` where `floor(a / b)` would not."""
     dtype, a, b = a.dtype, widen(a), widen(b)
     remainder = apply("rem", a, b)
-    excess = cast(_truncated_up(remainder, b), a.dtype)
+    excess = cast(truncated_up(remainder, b), a.dtype)
     if not dtype.is_float:
         return a / b - excess
     near = (a - remainder) / b - excess  # a whole number, but for rounding

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size, at_most, volume
-from fusewright.graph.nodes import Node, Operand, cast, constant, iota, size_value, where
+from fusewright.graph.index import Size, at_most, coordinates, flatten, volume
+from fusewright.graph.nodes import Iota, Node, Operand, cast, constant, iota, size_value, where
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import normal_axis, reshape, take
 from fusewright.operators.arithmetic import equal
@@ -37,6 +37,19 @@ def take_or_zero(x: Node, indices: Node, axis: int) -> Node:
     inside = in_range(indices, x.shape[axis])
     spread = reshape(inside, (*indices.shape, *[1] * (x.rank - axis - 1)))
     return where(spread, take(x, indices, axis), 0)
+
+
+def offsets_along(shape: Sequence[Size], indices: Node, axis: int) -> Node:
+    """Each index's row-major offset in `shape`, taking its own coordinates on the other axes."""
+    axis = normal_axis(axis, len(shape))
+    at = [0 if k == axis else i for k, i in enumerate(coordinates(indices.shape))]
+    others = Iota(indices.shape, DType.int64, (), flatten(at, shape))
+    return others + as_positions(indices) * size_value(volume(shape[axis + 1 :]))
+
+
+def take_along(x: Node, indices: Node, axis: int) -> Node:
+    """`numpy.take_along_axis`, for indices in range that have the shape of the result."""
+    return take(reshape(x, [x.size]), offsets_along(x.shape, indices, axis), 0)
 
 
 def flat_positions(position: Sequence[Node], shape: Sequence[Size]) -> Node:

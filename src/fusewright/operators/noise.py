@@ -12,6 +12,7 @@ from fusewright.graph.views import reshape
 
 # Odd numbers with no pattern in their bits: the fractions of three square roots.
 _MULTIPLIERS = [math.isqrt(prime << 128) % 2**64 | 1 for prime in (3, 7, 11)]
+_DIGITS = {DType.bfloat16: 8, DType.float16: 11, DType.float32: 24, DType.float64: 53}
 
 
 def _mixed(bits: Node) -> Node:
@@ -22,13 +23,30 @@ def _mixed(bits: Node) -> Node:
     return bits
 
 
-def standard_normal(shape: Sequence[Size], seed: int, stream: int = 0) -> Node:
-    """float32 noise, by the Box-Muller transform. Each seed and stream has its own sequence."""
-    key = _mixed(_mixed(constant(seed, DType.uint64)) + stream + 1)
-    bits = _mixed(iota([volume(shape)], 0, DType.uint64) + key)
+def _random_bits(shape: Sequence[Size], key: Node) -> Node:
+    places = reshape(iota([volume(shape)], 0, DType.uint64), shape)
+    return _mixed(places + cast(key, DType.uint64))
 
-    def uniform(part: Node) -> Node:
+
+def uniform(shape: Sequence[Size], key: Node, dtype: DType) -> Node:
+    """Floats in [0, 1), evenly spaced at the type's precision. `key` is a random 64-bit integer."""
+    digits = _DIGITS[dtype]
+    whole = apply("shr", _random_bits(shape, key), 64 - digits)
+    signed = cast(whole, DType.int32 if digits < 32 else DType.int64)
+    return cast(cast(signed, dtype.widened) * 2.0**-digits, dtype)
+
+
+def normal(shape: Sequence[Size], key: Node) -> Node:
+    """float32 noise, by the Box-Muller transform."""
+    bits = _random_bits(shape, key)
+
+    def share(part: Node) -> Node:
         return (cast(cast(part, DType.uint32), DType.float32) + 0.5) * 2.0**-32
 
-    radius = apply("sqrt", apply("log", uniform(apply("shr", bits, 32))) * -2)
-    return reshape(radius * apply("cos", uniform(bits) * math.tau), shape)
+    radius = apply("sqrt", apply("log", share(apply("shr", bits, 32))) * -2)
+    return radius * apply("cos", share(bits) * math.tau)
+
+
+def standard_normal(shape: Sequence[Size], seed: int, stream: int = 0) -> Node:
+    """Each seed and stream has its own sequence."""
+    return normal(shape, _mixed(_mixed(constant(seed, DType.uint64)) + stream + 1))

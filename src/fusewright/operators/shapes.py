@@ -8,7 +8,7 @@ from fusewright.errors import GraphError
 from fusewright.graph.dtypes import Number
 from fusewright.graph.index import Size, at_most, ceil_div, coordinates, maximum, minimum, volume
 from fusewright.graph.nodes import Node, constant, view
-from fusewright.graph.views import concatenate, narrow, normal_axis, pad, reshape, transpose
+from fusewright.graph.views import concatenate, narrow, normal_axis, pad, reshape, transpose, window
 
 
 def expand_dims(x: Node, axis: int) -> Node:
@@ -42,6 +42,16 @@ def merge_axes(x: Node, first: int, count: int = 2) -> Node:
 def pad_axis(x: Node, axis: int, before: Size, after: Size, fill: Number = 0) -> Node:
     chosen = [int(k == normal_axis(axis, x.rank)) for k in range(x.rank)]
     return pad(x, [before * k for k in chosen], [after * k for k in chosen], fill)
+
+
+def pad_or_crop(
+    x: Node, before: Sequence[Size], after: Sequence[Size], fill: Node | Number = 0
+) -> Node:
+    """`pad`, where a negative width removes elements."""
+    starts = [maximum(-width, 0) for width in before]
+    shape = [a + size + b for a, size, b in zip(before, x.shape, after, strict=True)]
+    padded = pad(x, [maximum(n, 0) for n in before], [maximum(n, 0) for n in after], fill)
+    return window(padded, starts, shape, [1] * x.rank)
 
 
 def to_blocks(x: Node, axis: int, block: int) -> Node:

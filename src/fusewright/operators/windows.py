@@ -18,7 +18,10 @@ from fusewright.operators.shapes import merge_axes, split_axis
 
 @dataclass(frozen=True)
 class Slide:
-    """How a window of `size` taps moves along one axis, padded `before` and `after`."""
+    """How a window of `size` taps moves along one axis, padded `before` and `after`.
+
+    `windows` gives their count where the caller knows it, since a symbolic one has many spellings.
+    """
 
     axis: int
     size: Size
@@ -26,16 +29,24 @@ class Slide:
     dilation: int = 1
     before: Size = 0
     after: Size = 0
+    windows: Size | None = None
 
     def __post_init__(self) -> None:
         if any(at_most(number, 0) for number in (self.size, self.stride, self.dilation)):
             raise GraphError("a window's size, stride and dilation must be positive")
 
+    @property
+    def span(self) -> Size:
+        """The elements from the first tap to the last."""
+        return (self.size - 1) * self.dilation + 1
+
     def slack(self, length: Size) -> Size:
         """How far the window can move along an axis of this length."""
-        return self.before + length + self.after - (self.size - 1) * self.dilation - 1
+        return self.before + length + self.after - self.span
 
     def count(self, length: Size) -> Size:
+        if self.windows is not None:
+            return self.windows
         return maximum(self.slack(length) // self.stride + 1, 0)
 
     def rounded_up(self, length: Size) -> Slide:

@@ -1,0 +1,134 @@
+"""What Dynamo calls with each graph that it captures."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+
+from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.frontends.torch.decompositions import decompositions
+from fusewright.frontends.torch.driver import write_driver
+from fusewright.frontends.torch.launch import load
+from fusewright.frontends.torch.partition import Partition, partition
+from fusewright.frontends.torch.sharing import guard_placement
+from fusewright.options import Options
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With `freeze`, parameters and buffers never change. With `strict`, nothing falls back."""
+
+    freeze: bool = False
+    strict: bool = False
+    options: Options = field(default_factory=Options)
+
+    @staticmethod
+    def read(given: Mapping[str, Any] | None) -> Settings:
+        """The compiler's own options stand beside the two above."""
+        rest = dict(given or {})
+        own = {name: rest.pop(name) for name in ("freeze", "strict") if name in rest}
+        if unknown := rest.keys() - vars(Options()):
+            raise FusewrightError(f"unknown option {min(map(str, unknown))!r}")
+        try:
+            return msgspec.convert(own | {"options": rest}, Settings)
+        except msgspec.ValidationError as error:
+            raise FusewrightError(f"options: {error}") from None
+
+
+Observer = Callable[[str, Partition], None]
+
+
+def compile_fx(
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    observe: Observer | None = None,
+) -> Callable[..., Any]:
+    """`mode` names a preset of Inductor's, and has no effect."""
+    compiler = _Compiler(module, examples, Settings.read(options), observe)
+    with _collector_paused():
+        compiled = aot_autograd(
+            fw_compiler=compiler.forward,
+            bw_compiler=compiler.backward,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )(module, examples)
+    reads_offsets = any("as_strided" in str(node.target) for node in module.graph.nodes)
+    return guard_placement(compiled, module, examples, compiler.written, reads_offsets)
+
+
+class _Compiler:
+    """Compiles the graphs that AOTAutograd makes of one of Dynamo's."""
+
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        examples: Sequence[Any],
+        settings: Settings,
+        observe: Observer | None,
+    ) -> None:
+        self.settings, self.observe = settings, observe
+        pairs = enumerate(zip(module.graph.find_nodes(op="placeholder"), examples, strict=True))
+        self.weights = {k for k, (node, example) in pairs if _is_weight(node, example)}
+        self.written: set[int] = set()
+        self.count = len(examples)
+
+    def forward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        numbers = {
+            node: node.meta["desc"].idx
+            for node in module.graph.find_nodes(op="placeholder")
+            if isinstance(node.meta.get("desc"), PlainAOTInput)
+        }
+        if torch._guards.TracingContext.get().fw_metadata.num_mutated_inp_runtime_indices:
+            self.written.update(range(self.count))
+        copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        targets = {node.args[0] for node in copies}
+        for target in targets:
+            self.written.update([numbers[target]] if target in numbers else range(self.count))
+        weights = {node for node, k in numbers.items() if k in self.weights - self.written}
+        return self._compile("forward", module, weights)
+
+    def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        with _collector_paused():
+            return self._compile("backward", module, set())
+
+    def _compile(
+        self, name: str, module: fx.GraphModule, weights: set[fx.Node]
+    ) -> Callable[..., Any]:
+        settings, parts = self.settings, partition(module.graph)
+        if self.observe:
+            self.observe(name, parts)
+        for fallback in parts.fallbacks if settings.strict else ():
+            if not fallback.is_chosen:
+                raise UnsupportedError(f"{fallback.operator} cannot be compiled: {fallback.reason}")
+        frozen = weights if settings.freeze else set()
+        return write_driver(module, parts, lambda x: load(x, settings.options, frozen), weights)
+
+
+def _is_weight(node: fx.Node, example: object) -> bool:
+    """Whether it is a module's parameter or buffer."""
+    source = getattr(node, "_dynamo_source", None)
+    return source is not None and any(x in source.name for x in ("._parameters[", "._buffers["))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing and compiling make many objects that live on, so collections would find little."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

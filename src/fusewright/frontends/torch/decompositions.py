@@ -1,0 +1,29 @@
+"""PyTorch's own decompositions, for the operators that have no rule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _decomp
+
+from fusewright.frontends.torch.rules import RULES
+
+# Core ATen keeps these whole.
+_BEYOND_CORE = """grid_sampler_2d hardtanh_backward nan_to_num permute_copy reflection_pad1d
+    replication_pad1d_backward upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Views stay whole too: they cost us nothing."""
+    packets = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
+    table = _decomp._core_aten_decompositions_post_autograd() | _decomp.get_decompositions(packets)
+    return {
+        operator: function
+        for operator, function in table.items()
+        if not (operator.is_view or operator.name() in RULES or operator._schema.name in RULES)
+    }

@@ -1,0 +1,188 @@
+"""Cuts a functional FX graph into regions and the operators that PyTorch runs between them."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.frontends.torch.region import Fragment, Region, Traced, describe
+from fusewright.frontends.torch.rules import find_rule
+from fusewright.frontends.torch.sizes import SYMBOLIC
+from fusewright.frontends.torch.tensors import is_plain
+
+aten = torch.ops.aten
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An operator that runs in PyTorch, and why. A vendor's library is used by choice."""
+
+    operator: str
+    reason: str
+    is_chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Views and arithmetic on sizes are no steps: they are repeated wherever they are needed."""
+
+    traced: Traced
+    steps: list[Fragment | fx.Node]
+    fallbacks: list[Fallback]
+
+
+def partition(graph: fx.Graph) -> Partition:
+    cutter = _Cutter()
+    for node in graph.nodes:
+        cutter.visit(node)
+    return cutter.finish()
+
+
+def is_size_query(node: fx.Node) -> bool:
+    return node.target in _SIZE_QUERIES
+
+
+class _Cutter:
+    def __init__(self) -> None:
+        self.traced = Traced()
+        self.steps: list[Region | fx.Node] = []
+        self.fallbacks: list[Fallback] = []
+        self.open: Region | None = None
+        self.aliased: set[fx.Node] = set()  # read through a view that PyTorch makes
+
+    def visit(self, node: fx.Node) -> None:
+        if node.op in ("placeholder", "get_attr"):
+            self.traced.sizes.bind(node)
+        elif node.op == "output":
+            self._close()
+            self.steps.append(node)
+        elif node.target is aten._assert_tensor_metadata.default or self._is_size_arithmetic(node):
+            pass
+        elif _is_view(node):
+            self._view(node)
+        elif node.target is operator.getitem:
+            self._item(node)
+        elif node.target is aten.copy_.default:
+            self._update(node)
+        else:
+            self._operator(node)
+
+    def finish(self) -> Partition:
+        """From the end, since what later steps read decides what a region must hand out."""
+        needed: set[fx.Node] = set()
+        steps: list[Fragment | fx.Node] = []
+        for step in reversed(self.steps):
+            if isinstance(step, fx.Node):
+                needed.update(map(self.traced.base, step.all_input_nodes))
+                steps.append(step)
+            elif (fragment := step.finish(needed)).graph.roots:
+                needed.update(x for x in fragment.sources if isinstance(x, fx.Node))
+                steps.append(fragment)
+        return Partition(self.traced, steps[::-1], self.fallbacks)
+
+    def _is_size_arithmetic(self, node: fx.Node) -> bool:
+        value = node.meta.get("val")
+        if not isinstance(value, (*SYMBOLIC, int, float)) or node.target is operator.getitem:
+            return False
+        if is_size_query(node):
+            return isinstance(value, int) or value.node.expr.free_symbols <= {
+                *self.traced.sizes.sources
+            }
+        return not _tensors([x.meta.get("val") for x in node.all_input_nodes])
+
+    def _view(self, node: fx.Node) -> None:
+        base = self.traced.base(node.args[0])
+        tensors = _tensors([base.meta["val"], node.meta["val"]])
+        kinds = {(x.element_size(), x.dtype is torch.bool) for x in tensors}
+        if all(map(is_plain, tensors)) and len(kinds) == 1 and not _defines_size(node):
+            self.traced.bases[node] = base
+        else:
+            self.aliased.add(base)
+            self._leave(node)
+
+    def _item(self, node: fx.Node) -> None:
+        (whole,) = node.all_input_nodes
+        if whole in self.traced.bases:
+            self.traced.bases[node] = self.traced.bases[whole]
+            return
+        regions = (x for x in (self.open, *self.steps[::-1]) if isinstance(x, Region))
+        owner = next((region for region in regions if whole in region.members), None)
+        if owner:
+            owner.add(node)
+        else:
+            self._leave(node)
+
+    def _update(self, node: fx.Node) -> None:
+        target, source = node.args[:2]
+        node.replace_all_uses_with(target)
+        if self.open and self.traced.base(source) in self.open.updates:
+            self._close()
+        try:
+            if target.op != "placeholder" or target in self.aliased:
+                raise UnsupportedError("its target is also read under another name")
+            self._region(target.meta["val"].device).update(target, source)
+        except FusewrightError:
+            self._close()
+            self._leave(node)
+
+    def _operator(self, node: fx.Node) -> None:
+        results = _tensors(node.meta.get("val"))
+        if self.open and self.open.updates:
+            self._close()
+        if not results:  # an assertion, or a number that Python asks for
+            self._leave(node)
+            return
+        device = results[0].device
+        try:
+            is_chosen = find_rule(node.target).has_library and device.type != "cpu"
+            if not is_chosen:
+                self._region(device).add(node)
+                return
+            reason = "the vendor's library runs it"
+        except FusewrightError as error:
+            is_chosen, reason = False, str(error)
+        self.fallbacks.append(Fallback(describe(node), reason, is_chosen))
+        self._leave(node)
+
+    def _region(self, device: torch.device) -> Region:
+        if self.open is None or self.open.device != device:
+            self._close()
+            self.open = Region(self.traced, device)
+        return self.open
+
+    def _leave(self, node: fx.Node) -> None:
+        """Leaves a node to PyTorch: before the open region if it needs nothing from it."""
+        if self.open:
+            reads = map(self.traced.base, node.all_input_nodes)
+            writes = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+            if writes or self.open.updates or any(x in self.open.members for x in reads):
+                self._close()
+        self.steps.append(node)
+        self.traced.sizes.bind(node)
+
+    def _close(self) -> None:
+        if self.open:
+            self.open.symbols = tuple(self.traced.sizes.symbols.values())
+            self.steps.append(self.open)
+        self.open = None
+
+
+def _is_view(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+
+
+def _defines_size(node: fx.Node) -> bool:
+    """As a slice does whose bounds come from data."""
+    return bool(node.meta.get("unbacked_bindings"))
+
+
+def _tensors(value: object) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]

@@ -1,0 +1,34 @@
+"""One short function for each ATen operator that we lower. Importing a module registers its own."""
+
+from fusewright.frontends.torch.rules import (
+    activations,
+    creation,
+    elementwise,
+    foreach,
+    indexing,
+    losses,
+    movement,
+    normalisation,
+    products,
+    reductions,
+    windows,
+)
+from fusewright.frontends.torch.rules.registry import RULES, Site, find_rule, lower
+
+__all__ = [
+    "RULES",
+    "Site",
+    "activations",
+    "creation",
+    "elementwise",
+    "find_rule",
+    "foreach",
+    "indexing",
+    "losses",
+    "lower",
+    "movement",
+    "normalisation",
+    "products",
+    "reductions",
+    "windows",
+]

@@ -1,0 +1,180 @@
+"""Operators whose positions come from data. An index out of range raises, as it does in eager."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.torch.rules.elementwise import scaled
+from fusewright.frontends.torch.rules.registry import BadIndexError, Site, Value, as_node, fit, rule
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Size
+from fusewright.graph.layout import inverse
+from fusewright.graph.nodes import Node, broadcast_to, cast, constant, size_value, where
+from fusewright.graph.primitives import identity
+from fusewright.graph.reductions import scatter
+from fusewright.graph.views import normal_axis, reshape, take, transpose, window
+from fusewright.operators.arithmetic import equal, floor_divide, widen
+from fusewright.operators.indexing import as_positions, in_range, offsets_along, take_along
+from fusewright.operators.shapes import expand_dims, merge_axes, with_rank
+
+_REDUCERS = {"add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul"}
+_REDUCERS |= {"amax": "max", "amin": "min"}
+_BOOL_REDUCERS = {"add": "max", "mul": "min"}
+
+
+def checked(site: Site, indices: Node, size: Size, wraps: bool = False) -> Node:
+    """With `wraps`, a negative index counts from the end."""
+    indices = as_positions(indices)
+    if wraps:
+        indices = where(indices < 0, indices + size_value(size), indices)
+    extent = f" for a dimension of size {size}" if isinstance(size, int) else ""
+    site.refuse(~in_range(indices, size), BadIndexError, f"an index is out of range{extent}")
+    return indices
+
+
+def _scatter(reducer: str | None, base: Node, indices: Node, updates: Value, axis: int) -> Node:
+    if reducer and base.dtype is DType.bool:
+        reducer = _BOOL_REDUCERS.get(reducer, reducer)
+    return scatter(reducer, base, indices, as_node(updates, base.dtype), axis)
+
+
+@rule("embedding")
+def embedding(site: Site, table: Node, indices: Node, *_: object) -> Node:
+    return take(table, checked(site, indices, table.shape[0]), 0)
+
+
+@rule("embedding_dense_backward")
+def embedding_gradient(
+    site: Site, gradient: Node, indices: Node, rows: Size, padding: Size, by_frequency: bool
+) -> Node:
+    indices, gradient = as_positions(indices), widen(gradient)
+    if by_frequency:
+        counts = _scatter("add", constant(0, gradient.dtype, [rows]), indices, 1, 0)
+        gradient = gradient / expand_dims(take(counts, indices, 0), -1)
+    if padding != -1:
+        indices = where(equal(indices, size_value(padding)), -1, indices)
+    return scatter("add", constant(0, gradient.dtype, site.shape), indices, gradient, 0)
+
+
+@rule("index_select")
+def index_select(site: Site, x: Node, dim: int, indices: Node) -> Node:
+    x = with_rank(x, 1)
+    return take(x, checked(site, with_rank(indices, 1), x.shape[dim]), dim)
+
+
+def _write_slices(
+    site: Site, reducer: str | None, x: Node, dim: int, indices: Node, updates: Value, wraps: bool
+) -> Node:
+    x = with_rank(x, 1)
+    indices = checked(site, with_rank(indices, 1), x.shape[dim], wraps)
+    return _scatter(reducer, x, indices, updates, dim)
+
+
+@rule("index_add")
+def index_add(site: Site, x: Node, dim: int, indices: Node, source: Node, alpha: Value = 1) -> Node:
+    return _write_slices(site, "add", x, dim, indices, scaled(site, widen(source), alpha), False)
+
+
+@rule("index_copy")
+def index_copy(site: Site, x: Node, dim: int, indices: Node, source: Node) -> Node:
+    return _write_slices(site, None, x, dim, indices, source, False)
+
+
+@rule("index_fill")
+def index_fill(site: Site, x: Node, dim: int, indices: Node, value: Value) -> Node:
+    return _write_slices(site, None, x, dim, indices, value, True)
+
+
+@rule("gather")
+def gather(site: Site, x: Node, dim: int, indices: Node, sparse_grad: bool = False) -> Node:
+    x = with_rank(x, 1)
+    return take_along(x, checked(site, with_rank(indices, 1), x.shape[dim]), dim)
+
+
+@rule("scatter", "scatter_reduce")
+def scatter_elements(
+    site: Site,
+    x: Node,
+    dim: int,
+    indices: Node,
+    source: Value,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Node:
+    if indices.size == 0:
+        return x
+    x, indices = with_rank(x, 1), with_rank(indices, 1)
+    offsets = offsets_along(x.shape, checked(site, indices, x.shape[dim]), dim)
+    if isinstance(source, Node) and source.rank:
+        source = window(source, [0] * x.rank, indices.shape, [1] * x.rank)
+    reducer = _REDUCERS[reduce] if reduce else None
+
+    def combined(base: Node, updates: Value) -> Node:
+        if reducer and not include_self:
+            base = _scatter(None, base, offsets, identity(reducer, base.dtype), 0)
+        return _scatter(reducer, base, offsets, updates, 0)
+
+    result = combined(reshape(x, [x.size]), source)
+    if reduce == "mean":
+        counts = cast(combined(constant(1, DType.int64, [x.size]), 1), x.dtype)
+        result = result / counts if x.dtype.is_float else floor_divide(result, counts)
+    return reshape(result, x.shape)
+
+
+rule("scatter_add")(functools.partial(scatter_elements, reduce="add"))
+
+
+class _Selection:
+    """x's indexed dimensions as one, at `axis`, and the indices into it: NumPy's advanced indexing.
+
+    Indexed dimensions that are not neighbours move to the front.
+    """
+
+    def __init__(self, site: Site, x: Node, indices: Sequence[Node | None], is_safe: bool) -> None:
+        given = {k: index for k, index in enumerate(indices) if index is not None}
+        if not given or any(_is_mask(index) for index in given.values()):
+            raise UnsupportedError("a mask selects a number of elements that depends on the data")
+        self.axis = min(given) if max(given) - min(given) < len(given) else 0
+        others = [k for k in range(x.rank) if k not in given]
+        self.order = (*others[: self.axis], *given, *others[self.axis :])
+        self.moved = transpose(x, self.order)
+        self.merged = merge_axes(self.moved, self.axis, len(given))
+        self.indices = constant(0, DType.int64)
+        for k, index in given.items():
+            site_for_checks = site if not is_safe else Site(site.results, (), site.seed)
+            position = checked(site_for_checks, index, x.shape[k], wraps=True)
+            self.indices = self.indices * size_value(x.shape[k]) + position
+
+    def restored(self, merged: Node) -> Node:
+        return transpose(reshape(merged, self.moved.shape), inverse(self.order))
+
+
+def _is_mask(index: Node) -> bool:
+    return index.dtype in (DType.bool, DType.uint8)
+
+
+@rule("index")
+def index(site: Site, x: Node, indices: Sequence[Node | None], is_safe: bool = False) -> Node:
+    selection = _Selection(site, x, indices, is_safe)
+    return take(selection.merged, selection.indices, selection.axis)
+
+
+rule("_unsafe_index")(functools.partial(index, is_safe=True))
+
+
+@rule("index_put", "_unsafe_index_put")
+def index_put(
+    site: Site, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool = False
+) -> Node:
+    *skipped, last = indices
+    if last and _is_mask(last) and not any(skipped) and values.size == 1 and not accumulate:
+        trailing = [1] * (x.rank - len(skipped) - last.rank)
+        return where(reshape(last, [*last.shape, *trailing]), as_node(fit(values, ()), x.dtype), x)
+    selection = _Selection(site, x, indices, False)
+    merged, axis = selection.merged, normal_axis(selection.axis, x.rank)
+    shape = (*merged.shape[:axis], *selection.indices.shape, *merged.shape[axis + 1 :])
+    values = broadcast_to(reshape(values, values.shape[max(values.rank - len(shape), 0) :]), shape)
+    written = _scatter("add" if accumulate else None, merged, selection.indices, values, axis)
+    return selection.restored(written)

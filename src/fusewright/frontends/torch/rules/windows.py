@@ -1,0 +1,250 @@
+"""Convolution and pooling, with their gradients. Convolutions give their results channels last."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.torch.rules.registry import Site, as_node, rule
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Shape, Size, coordinates, exact_quotient, flatten, volume
+from fusewright.graph.nodes import Iota, Node, cast, constant, iota, size_value, where
+from fusewright.graph.reductions import reduce
+from fusewright.graph.views import reshape
+from fusewright.operators import adjoints
+from fusewright.operators.arithmetic import clip, equal, isnan, widen
+from fusewright.operators.indexing import position_type
+from fusewright.operators.shapes import expand_dims, move_axis, split_axis
+from fusewright.operators.statistics import mean
+from fusewright.operators.windows import Slide, convolution, pool, sliding_windows
+
+Numbers = Sequence[int]
+
+
+def _slides(first: int, *settings: Sequence[Size]) -> list[Slide]:
+    """From the sizes, strides, paddings and dilations. A list of one stands for every axis."""
+    count = len(settings[0])
+    rows = zip(*(list(each) * (count // len(each)) for each in settings), strict=True)
+    slides = []
+    for axis, (size, stride, padding, dilation) in enumerate(rows, first):
+        if not isinstance(stride, int) or not isinstance(dilation, int):
+            raise UnsupportedError("its stride or dilation varies")
+        slides.append(Slide(axis, size, stride, dilation, padding, padding))
+    return slides
+
+
+def _channels_last(x: Node) -> Node:
+    return move_axis(widen(x), 1, -1)
+
+
+def _convolve(x: Node, weights: Node, slides: Sequence[Slide], counts: Shape) -> Node:
+    pairs = zip(slides, counts, strict=True)
+    counted = [replace(slide, windows=count) for slide, count in pairs]
+    return convolution(x, weights, counted, x.rank - 1)
+
+
+@rule("convolution", has_library=True)
+def convolve(
+    site: Site,
+    x: Node,
+    weights: Node,
+    bias: Node | None,
+    stride: Numbers,
+    padding: Numbers,
+    dilation: Numbers,
+    is_transposed: bool,
+    output_padding: Numbers,
+    groups: Size,
+) -> Node:
+    slides = _slides(1, weights.shape[2:], stride, padding, dilation)
+    if is_transposed:
+        y = adjoints.transposed_convolution(
+            _channels_last(x), weights, slides, groups, site.shape[2:]
+        )
+    else:
+        y = _convolve(_channels_last(x), weights, slides, site.shape[2:])
+    return move_axis(y + site.operand(bias) if bias else y, -1, 1)
+
+
+@rule("convolution_backward", has_library=True)
+def convolution_gradients(
+    site: Site,
+    gradient: Node,
+    x: Node,
+    weights: Node,
+    bias_sizes: object,
+    stride: Numbers,
+    padding: Numbers,
+    dilation: Numbers,
+    is_transposed: bool,
+    output_padding: Numbers,
+    groups: Size,
+    wanted: Sequence[bool],
+) -> tuple[Node, Node, Node]:
+    if gradient.size == 0:
+        raise UnsupportedError("it has no elements")
+    slides = _slides(1, weights.shape[2:], stride, padding, dilation)
+    gradient, x = _channels_last(gradient), _channels_last(x)
+    if is_transposed:
+        of_x = _convolve(gradient, weights, slides, x.shape[1:-1])
+        of_weights = adjoints.weight_gradient(x, gradient, slides, groups)
+    else:
+        of_x = adjoints.transposed_convolution(gradient, weights, slides, groups, x.shape[1:-1])
+        of_weights = adjoints.weight_gradient(gradient, x, slides, groups)
+    return move_axis(of_x, -1, 1), of_weights, reduce("add", gradient, range(x.rank - 1))
+
+
+def _pool_slides(
+    count: int,
+    x: Node,
+    pooled: Shape,
+    ceil_mode: bool,
+    size: Numbers,
+    stride: Numbers,
+    *settings: Numbers,
+) -> list[Slide]:
+    sizes = list(size) * (count // len(size))
+    slides = _slides(x.rank - count, sizes, stride or sizes, *settings)
+    if ceil_mode:
+        slides = [slide.rounded_up(x.shape[slide.axis]) for slide in slides]
+    return [replace(slide, windows=pooled[slide.axis]) for slide in slides]
+
+
+def _places(shape: Shape, count: int) -> Node:
+    """The offset of each element within its own plane."""
+    plane = shape[-count:]
+    offsets = Iota(shape, DType.int64, (), flatten(coordinates(shape)[-count:], plane))
+    return cast(offsets, position_type(volume(plane)))
+
+
+def _max_pool(
+    count: int,
+    site: Site,
+    x: Node,
+    size: Numbers,
+    stride: Numbers = (),
+    padding: Numbers = (0,),
+    dilation: Numbers = (1,),
+    ceil_mode: bool = False,
+) -> tuple[Node, Node]:
+    """The place of a window's first maximum, or of its last NaN."""
+    slides = _pool_slides(count, x, site.shape, ceil_mode, size, stride, padding, dilation)
+    greatest, taps = pool("max", x, slides), range(x.rank, x.rank + count)
+    values = sliding_windows(x, slides, x.dtype.limits[0])
+    places = sliding_windows(_places(x.shape, count), slides, -1)
+    is_greatest = equal(values, reshape(greatest, [*greatest.shape, *[1] * count])) & (places >= 0)
+    # Ranks order the candidates: the maxima by falling place below zero, the NaNs from zero up.
+    ranks = where(isnan(values), places, where(is_greatest, ~places, places.dtype.limits[0]))
+    best = reduce("max", ranks, taps)
+    return greatest, where(best < 0, ~best, best)
+
+
+def _max_pool_gradient(
+    count: int,
+    site: Site,
+    gradient: Node,
+    x: Node,
+    size: Numbers,
+    stride: Numbers,
+    padding: Numbers,
+    dilation: Numbers,
+    ceil_mode: bool,
+    chosen: Node,
+) -> Node:
+    slides = _pool_slides(count, x, gradient.shape, ceil_mode, size, stride, padding, dilation)
+    own = reshape(_places(x.shape, count), [*x.shape, *[1] * count])
+    chosen = adjoints.covering_windows(cast(chosen, own.dtype), slides, x.shape, -1)
+    gradients = adjoints.covering_windows(widen(gradient), slides, x.shape, 0)
+    return reduce("add", where(equal(chosen, own), gradients, 0), range(x.rank, own.rank))
+
+
+def _divisors(x: Node, slides: Sequence[Slide], counts_padding: bool, fixed: int | None) -> Node:
+    """What each window's sum is divided by. Padding for a partial window never counts."""
+    divisors = constant(fixed or 1, x.dtype.widened)
+    for slide in () if fixed else slides:
+        length, margin = x.shape[slide.axis], slide.before if counts_padding else 0
+        shape = [slide.count(length) if k == slide.axis else 1 for k in range(x.rank)]
+        starts = iota(shape, slide.axis) * slide.stride - size_value(slide.before)
+        limits = size_value(-margin), size_value(length + margin)
+        lengths = clip(starts + size_value(slide.size), *limits) - clip(starts, *limits)
+        is_whole = slide.after == slide.before == margin
+        divisors = divisors * as_node(slide.size if is_whole else lengths, divisors.dtype)
+    return divisors
+
+
+def _average_pool(
+    count: int,
+    site: Site,
+    x: Node,
+    size: Numbers,
+    stride: Numbers = (),
+    padding: Numbers = (0,),
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
+) -> Node:
+    slides = _pool_slides(count, x, site.shape, ceil_mode, size, stride, padding, [1])
+    return pool("add", widen(x), slides) / _divisors(x, slides, counts_padding, divisor)
+
+
+def _average_pool_gradient(
+    count: int,
+    site: Site,
+    gradient: Node,
+    x: Node,
+    size: Numbers,
+    stride: Numbers = (),
+    padding: Numbers = (0,),
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
+) -> Node:
+    slides = _pool_slides(count, x, gradient.shape, ceil_mode, size, stride, padding, [1])
+    shares = widen(gradient) / _divisors(x, slides, counts_padding, divisor)
+    return adjoints.spread_sum(shares, slides, x.shape)
+
+
+def _membership(length: Size, count: Size, dtype: DType) -> tuple[Node, Node]:
+    """Whether each of `count` adaptive windows holds each element, and how many each holds."""
+    window, element = iota([count, 1], 0), iota([1, length], 1)
+    start = window * size_value(length) / size_value(count)
+    end = ((window + 1) * size_value(length) + size_value(count - 1)) / size_value(count)
+    return (start <= element) & (element < end), cast(end - start, dtype)
+
+
+def _adaptive_pool(count: int, site: Site, x: Node, size: Sequence[Size]) -> Node:
+    x = widen(x)
+    for axis in range(x.rank - count, x.rank):
+        length, windows = x.shape[axis], site.shape[axis]
+        if (width := exact_quotient(length, windows)) is not None:
+            x = mean(split_axis(x, axis, [windows, width]), [axis + 1])
+            continue
+        is_inside, widths = _membership(length, windows, x.dtype)
+        rows = expand_dims(move_axis(x, axis, -1), -2)
+        sums = reduce("add", where(is_inside, rows, 0), [-1])
+        x = move_axis(sums / reshape(widths, [windows]), -1, axis)
+    return x
+
+
+def _adaptive_pool_gradient(count: int, site: Site, gradient: Node, x: Node) -> Node:
+    gradient = widen(gradient)
+    for axis in range(x.rank - count, x.rank):
+        is_inside, widths = _membership(x.shape[axis], gradient.shape[axis], gradient.dtype)
+        shares = expand_dims(move_axis(gradient, axis, -1), -1) / widths
+        gradient = move_axis(reduce("add", where(is_inside, shares, 0), [-2]), -1, axis)
+    return gradient
+
+
+_POOLS: dict[str, Callable[..., object]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _max_pool_gradient,
+    "avg_pool{}d": _average_pool,
+    "avg_pool{}d_backward": _average_pool_gradient,
+    "_adaptive_avg_pool{}d": _adaptive_pool,
+    "_adaptive_avg_pool{}d_backward": _adaptive_pool_gradient,
+}
+for _name, _function in _POOLS.items():
+    for _count in (2, 3):
+        rule(_name.format(_count))(functools.partial(_function, _count))

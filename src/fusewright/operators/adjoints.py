@@ -1,0 +1,112 @@
+"""The reverse of sliding a window: gradients of pooling and convolution, which gather, not scatter.
+
+Convolutions here take and give `[batch, *positions, channels]`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusewright.graph.dtypes import DType, Number
+from fusewright.graph.index import Shape, Size, ceil_div, coordinates, maximum
+from fusewright.graph.nodes import Iota, Node, constant, size_value, view, where
+from fusewright.graph.reductions import reduce
+from fusewright.graph.views import flip, narrow, overwrite
+from fusewright.operators.products import labelled_product
+from fusewright.operators.shapes import (
+    merge_axes,
+    move_axis,
+    pad_axis,
+    pad_or_crop,
+    split_axis,
+)
+from fusewright.operators.windows import Slide, sliding_windows
+
+
+def covering_windows(y: Node, slides: Sequence[Slide], shape: Shape, fill: Number) -> Node:
+    """For each element of `shape`, y at the windows that may reach it, along new last axes."""
+    depths = [ceil_div(slide.span, slide.stride) for slide in slides]
+    position = list(coordinates([*shape, *depths]))
+    for slide, depth, step in zip(slides, depths, position[len(shape) :], strict=True):
+        last = (shape[slide.axis] - 1 + slide.before) // slide.stride
+        y = pad_axis(y, slide.axis, depth - 1, maximum(last + 1 - y.shape[slide.axis], 0), fill)
+        position[slide.axis] = (position[slide.axis] + slide.before) // slide.stride + step
+    return view(y, [*shape, *depths], position[: len(shape)])
+
+
+def spread_sum(y: Node, slides: Sequence[Slide], shape: Shape) -> Node:
+    """Each element of `shape` gets the sum of y over the undilated windows that hold it."""
+    terms = covering_windows(y, slides, shape, 0)
+    at, steps = coordinates(terms.shape), range(len(shape), terms.rank)
+    for slide, k in zip(slides, steps, strict=True):
+        if slide.size % slide.stride != 0:
+            behind = (terms.shape[k] - 1 - at[k]) * slide.stride
+            tap = (at[slide.axis] + slide.before) % slide.stride + behind
+            terms = where(
+                Iota(terms.shape, DType.int64, (), tap) < size_value(slide.size), terms, 0
+            )
+    return reduce("add", terms, steps)
+
+
+def weight_gradient(y: Node, x: Node, slides: Sequence[Slide], groups: Size) -> Node:
+    """`[outputs, channels of a group, *taps]`, from the gradient y of a convolution of x."""
+    counted = [replace(slide, windows=y.shape[slide.axis]) for slide in slides]
+    points, taps = range(x.rank - 1), [("tap", slide.axis) for slide in slides]
+    product = labelled_product(
+        _in_groups(y, y.rank - 1, groups),
+        [*points, "group", "out"],
+        _in_groups(sliding_windows(x, counted), x.rank - 1, groups),
+        [*points, "group", "in", *taps],
+        ["group", "out", *taps, "in"],
+    )
+    return move_axis(merge_axes(product, 0), -1, 1)
+
+
+def transposed_convolution(
+    y: Node, weights: Node, slides: Sequence[Slide], groups: Size, lengths: Shape
+) -> Node:
+    """Spreads y over `lengths` positions with `weights[y's channels, channels of a group, *taps]`.
+
+    A position meets only the taps that equal it modulo the stride. So the phases within a stride
+    are the further outputs of one plain convolution, and no zeros are put between y's elements.
+    """
+    before: list[Size] = [0] * y.rank
+    after, plain = list(before), []
+    for number, (slide, length) in enumerate(zip(slides, lengths, strict=True)):
+        axis, stride = 2 + 2 * number, slide.stride
+        weights, dilation = _by_phase(weights, axis, slide)
+        first = slide.before // stride
+        count = (length - 1 + slide.before) // stride + 1 - first
+        plain.append(Slide(slide.axis, weights.shape[axis], 1, dilation, windows=count))
+        before[slide.axis] = plain[-1].span - 1 - first
+        after[slide.axis] = count + first - y.shape[slide.axis]
+    windows = sliding_windows(pad_or_crop(y, before, after), plain)
+    axes = [slide.axis for slide in slides]
+    result = labelled_product(
+        _in_groups(windows, y.rank - 1, groups),
+        ["batch", *axes, "group", "out", *(("tap", axis) for axis in axes)],
+        _in_groups(weights, 0, groups),
+        ["group", "out", "in", *((part, axis) for axis in axes for part in ("tap", "phase"))],
+        ["batch", *(label for axis in axes for label in (axis, ("phase", axis))), "group", "in"],
+    )
+    for slide, length in zip(slides, lengths, strict=True):
+        start = slide.before % slide.stride
+        result = narrow(merge_axes(result, slide.axis), slide.axis, start, length)
+    return merge_axes(result, -2)
+
+
+def _by_phase(weights: Node, axis: int, slide: Slide) -> tuple[Node, int]:
+    """Splits an axis of taps into reversed taps and phases. Also gives the remaining dilation."""
+    if slide.stride > 1 and slide.dilation > 1:
+        shape, steps = list(weights.shape), [1] * weights.rank
+        shape[axis], steps[axis] = slide.span, slide.dilation
+        weights = overwrite(constant(0, weights.dtype, shape), weights, [0] * len(shape), steps)
+        slide = replace(slide, size=slide.span, dilation=1)
+    taps = ceil_div(slide.size, slide.stride)
+    padded = pad_axis(weights, axis, 0, taps * slide.stride - slide.size)
+    return flip(split_axis(padded, axis, [taps, slide.stride]), axis), slide.dilation
+
+
+def _in_groups(x: Node, axis: int, groups: Size) -> Node:
+    return split_axis(x, axis, [groups, x.shape[axis] // groups])
