@@ -9,6 +9,7 @@ import numpy as np
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import Description
 from fusewright.frontends.description.batch import listed_inputs
+from fusewright.frontends.description.sizes import check_volume
 from fusewright.graph.dtypes import DType
 from fusewright.graph.enclose import enclose
 from fusewright.graph.index import Atom, Shape, Symbol, evaluate
@@ -54,6 +55,7 @@ def random_inputs(
     arrays = []
     for node, port in zip(graph.inputs, signature.inputs, strict=True):
         shape, dtype = _sizes_of(node.shape, sizes), node.dtype
+        check_volume(shape)
         values: Array
         if dtype is DType.bool:
             values = np.asarray(rng.random(shape) < 0.5)

@@ -20,11 +20,11 @@ def one(name, shapes=([2, 3],), operands=(), **declared):
     return d.finish(d.op(name, *map(d.input, shapes), *operands, **declared))
 
 
-def tangle():
+def halved_again_and_again():
     d = Writer()
-    x = d.input([30, 77])
-    for _ in range(100):
-        x = d.op("Transpose", d.op("Reshape", x, shape=[35, 66]), [1, 0], shape=[66, 35])
+    x = d.input([-1])
+    for _ in range(200):
+        x = d.op("StridedSlice", x, [1], [-1], [2])
     return d.finish(x)
 
 
@@ -54,7 +54,7 @@ def undefined():
         (one("Neg", [[1] * (limits.RANK + 1)]), r"length <= 16 .*shape"),
         (one("Neg", [[-1] * 9]), "more than 8 unknown dimensions"),
         (one("PadAkg", [[-1] * 8], head=[1] * 8, tail=[0] * 8), "formula of a size is too large"),
-        (tangle(), "too many reshapes"),
+        (halved_again_and_again(), "formula of a size is too large"),
         (one("Neg") | {"version": 3}, "version"),
         ({}, "no output"),
         ([], "not a kernel description"),

@@ -62,6 +62,13 @@ def test_contradicting_sizes_are_refused(a, message):
         fw.build(unrelated_sizes())(counting(*a), counting(5, 4))
 
 
+def test_an_operator_that_needs_an_element_refuses_an_empty_axis():
+    d = Writer()
+    kernel = fw.build(d.finish(d.op("Argmax", d.input([-1]), shape=[1], dtype="int32", axis=0)))
+    with pytest.raises(fw.FusewrightError, match="an empty axis has no maximum"):
+        kernel(counting(0))
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [

@@ -15,6 +15,16 @@ def test_views(expect):
     expect(np.tile(X, (2, 1, 3, 2)), "Tile", X, [2, 1, 3, 2])
 
 
+def test_a_long_run_of_views_that_cut_across_each_other(build):
+    d = Writer()
+    x = d.input([30, 77])
+    given = expected = np.arange(30 * 77, dtype=f32).reshape(30, 77)
+    for _ in range(30):
+        x = d.op("Transpose", d.op("Reshape", x, shape=[35, 66]), [1, 0], shape=[66, 35])
+        expected = expected.reshape(35, 66).T
+    np.testing.assert_array_equal(build(d.finish(x))(given)[0], expected)
+
+
 def test_padding_and_joining(expect):
     padded = np.pad(X, [(1, 0), (0, 2), (1, 1)], constant_values=7)
     expect(padded, "PadAkg", X, head=[1, 0, 1], tail=[0, 2, 1], pad_val=7)

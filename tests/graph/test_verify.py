@@ -64,6 +64,13 @@ def test_a_jump_is_free_only_where_rounding_decides_it():
     assert verdict(description, lambda x: [[3, 2]], inputs)
 
 
+def test_a_value_that_is_not_exact_is_still_no_nan():
+    d = Writer()
+    description = d.finish(d.op("IsNan", d.op("Exp", d.input([2])), dtype="bool"))
+    assert verdict(description, lambda x: [False]) is None
+    assert verdict(description, lambda x: [True])
+
+
 def test_a_product_may_be_summed_in_any_order_but_needs_every_term():
     d = Writer()
     a, b = d.op("Tanh", d.input([8, 300])), d.input([300, 8])

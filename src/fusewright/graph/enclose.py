@@ -136,8 +136,10 @@ class _Encloser(Interpreter):
 
     def _primitive(self, node: Elementwise, operands: list[Interval]) -> Interval:
         name = node.primitive
-        points = [_samples(x, name in _LEAST_AT_ZERO) for x in operands]
         evaluate = functools.partial(Interpreter.evaluate, self, node)
+        if name in ("eq", "ne") and node.operands[0] is node.operands[1]:  # a test for NaN
+            return _widened(self._ends(node, operands), node.dtype, _is_anything(operands[0]))
+        points = [_samples(x, name in _LEAST_AT_ZERO) for x in operands]
         result = _hull((evaluate(list(at)) for at in itertools.product(*points)), node.dtype)
         if name in _APPROXIMATE and node.dtype.is_float:
             slack = _magnitude(result) * MATH_ULPS * _epsilon(node.dtype)

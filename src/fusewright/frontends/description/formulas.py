@@ -37,9 +37,10 @@ _FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
 def check_formulas(*sizes: Size) -> None:
     """Refuses sizes that have grown beyond 64 bits, or too involved to be multiplied together."""
     terms = [terms_of(size) for size in sizes]
+    keys = [size.key for size in sizes if not isinstance(size, int)]
     if (
         math.prod(map(len, terms)) > limits.SIZE_TERMS
-        or any(not isinstance(size, int) and len(size.key) > limits.SIZE_TEXT for size in sizes)
+        or any(len(key) > limits.SIZE_TEXT or key.count("(") > limits.SIZE_STEPS for key in keys)
         or any(abs(factor) >= 2**62 for sum_ in terms for factor in sum_.values())
     ):
         raise GraphError("the formula of a size is too large")

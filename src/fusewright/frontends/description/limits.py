@@ -11,5 +11,5 @@ LIST_LENGTH = 2 * RANK  # of a constant, or of an attribute that lists axes or s
 UNKNOWN_DIMENSIONS = 8  # of one tensor
 SIZE_TERMS = 64  # of a tensor's element count, multiplied out
 SIZE_NESTING = 32  # calls and references within one entry of `symbol_calc_expr`
+SIZE_STEPS = 64  # divisions, minima and maxima within one size
 SIZE_TEXT = 2_000  # characters of one size, as written and once multiplied out
-INDEX_TEXT = 8_000  # characters of the position that a run of reshapes and transposes reads

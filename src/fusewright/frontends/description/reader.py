@@ -8,7 +8,6 @@ from difflib import get_close_matches
 import msgspec
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
-from fusewright.frontends.description import limits
 from fusewright.frontends.description.batch import with_batch
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.schema import Document, Step, Tensor, quoted
@@ -29,8 +28,10 @@ class Description:
 
     @property
     def enable_atomic_add(self) -> bool:
-        """Whether the caller has promised to zero the destination of a sum."""
-        return any(step.attributes.get("enable_atomic_add") for step in self.document.steps)
+        """Whether the caller has promised to zero the destination of every sum."""
+        steps = self.document.steps
+        unmarked = [step.name for step in steps if not step.attributes.get("enable_atomic_add")]
+        return len(unmarked) < len(steps) and "ReduceSum" not in unmarked
 
 
 def read_description(description: DescriptionLike) -> Description:
@@ -144,9 +145,7 @@ class _Reader:
             if (node := stack.pop()) not in self.origins:
                 self.origins[node] = origin
                 stack.extend(node.operands)
-                if isinstance(node, View):
-                    _check_position(node)
-                elif node.shape != result.shape:
+                if node.shape != result.shape and not isinstance(node, View):
                     check_volume(node.shape)
 
     def _operand(self, tensor: Tensor) -> Node:
@@ -176,11 +175,6 @@ class _Reader:
         except (ValueError, OverflowError):
             raise GraphError(f"{tensor.label} is {dtype}, and cannot be {quoted(value)}") from None
         return concatenate([node, constant(0, dtype, node.shape)], -1) if tensor.parts else node
-
-
-def _check_position(view: View) -> None:
-    if any(not isinstance(i, int) and len(i.key) > limits.INDEX_TEXT for i in view.position):
-        raise UnsupportedError("too many reshapes and transposes in a row cut across each other")
 
 
 def _port(tensor: Tensor, node: Node) -> Port:

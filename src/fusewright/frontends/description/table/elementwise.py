@@ -19,12 +19,12 @@ _OPERANDS = {1: "x", 2: "x y"}
 
 
 def _broadcast(op: Operation, operands: Sequence[Node]) -> list[Node]:
-    fractal = next((x for x, t in zip(operands, op.tensors, strict=True) if t.is_fractal), None)
-    if fractal is not None:
-        # The label is unreliable, so an operand that has the blocks' rank is taken as blocked.
+    # Labels differ between the uses of a tensor, so one is enough and the rank tells the rest.
+    if any(tensor.is_fractal for tensor in (*op.tensors, op.result)):
+        widest = max(operands, key=lambda x: x.rank)
         operands = [
-            x if tensor.is_fractal or x.rank >= fractal.rank else like_fractal(x, fractal)
-            for x, tensor in zip(operands, op.tensors, strict=True)
+            like_fractal(x, widest) if widest.rank > max(x.rank, 3) and not t.is_fractal else x
+            for x, t in zip(operands, op.tensors, strict=True)
         ]
     return op.sizes.broadcast(operands)
 

@@ -7,6 +7,7 @@ from fusewright.frontends.description.registry import operator
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, cast
 from fusewright.graph.reductions import reduce
+from fusewright.graph.views import normal_axis
 from fusewright.operators.shapes import with_rank
 from fusewright.operators.statistics import arg_extreme, running
 
@@ -36,14 +37,16 @@ _reduction("ReduceAny", "whether any is true", "max", DType.bool)
 _reduction("ReduceAll", "whether all are true", "min", DType.bool)
 
 
-@operator("Argmax ArgMax", "x [axis]", "the position of the first maximum along `axis`")
-def argmax(op: Operation, x: Node) -> Node:
-    return arg_extreme("max", x, op.integer("axis", -1))
+def _position(names: str, reducer: str) -> None:
+    @operator(names, "x [axis]", f"the position of the first {reducer}imum along `axis`")
+    def build(op: Operation, x: Node) -> Node:
+        axis = normal_axis(op.integer("axis", -1), x.rank)
+        op.sizes.require(x.shape[axis] - 1, f"an empty axis has no {reducer}imum")
+        return arg_extreme(reducer, x, axis)
 
 
-@operator("Argmin", "x [axis]", "the position of the first minimum along `axis`")
-def argmin(op: Operation, x: Node) -> Node:
-    return arg_extreme("min", x, op.integer("axis", -1))
+_position("Argmax ArgMax", "max")
+_position("Argmin", "min")
 
 
 @operator("ElemAny", "x", "1 if any element is greater than 0, else 0")

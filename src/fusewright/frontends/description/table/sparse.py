@@ -21,6 +21,11 @@ def _stored(op: Operation, columns: Node, values: Node) -> Node:
     return cast(op.sizes.conform(values, (*columns.shape, *values.shape[1:]), message), op.dtype)
 
 
+def _row_sums(op: Operation, pointers: Node, values: Node) -> Node:
+    op.sizes.require(pointers.size - 1, "there must be at least one row pointer")
+    return sparse.row_sums(pointers, values)
+
+
 @operator("CSRMV CSRMM", "pointers columns values dense", "the sparse matrix times a dense one")
 def multiply(op: Operation, pointers: Node, columns: Node, values: Node, dense: Node) -> Node:
     values = _stored(op, columns, values)
@@ -28,7 +33,7 @@ def multiply(op: Operation, pointers: Node, columns: Node, values: Node, dense: 
         raise GraphError(f"the values {values} cannot multiply {dense}")
     rows = take_or_zero(cast(dense, op.dtype), columns, 0)
     factors = reshape(values, (*values.shape, *[1] * (dense.rank - 1)))
-    return sparse.row_sums(pointers, widen(factors) * widen(rows))
+    return _row_sums(op, pointers, widen(factors) * widen(rows))
 
 
 def _with_dense(
@@ -53,7 +58,7 @@ def divide(op: Operation, *operands: Node) -> Node:
 def sum_rows(op: Operation, pointers: Node, columns: Node, values: Node) -> Node:
     if op.integer("axis", 1) not in (1, -values.rank):
         raise GraphError("only axis 1 can be summed")
-    return expand_dims(sparse.row_sums(pointers, _stored(op, columns, values)), 1)
+    return expand_dims(_row_sums(op, pointers, _stored(op, columns, values)), 1)
 
 
 @operator("CSRGather", "pointers columns dense", "`dense` at each stored position")
