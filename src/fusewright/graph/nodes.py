@@ -369,6 +369,6 @@ def cast(x: Node, dtype: DType) -> Node:
 
 
 def bitcast(x: Node, dtype: DType) -> Node:
-    if x.dtype.itemsize != dtype.itemsize or DType.bool in (x.dtype, dtype):
+    if x.dtype.itemsize != dtype.itemsize or (x.dtype is DType.bool) != (dtype is DType.bool):
         raise GraphError(f"the bits of {x.dtype} cannot be read as {dtype}")
     return x if x.dtype is dtype else Elementwise(x.shape, dtype, (x,), "bitcast")
