@@ -64,7 +64,9 @@ def lower_for_device(text: str, device: Device) -> str:
 
 def lower_for_cpu(text: str) -> str:
     """LLVM IR, in which each entry takes the number of a block before its own arguments."""
-    text = re.sub(r"(func\.func @\w+\()", r"\1%block : i64, ", text)
+    # The lowering crashes on a module with two functions, so each gets one of its own.
+    functions = re.findall(r"func\.func .*?^  }", text, re.MULTILINE | re.DOTALL)
+    text = "\n// -----\n".join(f.replace("(", "(%block : i64, ", 1) for f in functions)
     text = text.replace(BLOCK_NUMBER, "llvm.freeze %block : i64").replace(ENTRY_ATTRIBUTES, "")
     # Only the newer of the wheel's two tools lowers casts, comparisons and selects, and only the
     # older one loads and stores. The newer one's reductions have one more attribute.
@@ -78,10 +80,13 @@ def lower_for_cpu(text: str) -> str:
 
 def _run(text: str, tool: Path, *flags: str) -> str:
     done = subprocess.run(
-        [tool, "--mlir-disable-threading", *flags], input=text, capture_output=True, text=True
+        [tool, "--mlir-disable-threading", "--split-input-file", *flags],
+        input=text,
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
-        lines = done.stderr.splitlines()
-        reason = next((line for line in lines if "error:" in line), "".join(lines[:1]))
-        raise UnsupportedError(f"{tool.name} refused the kernel: {reason[:300]}")
+        error = re.search(r"error: (.{,200})", done.stderr)
+        reason = error[1] if error else f"it ended with status {done.returncode}"
+        raise UnsupportedError(f"{tool.name} refused the kernel: {reason}")
     return done.stdout

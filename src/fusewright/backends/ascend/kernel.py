@@ -80,7 +80,7 @@ class KernelEmitter:
                 self._instruction(instruction)
 
     def _shape(self, tile: Tile) -> list[int]:
-        return [self.schedule.padded[axis] if axis else 1 for axis in tile.dims]
+        return tile.shape(self.schedule.padded)
 
     def _filled(self, axis: Axis | None) -> Index:
         """How much of the current tile lies inside an axis."""
@@ -106,6 +106,26 @@ class KernelEmitter:
         view = f"memref.subview {whole.name}{window} : {whole.type} to {kind}"
         return Named(self.writer.value(view), kind)
 
+    def _proper(self, operand: Operand) -> Named:
+        """With a size of 1 wherever it does not vary, even if it is a single value."""
+        whole = self._operand(operand)
+        if isinstance(operand, Scalar) or operand.axes:
+            return whole
+        ones = [1] * len(operand.dims)
+        return self._recast(whole, "0", ones, ones, memref_type(operand.dtype, ones, "ub"))
+
+    def _recast(
+        self,
+        source: Named,
+        offset: str,
+        sizes: Sequence[Index],
+        strides: Sequence[Index],
+        kind: str,
+    ) -> Named:
+        window = f"offset: [{offset}], sizes: {self.writer.mixed(sizes)}, strides: {strides}"
+        view = f"memref.reinterpret_cast {source.name} to {window} : {source.type} to {kind}"
+        return Named(self.writer.value(view), kind)
+
     def _operation(self, name: str, inputs: Sequence[Named], output: Named, rest: str = "") -> None:
         self.writer.line(f"hivm.hir.{name} ins({listed(inputs)}) outs({output}) {rest}".rstrip())
 
@@ -118,7 +138,8 @@ class KernelEmitter:
         elif isinstance(detail, Load | Store):
             self._move(detail, tile)
         else:
-            inputs = [self._operand(operand) for operand in instruction.operands]
+            view = self._proper if instruction.opcode == "broadcast" else self._operand
+            inputs = [view(operand) for operand in instruction.operands]
             name, attribute = _spelling(instruction)
             self._operation(name, inputs, self._operand(tile), attribute)
 
@@ -132,11 +153,9 @@ class KernelEmitter:
             assert step is not None
             strides.insert(0, step)
             span = step * self.schedule.sizes[axis] if axis else span
-        at = substitute(access.offset, self.starts)
-        kind = memref_type(tile.dtype, sizes, "gm", strides, at)
-        window = f"offset: {writer.mixed([at])}, sizes: {writer.mixed(sizes)}, strides: {strides}"
-        view = f"memref.reinterpret_cast {array.name} to {window} : {array.type} to {kind}"
-        memory, local = Named(writer.value(view), kind), self._corner(tile, sizes)
+        at = writer.index(substitute(access.offset, self.starts))
+        kind = memref_type(tile.dtype, sizes, "gm", strides)
+        memory, local = self._recast(array, at, sizes, strides, kind), self._corner(tile, sizes)
         if isinstance(access, Load):
             self._operation("load", [memory], local)
         else:
@@ -150,7 +169,7 @@ class KernelEmitter:
         start = self.writer.constant(result.dtype, identity(reducer, result.dtype))
         self._operation("vbrc", [start], self._operand(result))
         name, inputs = f"vreduce <{_REDUCERS[reducer]}>", [self._corner(source, sizes)]
-        self._operation(name, inputs, self._operand(result), f"reduce_dims = [{dim}]")
+        self._operation(name, inputs, self._proper(result), f"reduce_dims = [{dim}]")
 
     def _fetch(self, value: Load | Position, tile: Tile, shift: Tile | None = None) -> None:
         writer = self.writer

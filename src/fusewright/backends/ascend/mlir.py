@@ -33,17 +33,16 @@ def element_type(dtype: DType) -> str:
 
 
 def memref_type(
-    dtype: DType, shape: Sequence[Index], space: str, strides: Sequence[Index] = (), at: Index = 0
+    dtype: DType, shape: Sequence[Index], space: str, strides: Sequence[Index] = ()
 ) -> str:
-    """Dense, unless `strides` are given. `space` is gm (global memory) or ub (unified buffer)."""
-    sizes = "".join(f"{_static(size)}x" for size in shape)
-    offset = f", offset: {_static(at)}" if at != 0 else ""
+    """Dense, unless `strides` are given. `space` is gm (global memory) or ub (unified buffer).
+
+    A view of global memory has a dynamic offset, and one of the unified buffer none.
+    """
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
+    offset = ", offset: ?" if space == "gm" else ""
     layout = f", strided<{list(strides)}{offset}>" if strides else ""
     return f"memref<{sizes}{element_type(dtype)}{layout}, #hivm.address_space<{space}>>"
-
-
-def _static(index: Index) -> str:
-    return str(index) if isinstance(index, int) else "?"
 
 
 def listed(values: Sequence[Named]) -> str:

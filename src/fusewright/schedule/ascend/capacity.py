@@ -33,8 +33,8 @@ def round_up(count: int, multiple: int) -> int:
 
 
 class Footprint:
-    """The lifetimes of a body's tiles. Those that DMA moves count twice, so that the next one can
-    be on its way while this one is worked on."""
+    """The lifetimes of a body's tiles. Those that DMA moves have two places each, for good, so
+    that the next one can be on its way while this one is worked on."""
 
     def __init__(self, body: Body) -> None:
         self._steps = list(instructions(body))
@@ -55,15 +55,18 @@ class Footprint:
         """In bytes."""
         changes: Counter[int] = Counter()
         for tile, first in self._first.items():
-            size = self._size(tile, padded) * (2 if tile in self._moved else 1)
-            changes[first] += size
-            changes[self._last[tile] + 1] -= size
+            size = self._size(tile, padded)
+            if tile in self._moved:
+                changes[0] += 2 * size
+            else:
+                changes[first] += size
+                changes[self._last[tile] + 1] -= size
         live = itertools.accumulate(changes[step] for step in range(len(self._steps)))
         return max(n + self._working(x, padded) for n, x in zip(live, self._steps, strict=True))
 
     def _size(self, tile: Tile, padded: Mapping[Axis, int]) -> int:
         bits = 1 if tile.dtype is DType.bool else tile.dtype.bits
-        elements = math.prod(padded[axis] for axis in tile.axes)
+        elements = math.prod(tile.shape(padded))
         if self._is_spread:
             return elements * BLOCK_BYTES
         return round_up(elements * bits, 8 * BLOCK_BYTES) // 8

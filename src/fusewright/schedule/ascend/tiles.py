@@ -9,7 +9,7 @@ bytes in memory; the unit can neither move nor broadcast a mask, so those go by 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,6 +20,10 @@ from fusewright.kernel.ir import Const, Kernel, Load, Op, Position, Store, Total
 from fusewright.kernel.sweeps import is_swept, needed, sweeps
 
 Dims: TypeAlias = tuple[Axis | None, ...]
+
+# A single value is padded to this many. The vendor's passes move operations on buffers of one
+# element to the scalar unit, and crash on chains of them.
+_SINGLE_LANES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,10 @@ class Tile:
     @property
     def axes(self) -> list[Axis]:
         return [axis for axis in self.dims if axis is not None]
+
+    def shape(self, padded: Mapping[Axis, int]) -> list[int]:
+        sizes = [padded[axis] if axis else 1 for axis in self.dims]
+        return sizes if self.axes else [*sizes[:-1], _SINGLE_LANES]
 
 
 @dataclass(frozen=True)
