@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import gc
 import itertools
 import pickle
 import sys
@@ -253,6 +254,7 @@ def test_no_route_leaks_a_reference(add, x):
                 continue
         return [sys.getrefcount(value) for value in (out, *watched)], sys.getrefcount(None)
 
+    gc.collect()  # earlier tests' garbage holds references to None
     counts, nones = every_route()
     for _ in range(500):
         later, later_nones = every_route()
