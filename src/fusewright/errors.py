@@ -19,3 +19,7 @@ class ScheduleError(FusewrightError):
 
 class ArgumentError(FusewrightError):
     """Arrays that do not fit the kernel that they are passed to, or a setting out of range."""
+
+
+class DeviceError(FusewrightError):
+    """A GPU or its driver that is missing, or that reports an error."""

@@ -26,6 +26,12 @@ class Options:
     schedule: bool = True
     processor: Literal["host", "sse", "avx2", "avx512", "neon"] | None = None
     soc_version: str | None = None  # the Ascend chip
+    # For CUDA; see docs/cuda.md.
+    compute_capability: str | None = None
+    sm_count: int | None = None
+    bind_block: str | int | None = None
+    bind_thread: str | int | None = None
+    enable_atomic_add: bool | None = None
 
 
 def read_options(attrs: Attributes) -> Options:

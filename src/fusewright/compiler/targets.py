@@ -17,6 +17,8 @@ from fusewright.runtime.cache import cached
 # By name, so that a back end is imported only when it is used.
 TARGETS = {
     "cpu": "fusewright.compiler.cpu:CpuCompilation",
+    "cuda": "fusewright.compiler.cuda:CudaCompilation",
+    "cuda-sim": "fusewright.compiler.cuda:SimulatedCudaCompilation",
     "ascend": "fusewright.compiler.ascend:AscendCompilation",
     "ascend-sim": "fusewright.compiler.ascend:SimulatedAscendCompilation",
 }

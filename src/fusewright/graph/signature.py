@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.graph.index import Shape, Size
+from fusewright.graph.index import Shape, Size, Symbol
 
 
 @dataclass(frozen=True)
@@ -60,3 +60,18 @@ class Signature:
     written: tuple[int, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     failures: tuple[Failure, ...] = ()
+
+    @property
+    def ports(self) -> list[Port]:
+        """The inputs, then the results that are no echo."""
+        return [*self.inputs, *(result for result in self.results if isinstance(result, Port))]
+
+    @property
+    def sources(self) -> dict[Symbol, tuple[int, int]]:
+        """For each symbol, the input and the axis that a call reads it from."""
+        first: dict[Symbol, tuple[int, int]] = {}
+        for k, port in enumerate(self.inputs):
+            for axis, size in enumerate(port.shape):
+                if isinstance(size, Symbol):
+                    first.setdefault(size, (k, axis))
+        return first

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from fusewright.errors import ArgumentError
 from fusewright.graph.index import Atom, evaluate
-from fusewright.graph.signature import Port
-from fusewright.runtime.binary import Binary
+from fusewright.graph.signature import Port, Signature
 
 Array = NDArray[Any]
 
@@ -19,8 +18,8 @@ Array = NDArray[Any]
 class Arguments:
     """One call's checked arguments."""
 
-    def __init__(self, binary: Binary, inputs: Sequence[object], out: object) -> None:
-        self._signature = signature = binary.signature
+    def __init__(self, signature: Signature, inputs: Sequence[object], out: object) -> None:
+        self._signature = signature
         self._written = set(signature.written)
         if len(inputs) != len(signature.inputs):
             self._refuse(f"it takes {len(signature.inputs)} inputs, not {len(inputs)}")
@@ -28,7 +27,7 @@ class Arguments:
             self._array(value, f"input {k}", port, k in self._written)
             for k, (port, value) in enumerate(zip(signature.inputs, inputs, strict=True))
         ]
-        self._sizes = self._bind(binary)
+        self.sizes = self._bind()
         for k, (port, array) in enumerate(zip(signature.inputs, self._inputs, strict=True)):
             self._check_shape(array, f"input {k}", port)
         self._outputs: list[Array | None] = []  # None where the caller gave no array
@@ -36,8 +35,8 @@ class Arguments:
         for k, (result, value) in enumerate(zip(signature.results, self._slots(out), strict=True)):
             output = None
             if isinstance(result, Port):
-                if min(self._shape(result), default=0) < 0:
-                    self._refuse(f"result {result.name!r} would have shape {self._shape(result)}")
+                if min(self.shape(result), default=0) < 0:
+                    self._refuse(f"result {result.name!r} would have shape {self.shape(result)}")
                 if value is not None:
                     output = self._array(value, f"out[{k}]", result, is_written=True)
                     self._check_shape(output, f"out[{k}]", result)
@@ -101,9 +100,9 @@ class Arguments:
             self._refuse(f"{place} is written, but the array is read-only")
         return array
 
-    def _bind(self, binary: Binary) -> dict[Atom, int]:
+    def _bind(self) -> dict[Atom, int]:
         sizes: dict[Atom, int] = {}
-        for symbol, (k, axis) in binary.sources.items():
+        for symbol, (k, axis) in self._signature.sources.items():
             sizes[symbol] = size = self._inputs[k].shape[axis]
             if size < symbol.least:
                 place = f"axis {axis} of input {k} ({self._signature.inputs[k].name!r})"
@@ -114,11 +113,11 @@ class Arguments:
                 self._refuse(f"{requirement.message} (the inputs have shapes {shapes})")
         return sizes
 
-    def _shape(self, port: Port) -> tuple[int, ...]:
-        return tuple(evaluate(size, self._sizes) for size in port.shape)
+    def shape(self, port: Port) -> tuple[int, ...]:
+        return tuple(evaluate(size, self.sizes) for size in port.shape)
 
     def _check_shape(self, array: Array, place: str, port: Port) -> None:
-        if array.shape != (shape := self._shape(port)):
+        if array.shape != (shape := self.shape(port)):
             why = "" if shape == port.shape else ", to agree with the other sizes"
             self._refuse(f"{place} ({port.name!r}) must have shape {shape}{why}, not {array.shape}")
 

@@ -33,14 +33,10 @@ class Binary:
     @property
     def ports(self) -> list[Port]:
         """One for each buffer before scratch: the inputs, then the results that are no echo."""
-        outputs = (result for result in self.signature.results if isinstance(result, Port))
-        return [*self.signature.inputs, *outputs]
+        return self.signature.ports
 
     @property
     def sources(self) -> dict[Symbol, tuple[int, int]]:
         """For each symbol in order, the input and the axis that a call reads it from."""
-        first: dict[Size, tuple[int, int]] = {}
-        for k, port in enumerate(self.signature.inputs):
-            for axis, size in enumerate(port.shape):
-                first.setdefault(size, (k, axis))
+        first = self.signature.sources
         return {symbol: first[symbol] for symbol in self.symbols}

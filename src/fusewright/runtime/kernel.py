@@ -45,6 +45,8 @@ class Kernel(_Entry):
     attempt: Callable[..., Results | None]
     attempt_into: Callable[..., Results | None]
     run_addresses: Callable[..., bool]
+    # Given the inputs and `out` of a call that does not fit, another kernel that should take it.
+    redirect: Callable[[tuple[Any, ...], Any], Callable[..., Results] | None] | None = None
 
     def __new__(cls, binary: Binary) -> Self:
         _check_processor(binary)
@@ -64,12 +66,15 @@ class Kernel(_Entry):
         inputs = ", ".join(f"{port.dtype}{list(port.shape)}" for port in self.signature.inputs)
         return f"<fusewright kernel {self.signature.name!r} of ({inputs})>"
 
-    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
-        return _unpickle, (type(self).__base__, COMPILER_VERSION, self.binary)
+    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...], dict[str, object]]:
+        arguments = type(self).__base__, COMPILER_VERSION, self.binary
+        return _unpickle, arguments, {"redirect": self.redirect}
 
     def __call__(self, *inputs: Any, out: Any = None) -> Results:
         """The native call, which takes this one's place, passes on what it cannot run as it is."""
-        arguments = Arguments(self.binary, inputs, out)
+        if self.redirect and (other := self.redirect(inputs, out)):
+            return other(*inputs, out=out)
+        arguments = Arguments(self.signature, inputs, out)
         fitted, outputs = arguments.fitted()
         results = self.attempt_into(outputs, *fitted)
         if results is None:

@@ -1,0 +1,1 @@
+"""Emits LLVM IR for NVIDIA GPUs, and turns it into PTX."""

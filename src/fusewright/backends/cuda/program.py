@@ -1,0 +1,228 @@
+"""Emits a whole program. Independent steps share a launch, each on its own range of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import prod
+
+from fusewright.backends.cuda import device
+from fusewright.backends.cuda.abi import Extents, Launch, Launches
+from fusewright.backends.cuda.block import Block, SharedMemory
+from fusewright.backends.cuda.kernel import emit_kernel
+from fusewright.backends.cuda.place import Place
+from fusewright.backends.cuda.products import emit_product
+from fusewright.backends.cuda.queue import WorkQueue
+from fusewright.backends.llvm.builder import I8, I32, I64, VOID, Module, Reg, Type
+from fusewright.backends.llvm.indices import emit_index
+from fusewright.errors import UnsupportedError
+from fusewright.fuse.memory import allocate, phases
+from fusewright.graph.index import (
+    Axis,
+    Index,
+    Size,
+    binaries,
+    bounds,
+    ceil_div,
+    estimate,
+    total,
+)
+from fusewright.graph.signature import Signature
+from fusewright.kernel.axes import indices
+from fusewright.kernel.ir import Buffer, Invocation, Kernel
+from fusewright.schedule.cuda.model import ACCESS_BYTES, Part, ProductSchedule, power_below
+from fusewright.schedule.cuda.program import ScheduledProgram
+
+MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
+_MOST_BLOCKS = (1 << 31) - 1
+_NARROW = (1 << 31) - (1 << 20)  # leaves room for the points past the end of the last tile
+_BLOCKS_PER_MULTIPROCESSOR = 8
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The shape of every block, and of every grid if the user has chosen one."""
+
+    block: Extents
+    grid: Extents | None = None
+
+    @property
+    def threads(self) -> int:
+        """Those that work. Any others end at once."""
+        return power_below(prod(self.block))
+
+
+def emit_launches(
+    scheduled: ScheduledProgram, signature: Signature, geometry: Geometry, name: str
+) -> tuple[Module, Launches]:
+    """A kernel for each phase of the program."""
+    emitter = _Emitter(scheduled, signature, geometry)
+    groups = [group for phase in emitter.phases for group in emitter.within_limit(phase)]
+    launches = [emitter.launch(f"{name}{number}", group) for number, group in enumerate(groups)]
+    return emitter.module, Launches(tuple(launches), emitter.symbols, emitter.arena.size)
+
+
+def emit_single_launch(
+    scheduled: ScheduledProgram,
+    signature: Signature,
+    geometry: Geometry,
+    name: str,
+    slots: Sequence[int | None],
+    multiprocessors: int,
+) -> tuple[Module, Launches]:
+    """One kernel with a fixed grid. It takes the arrays of the frame that `slots` names, with None
+    for an unused parameter; then the workspace if there is one, and the symbols."""
+    emitter = _Emitter(scheduled, signature, geometry)
+    launch = emitter.single_launch(name, slots, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR)
+    return emitter.module, Launches((launch,), emitter.symbols, emitter.arena.size)
+
+
+class _Emitter:
+    def __init__(
+        self, scheduled: ScheduledProgram, signature: Signature, geometry: Geometry
+    ) -> None:
+        self.program, self.geometry = scheduled.program, geometry
+        self.module = Module(frozenset({"nvptx"}))
+        order = phases(self.program)
+        self.arena = allocate(self.program, order)
+        self.phases = [[part for k in phase for part in scheduled.parts[k]] for phase in order]
+        self.slots = {b: k for k, b in enumerate((*self.program.inputs, *self.program.outputs))}
+        self.workspace = len(self.slots)
+        self.symbols = tuple(signature.sources)
+        self.size_slots = [self.workspace + 1 + k for k in range(len(self.symbols))]
+
+    def _parameters(self, parts: Sequence[Part]) -> list[int]:
+        used = {self.slots.get(buffer, self.workspace) for buffer in _buffers(parts)}
+        return [*sorted(used), *self.size_slots]
+
+    def within_limit(self, parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
+        """A phase, in as many launches as its parameters need."""
+        if len(parts) == 1 or len(self._parameters(parts)) <= MOST_PARAMETERS:
+            yield parts
+        else:
+            yield from self.within_limit(parts[: len(parts) // 2])
+            yield from self.within_limit(parts[len(parts) // 2 :])
+
+    def launch(self, name: str, parts: Sequence[Part]) -> Launch:
+        parameters, blocks = self._parameters(parts), total(part.blocks for part in parts)
+        grid = self.geometry.grid
+        if grid is None and isinstance(blocks, int) and blocks > _MOST_BLOCKS:
+            grid = _MOST_BLOCKS, 1, 1
+        with self._kernel(name, parameters, parts) as block:
+            self._phase(block, parts, grid)
+        written = {buffer for part in parts for buffer in part.step.writes}
+        checks = [(k, b) for k, b in enumerate(self.program.checks) if b in written]
+        places = tuple((k, self.arena.offsets[buffer]) for k, buffer in checks)
+        return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters), places)
+
+    def single_launch(self, name: str, slots: Sequence[int | None], resident: int) -> Launch:
+        # An unused parameter may be given any word.
+        parameters = [self.workspace if slot is None else slot for slot in slots]
+        parameters += [*[self.workspace] * (self.arena.size != 0), *self.size_slots]
+        parts = [part for phase in self.phases for part in phase]
+        counts = [total(part.blocks for part in phase) for phase in self.phases]
+        most = max([1, *map(estimate, counts)])
+        is_direct = len(counts) == 1 and not self.symbols and most <= _MOST_BLOCKS
+        blocks = most if is_direct else resident if self.symbols else min(most, resident)
+        grid = self.geometry.grid or (blocks, 1, 1)
+        with self._kernel(name, parameters, parts) as block:
+            if len(counts) == 1:
+                self._phase(block, parts, None if is_direct and not self.geometry.grid else grid)
+            elif counts:
+                self._queued(block, counts, prod(grid))
+        return Launch(name, grid, self.geometry.block, tuple(parameters))
+
+    @contextmanager
+    def _kernel(self, name: str, parameters: list[int], parts: Sequence[Part]) -> Iterator[Block]:
+        if len(parameters) > MOST_PARAMETERS:
+            raise UnsupportedError(f"one CUDA launch takes at most {MOST_PARAMETERS} arrays")
+        geometry = self.geometry
+        types = [I64 if slot > self.workspace else device.GLOBAL for slot in parameters]
+        fn = self.module.function(name, VOID, types, "ptx_kernel")
+        fn.attributes += f' "nvvm.maxntid"="{",".join(map(str, geometry.block))}"'
+        words = dict(zip(parameters, fn.parameters, strict=True))
+        thread = device.linear_number(fn, device.THREAD, geometry.block)
+        if geometry.threads < prod(geometry.block):
+            with fn.when(thread >= geometry.threads):
+                fn.ret()
+        sizes = {s: words[slot] for s, slot in zip(self.symbols, self.size_slots, strict=True)}
+        pointers = {
+            buffer: words[self.slots.get(buffer, self.workspace)].offset(
+                I8, emit_index(fn, self.arena.offsets.get(buffer, 0), dict(sizes.items()))
+            )
+            for buffer in _buffers(parts)
+        }
+        written = {buffer for part in parts for buffer in part.step.writes}
+        shared = SharedMemory(fn.symbol(f"{name}_shared", device.SHARED))
+        constant = frozenset(pointers.keys() - written)
+        yield Block(fn, geometry.threads, thread, shared, pointers, constant, dict(sizes.items()))
+        if shared.size:
+            self.module.globals[f"{name}_shared"] = (
+                f"internal addrspace(3) global [{shared.size} x i8] undef, align {ACCESS_BYTES}"
+            )
+
+    def _phase(self, block: Block, parts: Sequence[Part], grid: Extents | None) -> None:
+        """Without a `grid`, there is a block for each tile. With one, blocks take turns."""
+        fn, blocks = block.fn, total(part.blocks for part in parts)
+        shape = grid or (estimate(blocks) if isinstance(blocks, int) else _MOST_BLOCKS, 1, 1)
+        own = device.linear_number(fn, device.BLOCK, shape).convert("zext", I64)
+        if grid is None:
+            self._parts(block, parts, own)
+            return
+        end = emit_index(fn, blocks, block.sizes)
+        with fn.loop(own, end, prod(grid)) as number, block.shared.repeated():
+            self._parts(block, parts, number)
+
+    def _queued(self, block: Block, counts: Sequence[Size], blocks: int) -> None:
+        """All phases in one launch."""
+        starts = [emit_index(block.fn, n, block.sizes) for n in accumulate(counts, initial=0)]
+        with WorkQueue(block, starts, blocks).tickets() as ticket:
+            self._parts(block, [part for phase in self.phases for part in phase], ticket)
+
+    def _parts(self, block: Block, parts: Sequence[Part], number: Reg) -> None:
+        fn, start = block.fn, number.like(0)
+        for part in parts:
+            count, own = emit_index(fn, part.blocks, block.sizes), number - start
+            with fn.when(own.compare("ult", count)) if len(parts) > 1 else nullcontext():
+                _emit_part(block, part, own)
+            block.shared.leave()
+            start += count
+
+
+def _buffers(parts: Sequence[Part]) -> list[Buffer]:
+    return list(dict.fromkeys(b for part in parts for b in (*part.step.reads, *part.step.writes)))
+
+
+def _emit_part(block: Block, part: Part, number: Reg) -> None:
+    work = part.work
+    if isinstance(work, Invocation):
+        raise UnsupportedError(f"the CUDA back end cannot call {work.callee.name}")
+    integer = index_type(work.kernel)
+    sizes = {symbol: size.convert("trunc", integer) for symbol, size in block.sizes.items()}
+    place = Place(replace(block, sizes=sizes), integer, work.kernel.limits)
+    number = number.convert("trunc", integer)
+    tiles: dict[Axis, Reg] = {}
+    counts = {axis: ceil_div(axis.extent, tile) for axis, tile in work.tiles.items()}
+    *faster, slowest = sorted(counts, key=lambda axis: counts[axis] != 1)
+    for axis in faster:
+        if counts[axis] == 1:
+            tiles[axis] = number.like(0)
+        else:
+            count = place.index(counts[axis])
+            tiles[axis], number = number.binary("urem", count), number.binary("udiv", count)
+    tiles[slowest] = number
+    if isinstance(work, ProductSchedule):
+        emit_product(place, work, tiles)
+    else:
+        emit_kernel(place, work, tiles)
+
+
+def index_type(kernel: Kernel) -> Type:
+    """32 bits where every position, and everything that is divided or compared, is known to fit."""
+    sizes = [*(axis.extent for axis in kernel.axes), *(x.buffer.size for x in kernel.accesses)]
+    found: list[Index] = [*sizes, *indices(kernel), *kernel.limits.values()]
+    found += [side for x in found for atom in binaries(x) for side in (atom.left, atom.right)]
+    ends = [end for index in set(found) for end in bounds(index) or (None,)]
+    return I32 if all(isinstance(end, int) and abs(end) < _NARROW for end in ends) else I64

@@ -1,0 +1,157 @@
+"""The stages for an NVIDIA GPU, and for running its code on a CPU."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from fusewright.backends.cuda.abi import Extents, Launches
+from fusewright.backends.cuda.program import Geometry, emit_launches, emit_single_launch
+from fusewright.backends.cuda.ptx import architecture, to_ptx
+from fusewright.backends.cuda.simulated import translate
+from fusewright.backends.llvm.builder import Module
+from fusewright.compiler.pipeline import Compilation, format_program
+from fusewright.errors import FusewrightError, ScheduleError
+from fusewright.export.manifest import identifier, manifest, stored_size
+from fusewright.export.platform import Platform
+from fusewright.graph.signature import Port
+from fusewright.options import Options
+from fusewright.runtime.cuda.driver import installed_gpu
+from fusewright.runtime.cuda.kernel import CudaKernel
+from fusewright.runtime.cuda.simulator import SimulatedKernel
+from fusewright.runtime.system import host_processor
+from fusewright.schedule.cuda.model import Gpu
+from fusewright.schedule.cuda.program import ScheduledProgram, block_threads, schedule_program
+
+_LARGEST_BLOCK, _MOST_THREADS = (1024, 1024, 64), 1024
+_LARGEST_GRID, _MOST_BLOCKS = ((1 << 31) - 1, 65535, 65535), (1 << 31) - 1
+_MOST_MULTIPROCESSORS = 1 << 16
+
+
+class CudaCompilation(Compilation):
+    @staticmethod
+    def machine(options: Options) -> object:
+        return None if options.compute_capability else installed_gpu()
+
+    def artefact(self) -> Any:
+        here = self
+        if isinstance(gpu := self.machine(self.options), Gpu):
+            named = f"sm_{gpu.capability}"
+            platform = replace(
+                self._platform, compute_capability=named, sm_count=gpu.multiprocessors
+            )
+            here = replace(self, platform=platform)
+        module, launches = here.module
+        return to_ptx(module, here.gpu.capability).encode(), launches, self.signature
+
+    @staticmethod
+    def load(artefact: Any) -> Any:
+        return CudaKernel(*artefact)
+
+    @property
+    def _platform(self) -> Platform:
+        is_ours = self.platform is not None and self.platform.process in (None, "cuda")
+        return self.platform if self.platform and is_ours else Platform()
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        named = self.options.compute_capability or self._platform.compute_capability
+        count = self.options.sm_count or self._platform.sm_count or Gpu.multiprocessors
+        if not 0 < count <= _MOST_MULTIPROCESSORS:
+            raise FusewrightError(f"sm_count must lie between 1 and {_MOST_MULTIPROCESSORS}")
+        return Gpu(architecture(_capability(named)) if named else Gpu.capability, count)
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        block = _extents("bind_thread", self.options.bind_thread, _LARGEST_BLOCK, _MOST_THREADS)
+        grid = _extents("bind_block", self.options.bind_block, _LARGEST_GRID, _MOST_BLOCKS)
+        return Geometry(block or (block_threads(self.plan.program), 1, 1), grid)
+
+    @cached_property
+    def scheduled(self) -> ScheduledProgram:
+        atomics = self.options.enable_atomic_add
+        return schedule_program(
+            self.plan.program,
+            self.gpu,
+            self.geometry.threads,
+            plain=not self.options.schedule,
+            float_atomics=self._platform.enable_atomic_add if atomics is None else atomics,
+        )
+
+    @cached_property
+    def module(self) -> tuple[Module, Launches]:
+        name = f"{identifier(self.signature.name)}_kernel"
+        return emit_launches(self.scheduled, self.signature, self.geometry, name)
+
+    @cached_property
+    def single_launch(self) -> tuple[Module, Launches]:
+        """MindSpore's form: a parameter for each input and for each result, echoes included."""
+        signature, name = self.signature, f"{identifier(self.signature.name)}_kernel0"
+        positions = iter(range(len(signature.ports)))
+        arguments = *signature.inputs, *signature.results
+        slots = [next(positions) if isinstance(x, Port) else None for x in arguments]
+        count = self.gpu.multiprocessors
+        return emit_single_launch(self.scheduled, signature, self.geometry, name, slots, count)
+
+    def export(self) -> dict[str, bytes]:
+        module, program = self.single_launch
+        ptx, (launch,) = to_ptx(module, self.gpu.capability).encode(), program.launches
+        keys: dict[str, object] = {"architecture": f"sm_{self.gpu.capability}"}
+        for stem, extents in (("blockIdx", launch.grid), ("threadIdx", launch.block)):
+            keys |= {f"{stem}.{name}": size for name, size in zip("xyz", extents, strict=True)}
+        if program.workspace != 0:
+            keys["workspace"] = {"num": 1, "size": [stored_size(program.workspace)]}
+        if program.symbols:
+            keys["sizes"] = list(map(stored_size, program.symbols))
+        return {".ptx": ptx, ".json": manifest(self.signature, "cuda", launch.name, ptx, **keys)}
+
+    def stages(self) -> Iterator[tuple[str, str]]:
+        yield from super().stages()
+        yield "schedules", format_program(self.scheduled.program, self._schedule_note)
+        module, program = self.module
+        lines = [f"{x.name}: {list(x.grid)} blocks of {list(x.block)}" for x in program.launches]
+        yield "launches", "\n".join([*lines, f"workspace: {program.workspace} bytes"])
+        yield "LLVM IR", str(module)
+        yield "PTX", to_ptx(module, self.gpu.capability)
+
+    def _schedule_note(self, step: int) -> str:
+        return "\n".join(map(str, self.scheduled.parts[step]))
+
+
+class SimulatedCudaCompilation(CudaCompilation):
+    @staticmethod
+    def machine(options: Options) -> object:
+        return host_processor()
+
+    def artefact(self) -> Any:
+        module, launches = self.module
+        return translate(module, host_processor()), launches, self.signature
+
+    @staticmethod
+    def load(artefact: Any) -> Any:
+        return SimulatedKernel(*artefact)
+
+
+def _capability(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,2})\.(\d)|sm_(\d{1,2})(\d)", text, re.ASCII)
+    if not found:
+        raise FusewrightError(f"compute_capability is like '8.0' or 'sm_80', not {text!r:.40}")
+    return int("".join(filter(None, found.groups())))
+
+
+def _extents(name: str, text: str | int | None, largest: Extents, most: int) -> Extents | None:
+    """Reads "x [y [z]]"."""
+    if not text:
+        return None
+    if not re.fullmatch(r"\s*\d{1,10}(\s+\d{1,10}){0,2}\s*", str(text), re.ASCII):
+        raise ScheduleError(f"{name} takes one to three sizes, not {text!r:.40}")
+    x, y, z, *_ = *map(int, str(text).split()), 1, 1
+    fits = all(size <= limit for size, limit in zip((x, y, z), largest, strict=True))
+    if not fits or not 0 < math.prod((x, y, z)) <= most:
+        limits = " x ".join(map(str, largest))
+        raise ScheduleError(f"{name} {text!r} must be within {limits}, and from 1 to {most} in all")
+    return x, y, z

@@ -1,0 +1,124 @@
+"""The libraries whose device arrays a kernel takes. None is imported until its arrays appear."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fusewright.graph.dtypes import DType
+
+
+class Traits(NamedTuple):
+    """All of an array that a call depends on, but its address."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    device: int  # negative for the host
+    is_dense: bool
+
+
+class ArrayLibrary(Protocol):
+    array_type: type
+    address: Callable[[Any], int]
+    stream: Callable[[int], int]  # the current one of a device
+
+    def traits(self, array: Any) -> tuple[Any, ...]:
+        """The fields of `Traits`, as a plain tuple, which is quicker to make."""
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]: ...
+
+    def current_device(self) -> int: ...
+
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Callable[[], Any]:
+        """Makes arrays like this, in memory that is ordered by the device's current stream."""
+
+    def copy(self, target: Any, source: Any) -> None: ...
+
+    def mark_written(self, arrays: list[Any]) -> None: ...
+
+
+class _Torch:
+    def __init__(self, torch: Any) -> None:
+        self.torch, self.array_type, self.address = torch, torch.Tensor, torch.Tensor.data_ptr
+        self.stream = lambda device: torch._C._cuda_getCurrentRawStream(device)
+
+    def traits(self, array: Any) -> tuple[Any, ...]:
+        is_dense = array.is_contiguous() and not (array.is_conj() or array.is_neg())
+        return array.shape, array.dtype, array.get_device() if array.is_cuda else -1, is_dense
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
+        name = str(dtype).removeprefix("torch.")
+        if name in DType.__members__:
+            return DType[name].numpy
+        return np.dtype(name if name in ("complex64", "complex128") else object)
+
+    def current_device(self) -> int:
+        return int(self.torch.cuda.current_device())
+
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Callable[[], Any]:
+        torch = self.torch
+        place = torch.device("cuda", device)
+        return functools.partial(torch.empty, shape, dtype=getattr(torch, dtype.name), device=place)
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.detach().copy_(source.detach())
+
+    def mark_written(self, arrays: list[Any]) -> None:
+        """So that autograd notices if it had saved one of them."""
+        self.torch.autograd.graph.increment_version(arrays)
+
+
+class _CuPy:
+    def __init__(self, cupy: Any) -> None:
+        self.cupy, self.array_type = cupy, cupy.ndarray
+        self.address: Callable[[Any], int] = operator.attrgetter("data.ptr")
+        self.stream = lambda device: cupy.cuda.get_current_stream(device).ptr
+
+    def traits(self, array: Any) -> tuple[Any, ...]:
+        return array.shape, array.dtype, array.device.id, array.flags.c_contiguous
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
+        return np.dtype(dtype)
+
+    def current_device(self) -> int:
+        return int(self.cupy.cuda.Device().id)
+
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Callable[[], Any]:
+        def make() -> Any:
+            with self.cupy.cuda.Device(device):
+                return self.cupy.empty(shape, dtype)
+
+        return make
+
+    def copy(self, target: Any, source: Any) -> None:
+        with target.device:
+            target[...] = source
+
+    def mark_written(self, arrays: list[Any]) -> None:
+        pass
+
+
+_KINDS: dict[str, Callable[[Any], ArrayLibrary]] = {
+    "torch": functools.cache(_Torch),
+    "cupy": functools.cache(_CuPy),
+}
+
+
+def imported_libraries() -> list[ArrayLibrary]:
+    return [kind(sys.modules[name]) for name, kind in _KINDS.items() if sys.modules.get(name)]
+
+
+def device_library(value: object) -> ArrayLibrary | None:
+    """The library of an array that lies on a CUDA device."""
+    for library in imported_libraries():
+        if (
+            isinstance(value, library.array_type)
+            and Traits._make(library.traits(value)).device >= 0
+        ):
+            return library
+    return None

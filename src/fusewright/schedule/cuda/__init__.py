@@ -1,0 +1,1 @@
+"""Maps kernels onto a GPU's blocks and threads."""

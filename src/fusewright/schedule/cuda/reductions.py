@@ -1,0 +1,114 @@
+"""Schedules kernels with an inner axis: row, column and whole-tensor reductions, and scans."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fusewright.graph.index import Axis, Size, ceil_div, estimate, maximum, volume
+from fusewright.kernel.ir import Kernel
+from fusewright.kernel.sweeps import sweeps
+from fusewright.schedule.cuda.axes import fastest_first, heavy, joined, slowest_first, vector_lanes
+from fusewright.schedule.cuda.maps import body_cost, unrolling
+from fusewright.schedule.cuda.model import (
+    WARP,
+    Budget,
+    Loop,
+    Schedule,
+    power_above,
+    power_below,
+)
+from fusewright.schedule.split import split_totals
+from fusewright.schedule.tiling import even_share, tile_count
+
+_ROW_REGISTERS = 96  # of a thread, for the rows that stay there between sweeps
+_RESIDENT_POINTS, _RESIDENT_COST = 32, 2400  # of a thread
+_GROUPS = 4  # of a row for each thread, where the row is short enough to choose
+_LEAST_COLUMN_THREADS = 8  # narrower strips would fetch parts of cache lines
+_WAVES = 4
+# A second launch takes about as long as this many trips to memory, one after another.
+_LAUNCH_STEPS = 4
+_LONGEST_SUM = 256  # steps; rounding errors grow with the length of a thread's own sum
+
+
+def row_length(kernel: Kernel) -> Size:
+    return volume(axis.extent for axis in kernel.inner)
+
+
+def resident_points(kernel: Kernel) -> int:
+    """How much of a row each thread can keep in registers."""
+    streams = {load.buffer for axis in kernel.inner for load in heavy(kernel.loads, axis)}
+    words = max(1, max(value.dtype.itemsize for value in kernel.values if value.axes) // 4)
+    registers = _ROW_REGISTERS // ((len(streams) + 1) * words)
+    return min(_RESIDENT_POINTS, registers, _RESIDENT_COST // body_cost(kernel))
+
+
+def schedule_reduction(kernel: Kernel, budget: Budget, length: int | None = None) -> Schedule:
+    """`length` is the length of row to expect, where that is known only at launch."""
+    order = fastest_first(kernel)
+    flat = joined(kernel, [slowest_first(kernel.outer, order)], slowest_first(kernel.inner, order))
+    arrange = _along_rows if order[0] in kernel.inner else _along_columns
+    return Schedule(flat, arrange(flat, budget, length or max(1, estimate(flat.inner[0].extent))))
+
+
+def _along_rows(kernel: Kernel, budget: Budget, length: int) -> tuple[Loop, Loop]:
+    rows, inner = kernel.axes
+    lanes = vector_lanes(kernel.accesses, inner)
+    groups = -(-length // lanes)
+    each = max(1, min(_GROUPS, resident_points(kernel) // lanes))
+    # With few rows, each is spread wider so that no multiprocessor idles.
+    filling = budget.threads * budget.gpu.multiprocessors // max(1, estimate(rows.extent))
+    threads = max(power_above(-(-groups // each)), min(power_above(groups), power_below(filling)))
+    threads = min(threads, budget.threads)
+    return _inner_loop(kernel, threads, lanes, groups), Loop(rows, budget.threads // threads)
+
+
+def _along_columns(kernel: Kernel, budget: Budget, length: int) -> tuple[Loop, Loop]:
+    columns, _ = kernel.axes
+    lanes = vector_lanes(kernel.accesses, columns)
+    groups = max(1, estimate(columns.extent) // lanes)
+    wide = power_below(groups // (budget.gpu.multiprocessors * _WAVES))
+    narrow = max(_LEAST_COLUMN_THREADS, WARP // lanes)
+    threads = max(narrow, wide, budget.threads // power_above(-(-length // _GROUPS)))
+    threads = min(threads, budget.threads, power_above(groups))
+    loop = _inner_loop(kernel, budget.threads // threads, lanes, length)
+    return Loop(columns, threads, lanes), replace(loop, lanes=1)
+
+
+def _inner_loop(kernel: Kernel, threads: int, lanes: int, groups: int) -> Loop:
+    """The whole row at once if it fits in registers, so that no later sweep reads it again."""
+    (inner,), each = kernel.inner, -(-groups // threads)
+    unroll = unrolling(kernel, inner, lanes)
+    most = resident_points(kernel) // lanes if len(sweeps(kernel)) > 1 else 2 * unroll
+    fits = isinstance(inner.extent, int) and each <= most
+    return Loop(inner, threads, lanes, each if fits else min(unroll, each))
+
+
+def chunk_size(extent: Size, tile: int, chunks: int, least_steps: int) -> Size:
+    """A multiple of `tile` that cuts `extent` into about `chunks` pieces."""
+    steps = ceil_div(extent, tile)
+    size = maximum(least_steps, ceil_div(steps, chunks))
+    return tile * (even_share(steps, size) if isinstance(size, int) else size)
+
+
+def split_reduction(schedule: Schedule, budget: Budget) -> tuple[Schedule, list[Kernel]] | None:
+    """Partial totals for chunks of the row, and the kernels that finish, if blocks are too few."""
+    kernel, multiprocessors = schedule.kernel, budget.gpu.multiprocessors
+    (inner,) = kernel.inner
+    loop = next(loop for loop in schedule.layout if loop.axis == inner)
+    blocks = max(1, estimate(tile_count(schedule.tiles)))
+    # A row of unknown length may be long, which matters if there are known to be few rows.
+    is_open = not isinstance(inner.extent, int) and isinstance(kernel.outer[0].extent, int)
+    steps = _LONGEST_SUM if is_open else -(-estimate(inner.extent) // loop.tile)
+    # Later sweeps would have to read the row again, so that needs a better reason.
+    enough = 2 * multiprocessors if len(sweeps(kernel)) == 1 else multiprocessors // 2
+    is_idle = blocks < enough and steps > _LAUNCH_STEPS
+    if kernel.is_scan or not (is_idle or steps > _LONGEST_SUM):
+        return None
+    chunks = max(-(-2 * _WAVES * multiprocessors // blocks), -(-steps // _LONGEST_SUM))
+    head, *rest = split_totals(kernel, inner, chunk_size(inner.extent, loop.tile, chunks, 2))
+    layout = [replace(x, axis=head.inner[0]) if x is loop else x for x in schedule.layout]
+    return Schedule(head, (*layout, *map(Loop, _chunk_axes(head, kernel)))), rest
+
+
+def _chunk_axes(head: Kernel, whole: Kernel) -> list[Axis]:
+    return [axis for axis in head.outer if axis not in whole.outer]
