@@ -269,10 +269,14 @@ class Values:
             return value
         if isinstance(value, Const) and value.dtype.is_float and dtype.is_float:
             return self.const(dtype, dtype.convert(value.value))
-        if isinstance(value, Op) and value.primitive == "cast" and value.operands[0].dtype is dtype:
+        if isinstance(value, Op) and value.primitive == "cast":
+            (source,) = value.operands
+            if source.dtype is DType.bool:
+                return self.cast(source, dtype)
             was_exact = dtype.is_half and value.dtype is dtype.widened
-            if was_exact or (kind is Conversion and isinstance(value, Conversion)):
-                return value.operands[0]
+            is_implicit = kind is Conversion and isinstance(value, Conversion)
+            if source.dtype is dtype and (was_exact or is_implicit):
+                return source
         return self._make(kind, dtype, (value,), value.axes, "cast")
 
     def total(self, reducer: str, operands: tuple[Value, ...], inner: Iterable[Axis]) -> Value:

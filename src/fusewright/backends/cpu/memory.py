@@ -7,6 +7,7 @@ rows packed together, strides and transpositions. Addresses too far apart are ga
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -103,10 +104,12 @@ class Access:
 
     def prefetch(self, elements: Reg) -> None:
         """Asks for the lines that lie this many elements past the tile's."""
-        per_line = max(1, 8 * LINE // (self.type.bits * self.type.lanes))
+        per_line = 8 * LINE // self.type.bits
         is_one_run = self.is_direct and not self.layout.unrolled
-        for window in (self.windows or [])[:: per_line if is_one_run else 1]:
-            prefetch(self._pointer(window.offset + elements))
+        for window in (self.windows or [])[: 1 if is_one_run else None]:
+            count = math.prod(self.layout.counts) if is_one_run else len(window.points)
+            for start in range(0, count, per_line):
+                prefetch(self._pointer(window.offset + elements + start))
 
     def _pointer(self, offset: Reg) -> Reg:
         return self.place.pointers[self.buffer].offset(self.type.times(1), offset)
@@ -164,7 +167,8 @@ class Access:
 
     def _needs_no_mask(self, window: Window) -> bool:
         """Whether a shorter vector will do. Only AVX-512 masks all types at no cost."""
-        is_cheap = "avx512bw" in self.fn.module.features and len(window.points) < self.type.lanes
+        is_odd = len(window.points).bit_count() > 1
+        is_cheap = "avx512bw" in self.fn.module.features and is_odd
         return not (self.guarded or self.place.is_cut(self.layout) or is_cheap)
 
     def _load_window(self, window: Window) -> Reg:
@@ -174,7 +178,7 @@ class Access:
             part = pointer.load(self.type.times(count))
             if count in (1, lanes):
                 return part.splat(lanes)
-            return part.shuffle(None, [min(k, count - 1) for k in range(lanes)])
+            return part.shuffle(None, [k % count for k in range(lanes)])
         mask = self.place.mask(self.layout, window.points)
         if self.guarded:
             inside = self._is_inside(window.offset.splat(lanes) + self.fn.vector(I64, range(lanes)))

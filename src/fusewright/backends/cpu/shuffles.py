@@ -24,15 +24,17 @@ def permute(wanted: Sequence[Lanes]) -> list[Reg]:
     moved: dict[Cell, Cell] = {}
     for half in (set(sources[:middle]), set(sources[middle:])):
         packs: list[list[Cell]] = [[]]
-        places: dict[Cell, tuple[int, int]] = {}
+        seen: set[Cell] = set()
         for lanes in wanted:
-            cells = [c for c in dict.fromkeys(lanes) if c and c[0] in half and c not in places]
+            cells = [c for c in dict.fromkeys(lanes) if c and c[0] in half and c not in seen]
             if len(packs[-1]) + len(cells) > width:
                 packs.append([])
-            places |= {c: (len(packs) - 1, len(packs[-1]) + k) for k, c in enumerate(cells)}
             packs[-1] += cells
-        packed = permute(packs)
-        moved |= {cell: (packed[pack], lane) for cell, (pack, lane) in places.items()}
+            seen.update(cells)
+        for pack in packs:  # neighbours stay together, so that they move as one wide lane
+            pack.sort(key=lambda cell: (sources.index(cell[0]), cell[1]))
+        for pack, register in zip(packs, permute(packs), strict=True):
+            moved |= {cell: (register, lane) for lane, cell in enumerate(pack)}
     return [_collect([cell and moved[cell] for cell in lanes]) for lanes in wanted]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from fusewright.graph.index import Size, axes_of, estimate, minimum, stride, volume
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Kernel, Load, Store
@@ -93,27 +95,36 @@ def fits_stage(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
     return is_forward and span == points and is_small
 
 
-def prefetches(kernel: Kernel, schedule: Schedule) -> tuple[tuple[int, Size | None], ...]:
-    """See `Schedule.prefetches`."""
+def prefetches(
+    kernel: Kernel, schedule: Schedule, is_large: bool
+) -> tuple[tuple[int, Size | None], ...]:
+    """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
     is_scattered = len(walks(kernel)) > 1
-    unrolled = [
-        loop
-        for loop in (*schedule.outer, *schedule.inner)
-        if loop.tile > 1 and loop.axis not in schedule.packed
-    ]
     bypassing = (*schedule.streamed, *schedule.staged)
     found: list[tuple[int, Size | None]] = []
     for k, access in enumerate(kernel.accesses):
-        is_store = isinstance(access, Store)
-        if not _is_whole(kernel, access) or (is_store and (k in bypassing or not is_scattered)):
+        if not _is_whole(kernel, access) or k in bypassing:
             continue
-        ahead = _AHEAD // access.buffer.dtype.itemsize
         if is_scattered:
-            found.append((k, None))
-            continue
-        several_sweeps = len(sweeps(kernel)) > 1
-        for loop in schedule.outer[-1:] if several_sweeps else unrolled:
-            step = estimate(stride(access.offset, loop.axis) or 0) * loop.tile
-            ahead = -(-ahead // step) * step if step > 0 else ahead
-        found.append((k, ahead))
+            found += [(k, None)] if is_large else []
+        elif isinstance(access, Load):
+            ahead = _AHEAD // access.dtype.itemsize
+            if (jump := _jump(kernel, schedule, access, ahead)) or is_large:
+                found.append((k, jump or ahead))
     return tuple(found)
+
+
+def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> int:
+    """The distance to what is read `ahead` elements later, or 0 if the load simply runs on."""
+    steps = {axis: estimate(stride(load.offset, axis) or 0) for axis in kernel.axes}
+    if len(sweeps(kernel)) > 1 and schedule.outer:  # the next rows, while these are worked on
+        row = steps[schedule.outer[-1].axis] * schedule.outer[-1].tile
+        return -(-ahead // row) * row if row > 0 and len(schedule.inner) == 1 else 0
+    has_columns = bool(kernel.inner) and set(schedule.packed) <= set(kernel.outer)
+    run = math.prod(x.tile for x in schedule.outer if has_columns and x.axis in schedule.packed)
+    for loop in reversed((*schedule.outer, *schedule.inner)):
+        if steps[loop.axis] != run:
+            turns = -(-ahead // (run * loop.tile))
+            return turns * loop.tile * steps[loop.axis] if run < 4 * ahead else 0
+        run *= estimate(loop.axis.extent)
+    return 0

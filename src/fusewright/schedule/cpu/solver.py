@@ -44,7 +44,6 @@ def solve(kernel: Kernel, processor: Processor, company: int = 0) -> Schedule:
     """`company` is the bytes that other kernels of the same launch move."""
     tile, moved = choose_tile(kernel, processor), traffic(kernel)
     nanoseconds, is_static = work(kernel, tile), isinstance(kernel.points, int)
-    is_large = 2 * (moved + company) > processor.l3 and moved > processor.l2
     streams_from = bandwidth.streams_from(kernel, processor, company)
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
@@ -80,9 +79,10 @@ def solve(kernel: Kernel, processor: Processor, company: int = 0) -> Schedule:
         staged=tuple(map(kernel.stores.index, staged)),
         streams_from=0 if is_static else streams_from,
     )
-    if is_large or not is_static:
-        schedule = replace(schedule, prefetches=bandwidth.prefetches(kernel, schedule))
-    return schedule
+    if moved <= 2 * processor.l2:
+        return schedule
+    is_large = 2 * (moved + company) > processor.l3
+    return replace(schedule, prefetches=bandwidth.prefetches(kernel, schedule, is_large))
 
 
 def _tail(kernel: Kernel, tile: RegisterTile, axis: Axis, processor: Processor) -> Tail:

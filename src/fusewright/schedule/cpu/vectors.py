@@ -22,6 +22,7 @@ _ACCUMULATORS = 4
 _SHORT_ROW = 8
 # A body of more instructions than this is not unrolled: it overlaps with itself well enough.
 _HEAVY = 24
+_INTERLEAVED_FROM, _INTERLEAVED_CODE = 200_000, 240  # instructions run, and compiled
 _LONGEST_BATCHED_ROW = 512
 _TRANSPOSED_ROWS = 16
 
@@ -64,6 +65,13 @@ def choose_tile(kernel: Kernel, processor: Processor) -> RegisterTile:
     crossing = next((axis for axis in others if _crosses(kernel, axis, run[0])), None)
     if crossing is not None:
         lanes = min(lanes, 2 * _TRANSPOSED_ROWS)
+        run = (
+            run[: run.index(crossing)]
+            if crossing in run and estimate(crossing.extent) > lanes
+            else run
+        )
+    elif not kernel.inner and not kernel.serial:
+        lanes *= _interleaving(kernel, run[0], lanes, processor)
     tile = _pack(kernel, run, lanes)
     if crossing is not None and crossing not in barred and crossing not in tile.counts:
         is_short = isinstance(crossing.extent, int) and crossing.extent <= lanes
@@ -86,6 +94,19 @@ def _widest(kernel: Kernel) -> int:
         elif value.axes and isinstance(value, Op | Position):
             sizes.append(min(4, value.dtype.itemsize))
     return max(sizes)
+
+
+def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) -> int:
+    """How many machine registers should act as one, so that long chains of instructions overlap.
+
+    That gains up to a fifth, and multiplies the code to compile.
+    """
+    instructions, extent = body_cost(kernel), estimate(axis.extent)
+    if instructions <= _HEAVY or estimate(kernel.points) * instructions < _INTERLEAVED_FROM * lanes:
+        return 1
+    most = min(processor.registers // 8, _INTERLEAVED_CODE // instructions)
+    fits = (n for n in (4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
+    return next((n for n in fits if n <= most), 1)
 
 
 def _fallback_axis(kernel: Kernel, free: list[Axis], lanes: int) -> Axis:
