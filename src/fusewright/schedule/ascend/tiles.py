@@ -183,6 +183,12 @@ class _Lowering:
             condition, *sides = operands
             sides = [self._as_number(side) for side in sides]
             return self._as_mask(self._apply(primitive, DType.float16, dims, [condition, *sides]))
+        # The vendor's CPU lowering takes `vnot` for a copy, so that its results cannot be checked.
+        if primitive == "not" and dtype is DType.bool:
+            zero = Scalar(DType.float16, 0.0)
+            return self._apply("eq", dtype, dims, [self._as_number(operands[0]), zero])
+        if primitive == "not":
+            return self._apply("sub", dtype, dims, [Scalar(dtype, -1), *operands])
         if primitive == "neg":
             return self._apply("mul", dtype, dims, [*operands, Scalar(dtype, dtype.convert(-1))])
         if primitive == "copysign":
@@ -193,6 +199,8 @@ class _Lowering:
             operands = operands[::-1]
         has_tile = any(isinstance(x, Tile) for x in operands)
         scalars = _SCALARS.get(primitive, ()) if has_tile else ()
+        if dtype is DType.int64:  # the device lacks some of the routines for these
+            scalars = ()
         spread = [
             x if isinstance(x, Scalar) and k in scalars else self._filled(x, dims)
             for k, x in enumerate(operands)
