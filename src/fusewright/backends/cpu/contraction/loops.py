@@ -11,10 +11,15 @@ from fusewright.backends.cpu.contraction.tile import emit_tile
 from fusewright.backends.cpu.kernel import emit_kernel
 from fusewright.backends.cpu.memory import LINE
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.llvm.builder import I8, Reg
-from fusewright.graph.index import Axis, Index, estimate, maximum, unflatten
+from fusewright.backends.llvm.builder import I8, VOID, Reg
+from fusewright.graph.index import Atom, Axis, Index, Symbol, estimate, maximum, unflatten
 from fusewright.kernel.ir import Kernel
-from fusewright.schedule.cpu.contraction.model import ContractionSchedule, counter_symbol, points
+from fusewright.schedule.cpu.contraction.model import (
+    ContractionSchedule,
+    Nested,
+    counter_symbol,
+    points,
+)
 
 
 def emit_contraction(
@@ -52,7 +57,7 @@ def emit_contraction(
         has_steps = place.index(points(schedule.depth)) > 0
         if schedule.packing:
             with fn.when(has_steps & (start < stop)):
-                emit_kernel(chunk, schedule.packing.kernel, schedule.packing.schedule, None)
+                _call(chunk, schedule.packing)
         with fn.loop(start, stop) as member:
             tile = _at(chunk, schedule.tiles, origin + member, numbers)
             tile = replace(tile, pointers={**pointers, sums: stack.offset(I8, member * distance)})
@@ -60,7 +65,20 @@ def emit_contraction(
             ahead = Lookahead(schedule, following, following_tile, member - start)
             emit_tile(tile, kernel, schedule, ahead, has_steps, turn.ne(0))
             with fn.when(turn.eq(chunks - 1)):
-                emit_kernel(tile, schedule.epilogue.kernel, schedule.epilogue.schedule, None)
+                _call(tile, schedule.epilogue)
+
+
+def _call(place: Place, nested: Nested) -> None:
+    """In a function of its own, or its constants would keep their registers through the steps."""
+    module, kernel = place.fn.module, nested.kernel
+    buffers = list(dict.fromkeys((*kernel.reads, *kernel.writes)))
+    symbols = [atom for atom in place.bound if isinstance(atom, Symbol)]
+    arguments = [*(place.pointers[b] for b in buffers), *(place.bound[s] for s in symbols)]
+    fn = module.function(f"nested{len(module.functions)}", VOID, [x.type for x in arguments])
+    pointers = dict(zip(buffers, fn.parameters, strict=False))
+    bound: dict[Atom, Reg] = dict(zip(symbols, fn.parameters[len(buffers) :], strict=True))
+    emit_kernel(Place(fn, pointers, bound), kernel, nested.schedule, None)
+    place.fn.call(fn.name, VOID, arguments)
 
 
 def _at(place: Place, counters: Sequence[Axis], number: Reg, numbers: Iterator[int]) -> Place:

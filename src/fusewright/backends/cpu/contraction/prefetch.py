@@ -25,11 +25,11 @@ class Lookahead:
     tile: Place
     turn: Reg
 
-    def requests(self, place: Place) -> list[Requests]:
+    def requests(self, place: Place, unroll: int) -> list[Requests]:
         """`place` lies just outside the loop of the last step."""
-        return [self._requests(place, wanted) for wanted in self.schedule.prefetches]
+        return [self._requests(place, wanted, unroll) for wanted in self.schedule.prefetches]
 
-    def _requests(self, place: Place, wanted: Prefetch) -> Requests:
+    def _requests(self, place: Place, wanted: Prefetch, unroll: int) -> Requests:
         schedule, load = self.schedule, wanted.load
         *slower, last = schedule.steps
         there = self.chunk if wanted.shared else self.tile
@@ -39,7 +39,7 @@ class Lookahead:
         corner = there.index(substitute(load.offset, dict.fromkeys((*wanted.along, last), 0)))
         across, down = (stride(load.offset, axis) or 0 for axis in (wanted.along[-1], last))
         # Each turn takes other lines. Where lines run along the steps, those take turns too.
-        phases = 1 if across == 1 else max(1, per_line // schedule.unroll)
+        phases = 1 if across == 1 else max(1, per_line // unroll)
         spacing = per_line if across == 1 else across
         lines = -(-estimate(points(wanted.along)) // (per_line if across == 1 else 1))
         share = -(-lines // (phases * (estimate(schedule.group) if wanted.shared else 1)))
@@ -51,9 +51,9 @@ class Lookahead:
         def request(position: Reg) -> None:
             pointer = start.offset(element, position * place.index(down))
             if phases > 1:
-                phase = position.binary("udiv", schedule.unroll).binary("urem", phases)
+                phase = position.binary("udiv", unroll).binary("urem", phases)
                 pointer = pointer.offset(element, phase * place.index(spacing * share))
-            for step in range(schedule.unroll if across == 1 else 1):
+            for step in range(unroll if across == 1 else 1):
                 for line in range(share):
                     distance = place.index(step * down + line * spacing)
                     prefetch(pointer.offset(element, distance), level=2)

@@ -16,8 +16,9 @@ from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.tiles import Layout, Point, Tile
 from fusewright.backends.cpu.values import combiner, compute_ready
 from fusewright.backends.llvm.builder import I1, Reg, Variable
-from fusewright.graph.index import Axis, Index, axes_of, estimate, maximum, minimum, substitute
+from fusewright.graph.index import Axis, Index, estimate, maximum, minimum
 from fusewright.kernel.ir import Kernel, Total, Value
+from fusewright.schedule.cpu.contraction.cuts import last_length
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 
 
@@ -27,6 +28,7 @@ class _Span(NamedTuple):
     count: int
     applies: Reg
     limit: Index | None = None
+    is_tail: bool = False
 
 
 def emit_tile(
@@ -58,21 +60,17 @@ def _spans(
     if limit is None:
         yield _Span(count, place.fn.const(I1, True))
         return
-    length, last = place.index(limit), _at_end(limit)
-    if isinstance(last, int):
-        yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count)))
+    length, last = place.index(limit), last_length(limit)
+    if last is not None:
+        yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count), is_tail=True))
     elif axis in schedule.unrolled:
         yield _Span(count, place.fn.const(I1, True), limit)
     else:
         short = schedule.lanes if schedule.packed == (axis,) and count > schedule.lanes else 0
         yield _Span(count, length.eq(count))
-        yield _Span(count, length.ne(count) & (length > short), limit)
+        yield _Span(count, length.ne(count) & (length > short), limit, True)
         if short:
-            yield _Span(short, length <= short, limit)
-
-
-def _at_end(limit: Index) -> Index:
-    return substitute(limit, {counter: counter.extent - 1 for counter in axes_of(limit)})
+            yield _Span(short, length <= short, limit, True)
 
 
 class _Tile:
@@ -95,9 +93,10 @@ class _Tile:
         rows = itertools.product(*(range(spans[axis].count) for axis in schedule.unrolled))
         self.accumulators = {row: Accumulator(place.fn, self.total, self.layout) for row in rows}
         self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
+        is_rare = any(span.is_tail for span in spans.values()) and not schedule.slides
+        self.unroll = 1 if is_rare else schedule.unroll
         self.terms = [
-            {row: self._term(row, step) for row in self.accumulators}
-            for step in range(schedule.unroll)
+            {row: self._term(row, step) for row in self.accumulators} for step in range(self.unroll)
         ]
 
     def _term(self, row: Point, step: int) -> list[list[Value]]:
@@ -115,10 +114,10 @@ class _Tile:
             with fn.loop(0, place.index(stop)) as step:
                 self.run(place.at(axis, step), rest)
             return
-        place, requests = self.factors.with_pointers(place), self.ahead.requests(place)
+        place, requests = self.factors.with_pointers(place), self.ahead.requests(place, self.unroll)
         count = self.schedule.lanes if self.is_dot else None
-        stride = (count or 1) * self.schedule.unroll
-        is_even = len(axes_of(stop)) < 2 and axis.extent % stride == _at_end(stop) % stride == 0
+        stride = (count or 1) * self.unroll
+        is_even = axis.extent % stride == (last_length(stop) or 1) % stride == 0
         end = place.index(stop if is_even else maximum(stop, 0) // stride * stride)
         with nullcontext(place.index(0)) if stop == stride else fn.loop(0, end, stride) as step:
             for request in requests:

@@ -13,26 +13,30 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fusewright.graph.index import Axis, axes_of, estimate, volume
+from fusewright.graph.index import Axis, axes_of, estimate
 from fusewright.kernel.ir import Buffer, Kernel, Load, Total, cost
-from fusewright.schedule.cpu.contraction.operands import Box, Operand
+from fusewright.schedule.cpu.contraction.cuts import Box
+from fusewright.schedule.cpu.contraction.operands import Operand
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import contiguous_axes, even_share, memory_order
 
 # A sum starts afresh after this many steps, as a BLAS's does, which bounds its rounding error.
-_STEPS = 512
+_STEPS = 384
 # Rows of a matrix that are far apart are read this many at a time: prefetchers follow no more.
 _STREAMED_STEPS = 32
 _MOST_VECTORS, _MOST_ROWS = 6, 14
 # Rows whose distance is not a constant take an address register each.
 _MOST_LOOSE_ROWS = 8
-# Rows this many bytes apart meet in one set of the first cache, which holds few.
+# Along the steps both operands take whole registers, which only the first cache can supply.
+_MOST_DOTTED_ROWS = 12
+# Rows this many bytes apart meet in one set of the first cache. Filling more than half of its
+# ways so halves the speed.
 _WAY_BYTES = 4096
 # Points of the unrolled side that share one panel of the other.
-GROUP_ROWS = 256
+GROUP_ROWS = 512
 # Cycles: of a multiply-add, around a tile, and for a kernel of its own and the wait after it.
 _LATENCY, _TILE_CYCLES, _KERNEL_CYCLES = 4, 30, 1500
-# Each shape of tile is more code to compile, and uneven work for threads.
+# Each shape of tile is more code to compile, and many rows are many streams to fetch.
 _VARIANT_COST = 0.005
 
 
@@ -84,10 +88,12 @@ class Chooser:
         self.own = [[a for a in x.order if a in (left ^ right) & free] for x in self.operands]
 
     def choose(self) -> Choice:
-        candidates = itertools.chain(
+        return min(self._candidates(), key=lambda choice: choice.cycles)
+
+    def _candidates(self) -> Iterator[Choice]:
+        return itertools.chain(
             self._along_own(0), self._along_own(1), self._along_shared(), self._along_steps()
         )
-        return min(candidates, key=lambda choice: choice.cycles)
 
     def count(self, axes: Collection[Axis]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
@@ -128,6 +134,8 @@ class Chooser:
             return
         chunk = self._chunk(steps, _STEPS * self.lanes // 2)
         many, few = sorted(self.own, key=self.count, reverse=True)
+        if self.count(few) > _MOST_DOTTED_ROWS:
+            return
         for readings in itertools.product(*(self._readings(x, steps[-1]) for x in self.operands)):
             for held in range(1, min(self.count(few), 4) + 1):
                 most = min(_MOST_LOOSE_ROWS, (self.processor.registers - 2) // held - 1)
@@ -165,7 +173,10 @@ class Chooser:
             spare = registers - vectors - (1 if is_fused else 2)
             most = min(self._most_rows(rows), spare // vectors)
             packed = box(run, vectors * self.lanes)
-            counts = {most, self._even_rows(rows, most)}
+            counts = {
+                most,
+                *(self._even_rows(rows, n) for n in (most, min(most, _MOST_LOOSE_ROWS))),
+            }
             for unrolled in (box(rows, count) for count in sorted(counts, reverse=True)):
                 yield self._priced(Choice(packed, unrolled, readings, steps, chunk, streams))
 
@@ -179,10 +190,10 @@ class Chooser:
     def _most_rows(self, rows: list[Axis]) -> int:
         if not rows:
             return 1
-        distances = [x.strides.get(rows[0], 0) * self.itemsize for x in self.operands]
-        is_loose = not isinstance(volume(a.extent for a in self.kernel.axes), int)
-        collides = any(distance and distance % _WAY_BYTES == 0 for distance in distances)
-        return _MOST_LOOSE_ROWS if is_loose or collides else _MOST_ROWS
+        distance = max(operand.strides.get(rows[0], 0) for operand in self.operands)
+        sets = _WAY_BYTES // math.gcd(distance * self.itemsize or 1, _WAY_BYTES)
+        most = _MOST_ROWS if isinstance(self.kernel.points, int) else _MOST_LOOSE_ROWS
+        return min(most, sets * max(4, self.processor.l1 // _WAY_BYTES // 2))
 
     def _even_rows(self, rows: list[Axis], most: int) -> int:
         """A count that leaves no thin tile at the end."""
@@ -201,19 +212,20 @@ class Chooser:
         ]
         cycles, variants = 0.0, list(self._variants(tile))
         for counts, number in variants:
-            rows = {axis: counts[axis] for axis in choice.unrolled}
+            unrolled = {axis: counts[axis] for axis in choice.unrolled}
             width = math.prod(counts.get(axis, 1) for axis in choice.packed)
             vectors = -(-width // self.lanes)
-            sums = math.prod(rows.values()) * vectors
+            sums = math.prod(unrolled.values()) * vectors
             loading = 0.0
             for operand, price in zip(self.operands, prices, strict=True):
                 axes = operand.value.axes
-                needed = math.prod(count for axis, count in rows.items() if axis in axes)
+                needed = math.prod(count for axis, count in unrolled.items() if axis in axes)
                 loading += price * needed * (1 if axes.isdisjoint(choice.packed) else vectors)
-            step = max(sums / 2, loading, _LATENCY) + loading / 8
+            step = max(sums / 2, loading, _LATENCY) + loading / 8 + vectors / 10
             ending = sums * (4 if is_dot else 1.5) + _TILE_CYCLES
             cycles += number * (steps * step + chunks * ending)
-        cycles *= 1 + len(variants) * _VARIANT_COST
+        rows = math.prod(choice.unrolled.values())
+        cycles *= 1 + (len(variants) + max(0, rows - _MOST_LOOSE_ROWS) / 2) * _VARIANT_COST
         cycles *= self.count([axis for axis in kernel.outer if axis not in tile])
         cycles += sum(map(self._copy_cycles, [choice] * 2, self.operands, choice.readings))
         return replace(choice, cycles=cycles + self._epilogue_cycles(choice, tile))
@@ -264,5 +276,5 @@ class Chooser:
     def _epilogue_cycles(self, choice: Choice, tile: Box) -> float:
         """Stores are as wide as the tile is along the result's fastest axis."""
         width = min(self.lanes, tile.get(self.stored[0], 1))
-        each = 1.5 if self.stored[0] in choice.packed else 3
+        each = 1.5 if self.stored[0] in choice.packed else 4
         return self.count(self.kernel.outer) / width * each

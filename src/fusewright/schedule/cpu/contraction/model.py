@@ -13,6 +13,7 @@ at one point. The register tile is the whole of the `unrolled` and the `packed` 
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass
 
 from fusewright.graph.index import Axis, Size, Symbol, ceil_div, maximum, volume
@@ -38,6 +39,11 @@ class Nested:
 
     kernel: Kernel
     schedule: Schedule
+
+    def __str__(self) -> str:
+        """Without the names of buffers, which equal layers do not share."""
+        text = format_kernel(self.kernel, lambda buffer: str(buffer.dtype))
+        return textwrap.indent(f"{text}\n{self.schedule}", "  ")
 
 
 @dataclass(frozen=True)
@@ -99,5 +105,5 @@ class ContractionSchedule:
             *(f"prefetch {prefetch.load.offset}" for prefetch in self.prefetches),
         ]
         if self.packing:
-            lines += ["packing:", format_kernel(self.packing.kernel, lambda b: str(b.dtype))]
-        return "\n".join(lines)
+            lines += ["packing:", str(self.packing)]
+        return "\n".join([*lines, "epilogue:", str(self.epilogue)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -14,18 +14,16 @@ from fusewright.graph.index import (
     axes_of,
     ceil_div,
     estimate,
-    flatten,
     minimum,
     stride,
     substitute,
     volume,
 )
 from fusewright.graph.nodes import topological
-from fusewright.kernel.axes import footprint, merge_contiguous
+from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel, Load, Position, Store, Value, Values
+from fusewright.schedule.cpu.contraction.cuts import Box, Cut, dense
 from fusewright.schedule.tiling import memory_order
-
-Box = dict[Axis, int]  # how much of each axis goes into a tile, slowest axis first
 
 
 @dataclass(frozen=True)
@@ -159,44 +157,7 @@ class Operand:
         buffer = Buffer("packed", self.value.dtype, volume(a.extent for a in order) * width)
         (store,) = Values().copy([Store(buffer, offset, self.value)], source, ())
         kernel = Kernel((*order, *row), (), (store,), limits, self.kernel.origins)
-        return kernel if limits else merge_contiguous(kernel), buffer, substitute(offset, found_at)
-
-
-@dataclass(frozen=True)
-class Cut:
-    """An axis as `counter * count + within`. Where one of the two would be idle, it is left out."""
-
-    axis: Axis
-    count: int
-    counters: tuple[Axis, ...]
-    within: tuple[Axis, ...]
-    limits: Mapping[Axis, Index]
-
-    @staticmethod
-    def of(axis: Axis, count: int, numbers: Iterator[int], limit: Index | None = None) -> Cut:
-        """`limit` is where the axis stops, if not at its extent."""
-        if count == axis.extent:
-            return Cut(axis, count, (), (axis,), {} if limit is None else {axis: limit})
-        if count == 1 and limit is None:
-            return Cut(axis, count, (axis,), (), {})
-        counter = Axis(next(numbers), ceil_div(axis.extent, count))
-        within = Axis(next(numbers), count)
-        end = minimum(count, (axis.extent if limit is None else limit) - counter * count)
-        return Cut(axis, count, (counter,), (within,), {} if end == count else {within: end})
-
-    @property
-    def index(self) -> Index:
-        return sum(self.counters, 0) * self.count + sum(self.within, 0)
-
-    @property
-    def inverse(self) -> dict[Axis, Index]:
-        if not self.counters or not self.within:
-            return {}
-        return {self.counters[0]: self.axis // self.count, self.within[0]: self.axis % self.count}
-
-
-def dense(axes: Sequence[Axis]) -> Index:
-    return flatten(axes, [axis.extent for axis in axes])
+        return kernel, buffer, substitute(offset, found_at)
 
 
 def _window(indices: Sequence[Index], outer: Axis, tap: Axis) -> Window | None:

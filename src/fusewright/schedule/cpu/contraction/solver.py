@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fusewright.graph.index import Atom, Axis, Index, Size, ceil_div, estimate, substitute
-from fusewright.kernel.axes import footprint, merge_contiguous
+from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Values, cost
 from fusewright.schedule.cpu.contraction.choice import GROUP_ROWS, Choice, Chooser, Reading
+from fusewright.schedule.cpu.contraction.cuts import Cut, dense, tidied
 from fusewright.schedule.cpu.contraction.model import (
     ContractionSchedule,
     Nested,
@@ -17,7 +19,7 @@ from fusewright.schedule.cpu.contraction.model import (
     counter_symbol,
     points,
 )
-from fusewright.schedule.cpu.contraction.operands import Cut, Operand, dense
+from fusewright.schedule.cpu.contraction.operands import Operand
 from fusewright.schedule.cpu.solver import solve
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.split import split_totals
@@ -26,7 +28,7 @@ _CYCLES_PER_NS = 3.5
 # A sum is shared out in parts at least this long, if there are too few tiles to go round.
 _WANTED_TILES, _SHORTEST_PART = 64, 4096
 _MOST_SUM_BYTES = 128 << 10
-_UNROLL, _LONGEST_UNROLLED = 4, 7
+_UNROLL, _LONGEST_UNROLLED = 2, 7
 
 
 class ScheduledContraction(NamedTuple):
@@ -164,7 +166,7 @@ class _Rewriter:
         across = {axis: count for axis, count in across.items() if axis in operand.value.axes}
         steps = self.choice.steps if across or self.is_dot else []
         kernel, buffer, offset = operand.copied(across, steps, self.lanes, self.numbers)
-        before.append(kernel)
+        before.append(tidied(kernel, self.chooser.processor, self.numbers))
         return values.load(buffer, substitute(offset, self.mapping))
 
     def _on_stack(
@@ -176,10 +178,16 @@ class _Rewriter:
         return Load(total.dtype, (), frozenset(rows + row), buffer, offset, False)
 
     def _nested(self, axes: tuple[Axis, ...], stores: Sequence[Store]) -> Nested:
-        limits = {a: substitute(self.limits[a], self.symbols) for a in axes if a in self.limits}
+        processor = self.chooser.processor
+        limits = {axis: self.limits[axis] for axis in axes if axis in self.limits}
         kernel = Kernel(axes, (), tuple(Values().copy(stores, self.symbols, ())), limits)
-        kernel = kernel if limits else merge_contiguous(kernel, self.numbers)
-        return Nested(kernel, solve(kernel, self.chooser.processor))
+        kernel = tidied(kernel, processor, self.numbers)
+        kernel = replace(
+            kernel,
+            stores=tuple(Values().copy(kernel.stores, self.symbols, ())),
+            limits={axis: substitute(end, self.symbols) for axis, end in kernel.limits.items()},
+        )
+        return Nested(kernel, solve(kernel, processor))
 
     def _largest_group(self, sum_bytes: int) -> int:
         """Enough tiles to make a panel worth its fetching, and few enough to stay in the cache."""
