@@ -58,3 +58,15 @@ def test_long_sums_keep_infinities(special):
     array = np.ones(100_000, np.float32)
     array[777] = special
     np.testing.assert_array_equal(summing(array, [0])(array)[0], special)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_a_total_of_wide_lanes_that_is_both_spread_and_stored(dtype):
+    """LLVM miscompiles the last shuffle of this reduction unless it is sealed."""
+    array = np.arange(33, dtype=dtype) ** 2
+    x = parameter(array.shape, DType.of(array.dtype))
+    total = reduce("add", x, [0])
+    graph = Graph((x,), (total, x - total))
+    found, centred = compile_graph(graph, signature_of(graph), Options())(array)
+    assert found == array.sum()
+    np.testing.assert_array_equal(centred, array - array.sum())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fusewright.backends.llvm.builder import Reg
+from fusewright.backends.llvm.builder import F32, Reg
 
 Cell = tuple[Reg, int]  # a register, and a lane of it
 Lanes = Sequence[Cell | None]  # what a new register should hold; None is a lane nobody reads
@@ -49,13 +49,27 @@ def _collect(lanes: Lanes) -> Reg:
     picks = [cell[1] if cell and cell[0] is first else k for k, cell in enumerate(lanes)]
     picks += range(len(picks), width)
     if not others:
-        return first if picks == list(range(width)) else first.shuffle(None, picks)
+        return first if picks == list(range(width)) else _sealed(first.shuffle(None, picks))
     for source in others:
         for k, cell in enumerate(lanes):
             if cell and cell[0] is source:
                 picks[k] = width + cell[1]
         first, picks = first.shuffle(source, picks), list(range(width))
-    return first
+    return _sealed(first)
+
+
+def _sealed(shuffled: Reg) -> Reg:
+    """Hides from LLVM which lanes of a 512-bit shuffle are read.
+
+    Where only the lowest 128 bits are, LLVM 22 narrows a permutation of 64-bit lanes to one that
+    picks the wrong lane.
+    """
+    bits = shuffled.type.bits * shuffled.type.lanes
+    if bits < 512 or "avx512f" not in shuffled.fn.module.features:
+        return shuffled
+    return (
+        shuffled.bitcast(F32.times(bits // 32)).intrinsic("arithmetic.fence").bitcast(shuffled.type)
+    )
 
 
 def combine_all(registers: Sequence[Reg], combine: Combine) -> Reg:
