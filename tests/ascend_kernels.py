@@ -105,6 +105,7 @@ KERNELS = {
     "row sums": _reduction("ReduceSum", [1001, 250], [1]),
     "column sums": _reduction("ReduceSum", [3001, 100], [0]),
     "channel sums": _reduction("ReduceSum", [31, 6, 1100], [0, 2], "float16"),
+    "channel sums of few rows": _reduction("ReduceSum", [8, 4, 11_025], [0, 2]),
     "middle maxima": _reduction("ReduceMax", [7, 45, 33], [1], "int32"),
     "whole sum": _reduction("ReduceSum", [300_007], [0]),
     "softmax": _softmax([130, 250], [1]),

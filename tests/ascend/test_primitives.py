@@ -15,6 +15,7 @@ from fusewright.graph.primitives import PRIMITIVES, compute
 EDGES = [0, 1e-45, 1e-20, 0.5, 1, 1.5, 2, 2.5, 3, 2**23 - 0.5, 2**23 + 1, 3e38, np.inf, np.nan]
 EDGES = np.array([*EDGES, *(-x for x in EDGES)], np.float32)
 EXACT = {"round", "floor", "ceil", "trunc", "neg", "abs", "copysign", "max", "min"}
+NOT_FOR_INTEGERS = {"pow", "shl", "shr", "popcount"}
 
 
 @pytest.fixture
@@ -56,8 +57,9 @@ def test_integer_and_bool_operations(run, dtype):
     least, greatest = dtype.limits
     values = np.array([least, -7, -1, 0, 1, 2, 7, greatest]).astype(dtype.numpy)
     arrays = [x.ravel() for x in np.meshgrid(values, values)]
-    names = "neg abs add sub mul div rem max min not and or xor eq ne lt le".split()
-    arities = {n: PRIMITIVES[n].arity for n in names if dtype.kind in PRIMITIVES[n].kinds}
+    names = [name for name, row in PRIMITIVES.items() if row.meaning and row.arity < 3]
+    names = [n for n in names if dtype.kind in PRIMITIVES[n].kinds and n not in NOT_FOR_INTEGERS]
+    arities = {name: PRIMITIVES[name].arity for name in names}
     results = run(lambda *xs: [apply(n, *xs[:arity]) for n, arity in arities.items()], *arrays)
     for (name, arity), found in zip(arities.items(), results, strict=True):
         expected = compute(name, arrays[:arity], DType.of(found.dtype))

@@ -35,7 +35,7 @@ class ScheduledProgram:
 
 
 def schedule_program(program: Program, device: Device) -> ScheduledProgram:
-    scheduled = []
+    scheduled: list[tuple[Kernel, Schedule]] = []
     for step in program.steps:
         assert isinstance(step, Kernel)
         scheduled += _spread(step, device)
@@ -53,14 +53,15 @@ def schedule_program(program: Program, device: Device) -> ScheduledProgram:
 def _spread(kernel: Kernel, device: Device) -> Iterator[tuple[Kernel, Schedule]]:
     """A large reduction with too few results for the cores is cut into chunks."""
     schedule = Solver(kernel, device).best()
-    if kernel.inner and schedule.tiles < device.cores and is_large(kernel, device):
-        chunks = -(-device.cores // schedule.tiles)
-        axis = max(kernel.inner, key=lambda a: estimate(a.extent) / schedule.sizes[a])
-        extent = estimate(axis.extent)
-        size = -(-extent // chunks)
-        size -= size * (chunks - 1) >= extent
-        if not kernel.limits and size >= (1 if len(kernel.inner) > 1 else 2):
-            for part in split_totals(kernel, axis, size):
-                yield from _spread(part, device)
-            return
-    yield kernel, schedule
+    chunks = -(-device.cores // schedule.tiles)
+    extents = {axis: estimate(axis.extent) for axis in kernel.inner if estimate(axis.extent) > 2}
+    if chunks == 1 or not extents or kernel.limits or not is_large(kernel, device):
+        yield kernel, schedule
+        return
+    # Of the axes that are long enough, the one that the tile cuts up most already.
+    axis = max(extents, key=lambda a: (min(extents[a], 2 * chunks), extents[a] / schedule.sizes[a]))
+    size = -(-extents[axis] // chunks)
+    if size * (chunks - 1) >= extents[axis]:  # rounding up has lost a chunk
+        size -= 1
+    for part in split_totals(kernel, axis, max(size, 2)):
+        yield from _spread(part, device)

@@ -109,7 +109,7 @@ class Solver:
     def _fitting(self, row: int) -> Iterator[Schedule]:
         """Ever smaller tiles. Inner axes grow first, since rows that stay whole are read once."""
         rows = {order[0] for order in self._orders}
-        axes = sorted(reversed(self.layout), key=lambda axis: axis not in self.kernel.inner)
+        axes = sorted(self.layout[::-1], key=lambda axis: axis not in self.kernel.inner)
         constraints = [Constraint(axis, row if axis in rows else 1) for axis in axes]
         points = min(estimate(self.kernel.points), self.capacity // 4)
         previous = None

@@ -114,7 +114,7 @@ class _Lowering:
     def run(self, values: Iterable[Value], stores: Iterable[Store]) -> None:
         """Stores each value at once, to free its tile, unless a load may still need the place."""
         early: dict[Value, list[Store]] = {}
-        late = []
+        late: list[Store] = []
         for store in stores:
             is_late = store.buffer in self.kernel.reads or store.value in self.known
             (late if is_late else early.setdefault(store.value, [])).append(store)
@@ -131,14 +131,15 @@ class _Lowering:
         for sweep in sweeps(kernel):
             values = needed(kernel, sweep.roots)
             self.run([v for v in values if v.axes.isdisjoint(kernel.inner)], ())
-            wholes = {
+            wholes: dict[Value, Tile] = {
                 total: self._filled(_identity(total), self._dims(total.axes))
                 for total in sweep.totals
             }
             around, known = self.body, self.known
             self.body, self.known = [], dict(known)
             self.run(needed(kernel, [v for store in sweep.stores for v in store.operands]), ())
-            for total, whole in wholes.items():
+            for total in sweep.totals:
+                whole = wholes[total]
                 self.run(needed(kernel, list(total.operands)), ())
                 self.body.append(Instruction(total.reducer, whole, (whole, self._total(total))))
             self.run((), sweep.stores)
