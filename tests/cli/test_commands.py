@@ -9,24 +9,9 @@ import pytest
 from describing import Writer
 
 import fusewright as fw
-from fusewright.cli import main
 from fusewright.cli.files import replacing
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def fusewright(monkeypatch, capsys, tmp_path):
-    """Runs the command in an empty folder. Gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fusewright", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def difference(path="sub.json", dtype="float32", name="output_0"):

@@ -27,6 +27,7 @@ from fusewright.graph.index import Atom, Size, volume
 from fusewright.graph.signature import Port
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.native.records import Record, c_string, return_if
+from fusewright.runtime.native.table import WORTH_WAKING_NS
 
 BAD_SIZES, NO_MEMORY = -1, -2
 
@@ -165,7 +166,10 @@ def _emit_mindspore(fn: Function, binary: Binary, call: str) -> None:
     (slots,), signature = fn.parameters, binary.signature
     ports = enumerate((*signature.inputs, *signature.results), 1)
     arrays = [slots.offset(PTR, k).load(PTR) for k, port in ports if isinstance(port, Port)]
-    status = fn.call(call, I32, [_words(fn, arrays), fn.const(PTR, 0), slots.load(PTR)])
+    host = slots.load(PTR)
+    if binary.work < WORTH_WAKING_NS:  # its launch wakes every thread, however few are wanted
+        host = _without_threads(Record(_Host, host))
+    status = fn.call(call, I32, [_words(fn, arrays), fn.const(PTR, 0), host])
     causes = {NO_MEMORY: "out of memory"}
     causes |= {k: failure.message for k, failure in enumerate(signature.failures, 1)}
     for k, (code, cause) in enumerate(causes.items()):
@@ -174,6 +178,14 @@ def _emit_mindspore(fn: Function, binary: Binary, call: str) -> None:
             text, length = c_string(fn, f"cause.{k}", message), len(message.encode())
             fn.call("write", I64, [fn.const(I32, 2), text, fn.const(I64, length)])
             fn.call("abort", VOID, [])
+
+
+def _without_threads(host: Record) -> Reg:
+    fn = host.pointer.fn
+    alone = fn.module.function("launch.alone", I32, [PTR, PTR, I32])
+    task, closure, _ = alone.parameters
+    alone.ret(alone.call(task, I32, [alone.const(I32, 0), alone.const(I32, 1), closure]))
+    return _words(fn, [fn.symbol(alone.name), host["malloc"], host["free"]])
 
 
 def _service(host: Reg, field: str, default: str) -> Reg:

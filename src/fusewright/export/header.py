@@ -35,7 +35,7 @@ extern "C" {
 #ifndef FUSEWRIGHT_FORMAT_VERSION
 #define FUSEWRIGHT_FORMAT_VERSION ${version}
 
-enum { FUSEWRIGHT_OK = 0, FUSEWRIGHT_BAD_SIZES = ${bad_sizes}, FUSEWRIGHT_NO_MEMORY = ${no_memory} };
+enum { FUSEWRIGHT_OK = 0, FUSEWRIGHT_BAD_SIZES = $bad_sizes, FUSEWRIGHT_NO_MEMORY = $no_memory };
 
 typedef int (*fusewright_task)(int id, int count, void *closure);
 

@@ -7,20 +7,31 @@ import os
 import sys
 from pathlib import Path
 
+from fusewright.errors import FusewrightError
 from fusewright.runtime.cache import COMPILER_VERSION
-from fusewright.runtime.system import host_processor
+from fusewright.runtime.system import host_processor, mapped_files
 
+KERNELS = "akg_kernel_meta"  # the folder that MindSpore makes under the root
 ROOT = "MS_COMPILER_CACHE_PATH"
 _FLAGS = "MS_DEV_GRAPH_KERNEL_FLAGS"
 _FOLDER = "fusewright_kernel_meta"
 _STARTUP = str(Path(__file__).with_name("startup"))
+# MindSpore runs fused kernels on OpenMP's threads and its other operators on a pool of its own.
+# By default the former spin for milliseconds after a kernel, on the cores that the latter need.
+_BRIEF_SPIN = {"GOMP_SPINCOUNT": "1000"}
 
 
 def enable() -> None:
     """Switches fusion on, and has fusewright compile for this process and those that it starts.
 
-    Call it before MindSpore compiles its first graph.
+    Call it before MindSpore fuses its first graph, and best before importing MindSpore.
     """
+    for library in mapped_files():
+        if library.parent.name == KERNELS and _FOLDER not in library.parts:
+            raise FusewrightError(
+                f"MindSpore already takes its kernels from {library.parent}, and will not change: "
+                "call fusewright.mindspore.enable() earlier"
+            )
     os.environ.update(variables())
 
 
@@ -29,7 +40,8 @@ def variables() -> dict[str, str]:
     flags = os.environ.get(_FLAGS, "")
     others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     paths = [_STARTUP, *(path for path in others if path != _STARTUP)]
-    return {
+    waiting = {} if {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys() else _BRIEF_SPIN
+    return waiting | {
         _FLAGS: flags if "--opt_level" in flags else f"--opt_level=2 {flags}".rstrip(),
         ROOT: str(_root()),
         "PYTHONPATH": os.pathsep.join(paths) if any(others) else _STARTUP,

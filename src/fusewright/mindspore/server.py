@@ -19,6 +19,7 @@ from fusewright.export.workers import workers
 from fusewright.exporting import exported
 from fusewright.frontends.description import Source, read_description
 from fusewright.graph.printing import printable
+from fusewright.mindspore.environment import KERNELS, ROOT
 from fusewright.runtime.system import available_threads
 
 
@@ -31,7 +32,7 @@ def replies(requests: Iterable[str]) -> Iterator[str]:
         elif request.startswith("{"):
             descriptions.append(request)
         if request == "AKG/WAIT":
-            _build_all(descriptions, Path(attrs.pop("compile_cache"), "akg_kernel_meta"), attrs)
+            _build_all(descriptions, Path(attrs.pop("compile_cache"), KERNELS), attrs)
             descriptions = []
         # Of a kernel that has no files, MindSpore tries to run the operators one by one.
         yield "True" if request == "AKG/WAIT" else "ACK"
@@ -57,6 +58,8 @@ def _build_all(descriptions: Sequence[str], folder: Path, attrs: dict[str, objec
 
 
 def _build(source: Source, folder: Path, attrs: dict[str, object]) -> None:
+    if folder.parent != Path(os.environ.get(ROOT, "")):
+        raise FusewrightError("MindSpore chose this folder before fusewright was enabled")
     description = read_description(source)
     process = description.document.process
     if process not in ("cpu", "cuda"):

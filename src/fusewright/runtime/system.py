@@ -16,6 +16,7 @@ from fusewright.schedule.machine import PROCESSORS, Processor
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_OWN_MAPS = Path("/proc/self/maps")
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -93,6 +94,12 @@ def is_private(status: os.stat_result) -> bool:
 def loaded_library(path: str | None) -> ctypes.CDLL:
     """A library that the process has already; None is the program with its global symbols."""
     return ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
+
+
+def mapped_files() -> set[Path]:
+    """The libraries and other files that are in this process's memory."""
+    rows = (line.split(maxsplit=5) for line in _OWN_MAPS.read_bytes().splitlines())
+    return {Path(os.fsdecode(row[5])) for row in rows if len(row) == 6}
 
 
 class ThreadLocal:

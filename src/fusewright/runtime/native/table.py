@@ -22,7 +22,7 @@ _WORTH_SHARING_NS = 500
 # Letting go of the GIL and taking it again costs about 1% of this.
 _WORTH_THE_GIL_NS = 5000
 # Waking a thread has cost its waker 16 to 25 us in a virtual machine.
-_WORTH_WAKING_NS = 40_000
+WORTH_WAKING_NS = 40_000
 
 
 class Slot(ctypes.Structure):
@@ -129,7 +129,7 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
         scratch=code(binary.scratch),
         shares_from=bytes_after(_WORTH_SHARING_NS),
         releases_from=bytes_after(_WORTH_THE_GIL_NS),
-        wakes_from=bytes_after(_WORTH_WAKING_NS),
+        wakes_from=bytes_after(WORTH_WAKING_NS),
     )
 
 
