@@ -19,7 +19,8 @@ def phases(program: Program) -> list[list[int]]:
     read: dict[Buffer, int] = {}
     written: dict[Buffer, int] = {}
     for number, step in enumerate(program.steps):
-        awaited = [written.get(buffer, -1) for buffer in (*step.reads, *step.writes)]
+        overwritten = (buffer for buffer in step.writes if buffer not in program.pieced)
+        awaited = [written.get(buffer, -1) for buffer in (*step.reads, *overwritten)]
         awaited += [read.get(buffer, -1) for buffer in step.writes]
         if not set(step.writes).isdisjoint(program.inputs):  # a failed check leaves inputs alone
             awaited += [written.get(check, -1) for check in program.checks]
@@ -28,7 +29,7 @@ def phases(program: Program) -> list[list[int]]:
             result.append([])
         result[phase].append(number)
         read.update({buffer: max(phase, read.get(buffer, 0)) for buffer in step.reads})
-        written.update(dict.fromkeys(step.writes, phase))
+        written.update({buffer: max(phase, written.get(buffer, 0)) for buffer in step.writes})
     return result
 
 

@@ -117,7 +117,10 @@ class _Planner:
             if not is_read.isdisjoint(group.writes)
         ]
         refusals = {buffer: why for buffer, why in self.refusals.items() if buffer in is_read}
-        return Plan(replace(program, steps=tuple(steps)), refusals)
+        pieced = {
+            b for b, writers in self.writers.items() if len(writers) > 1
+        } - self.stages.layered
+        return Plan(replace(program, steps=tuple(steps), pieced=frozenset(pieced)), refusals)
 
 
 def _in_order(groups: list[Group]) -> Iterator[Group]:

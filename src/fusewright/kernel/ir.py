@@ -175,6 +175,11 @@ class Kernel:
         return frozenset().union(*lacking)
 
     @cached_property
+    def limiting(self) -> frozenset[Axis]:
+        """The axes that `limits` depend on. Their loops must lie outside, and take single steps."""
+        return frozenset().union(*map(axes_of, self.limits.values()))
+
+    @cached_property
     def is_contraction(self) -> bool:
         return any(isinstance(v, Total) and len(v.operands) == 2 for v in self.values)
 
@@ -201,12 +206,14 @@ class Program:
     """Steps in an order that works. Any buffer that is not an input or an output is scratch.
 
     Each of `checks` holds one bool, to be tested as soon as it is written: see `Graph.checks`.
+    The writers of a `pieced` buffer write different parts of it, so they may run at once.
     """
 
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     steps: tuple[Step, ...]
     checks: tuple[Buffer, ...] = ()
+    pieced: frozenset[Buffer] = frozenset()
 
 
 def cost(value: Value) -> int:

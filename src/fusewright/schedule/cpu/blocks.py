@@ -30,7 +30,8 @@ def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> li
         return list(axes)
     fastest = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
     first = [kernel.outer[-1]] if tile.by_row else []
-    return [a for a in dict.fromkeys((*first, *fastest, *reversed(axes))) if a in axes][::-1]
+    order = [a for a in dict.fromkeys((*first, *fastest, *reversed(axes))) if a in axes][::-1]
+    return sorted(order, key=lambda axis: axis not in kernel.limiting)
 
 
 def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Axis, Size]:

@@ -49,6 +49,8 @@ def body_cost(kernel: Kernel) -> int:
 
 def choose_tile(kernel: Kernel, processor: Processor) -> RegisterTile:
     barred = {axis for store in kernel.stores if store.shift for axis in store.shift.axes}
+    is_scatter = any(store.shift for store in kernel.stores)
+    barred |= kernel.limiting
     unpackable = barred | set(kernel.inner if kernel.is_scan else ())
     free = [axis for axis in kernel.axes if axis not in unpackable]
     if not free:
@@ -79,7 +81,7 @@ def choose_tile(kernel: Kernel, processor: Processor) -> RegisterTile:
             estimate(crossing.extent) if is_short else min(lanes, _TRANSPOSED_ROWS)
         )
         tile.crossing = crossing
-    elif not kernel.is_scan and not barred:
+    elif not kernel.is_scan and not is_scatter:
         _unroll(kernel, tile, processor)
     return tile
 
@@ -170,7 +172,7 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
         rows = _longest(frozenset(kernel.inner))
         if rows not in tile.counts and tile.registers < chains:
             tile.counts[rows] = max(1, min(chains // tile.registers, estimate(rows.extent)))
-    elif tile.packed == (first,) and kernel.outer and totals:
+    elif tile.packed == (first,) and totals and set(kernel.outer[-1:]) - kernel.limiting:
         row = math.prod(estimate(axis.extent) for axis in kernel.inner)
         batch = min(lanes, estimate(kernel.outer[-1].extent), 2048 // max(1, row))
         if row <= _LONGEST_BATCHED_ROW and batch > 1:
