@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -25,6 +26,11 @@ class Options:
     fuse: bool = True
     schedule: bool = True
     processor: Literal["host", "sse", "avx2", "avx512", "neon"] | None = None
+    # See docs/tuning.md. As in AKG, an attribute that is empty, false or 0 is not set.
+    dim: str | int | bool | None = None
+    online_tuning: Annotated[int, msgspec.Meta(ge=0, le=3)] | bool | None = None
+    repository_path: str | None = None
+    use_repo: bool = True
     soc_version: str | None = None  # the Ascend chip
     # For CUDA; see docs/cuda.md.
     compute_capability: str | None = None
@@ -32,6 +38,7 @@ class Options:
     bind_block: str | int | None = None
     bind_thread: str | int | None = None
     enable_atomic_add: bool | None = None
+    vendor_products: bool | None = None
 
 
 def read_options(attrs: Attributes) -> Options:
@@ -39,6 +46,8 @@ def read_options(attrs: Attributes) -> Options:
     try:
         if isinstance(attrs, str):
             return msgspec.json.decode(attrs or "{}", type=Options)
+        if isinstance(attrs, Mapping) and isinstance(attrs.get("repository_path"), os.PathLike):
+            attrs = {**attrs, "repository_path": os.fspath(attrs["repository_path"])}
         return msgspec.convert(attrs or {}, Options)
     except msgspec.DecodeError as error:
         raise FusewrightError(f"build attributes: {error}") from None

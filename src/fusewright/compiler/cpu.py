@@ -16,6 +16,7 @@ from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.schedule.cpu.program import ScheduledProgram, schedule_program
+from fusewright.schedule.dim import Band
 from fusewright.schedule.machine import PROCESSORS, Processor
 
 
@@ -35,9 +36,17 @@ class CpuCompilation(Compilation):
             return described_processor(self.platform) or host_processor()
         return _processor(self.options)
 
+    @property
+    def hardware(self) -> str:
+        return f"{self.processor.cpu} with {8 * self.processor.vector_bytes}-bit vectors"
+
+    def bands(self) -> list[Band]:
+        return self.scheduled.bands() if self.options.schedule else super().bands()
+
     @cached_property
     def scheduled(self) -> ScheduledProgram:
-        return schedule_program(self.plan.program, self.processor, not self.options.schedule)
+        is_plain = not self.options.schedule
+        return schedule_program(self.plan.program, self.processor, is_plain, tiles=self.tiles)
 
     @cached_property
     def module(self) -> CpuModule:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -18,6 +18,7 @@ from fusewright.graph.simplify import simplify
 from fusewright.kernel.ir import Kernel, Program
 from fusewright.kernel.printing import format_kernel
 from fusewright.options import Options
+from fusewright.schedule.dim import Band, Tiles, fit, fixed_band, read_dim
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Compilation(ABC):
 
     # Whether the target's kernels can reduce over their rows as well as along them.
     reduces_across: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        _ = self.tiles  # a `dim` is honoured or refused, even by a target that never looks at it
 
     @staticmethod
     @abstractmethod
@@ -49,6 +53,26 @@ class Compilation(ABC):
     def export(self) -> dict[str, bytes]:
         """The files for a caller outside Python, by suffix. ".json" is made by `manifest`."""
         raise UnsupportedError("this target cannot export kernels")
+
+    @property
+    def hardware(self) -> str | None:
+        """Names what the code is scheduled for, if tilings can be timed on such a machine."""
+        return None
+
+    def bands(self) -> list[Band]:
+        """The tilings that `dim` may ask for. It is asked only of a compilation without one."""
+        reason = "this target takes no tiles" if self.options.schedule else "scheduling is off"
+        return [fixed_band(step, reason) for step in self.plan.program.steps]
+
+    @cached_property
+    def tiles(self) -> dict[int, Tiles]:
+        """What `dim` asks for, by band, checked against `bands`."""
+        if not self.options.dim:
+            return {}
+        return fit(read_dim(str(self.options.dim)), self.with_options(dim=None).bands())
+
+    def with_options(self, **changes: Any) -> Compilation:
+        return replace(self, options=replace(self.options, **changes))
 
     @cached_property
     def simplified(self) -> Graph:

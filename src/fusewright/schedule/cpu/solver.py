@@ -9,8 +9,10 @@ from fusewright.kernel.ir import Kernel
 from fusewright.schedule.cpu import bandwidth
 from fusewright.schedule.cpu.blocks import LARGEST_BLOCK, inner_blocks, loop_order, outer_blocks
 from fusewright.schedule.cpu.model import Loop, Schedule, Tail
+from fusewright.schedule.cpu.overrides import outer_tiles, with_inner_tiles
 from fusewright.schedule.cpu.row_buffers import kept_values
 from fusewright.schedule.cpu.vectors import RegisterTile, body_cost, choose_tile
+from fusewright.schedule.dim import Tiles
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import traffic
 
@@ -40,20 +42,23 @@ def work(kernel: Kernel, tile: RegisterTile) -> Size:
     return kernel.points * max(1, int(1024 * nanoseconds / points)) // 1024
 
 
-def solve(kernel: Kernel, processor: Processor, company: int = 0) -> Schedule:
-    """`company` is the bytes that other kernels of the same launch move."""
+def solve(
+    kernel: Kernel, processor: Processor, company: int = 0, tiles: Tiles | None = None
+) -> Schedule:
+    """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's."""
     tile, moved = choose_tile(kernel, processor), traffic(kernel)
     nanoseconds, is_static = work(kernel, tile), isinstance(kernel.points, int)
     streams_from = bandwidth.streams_from(kernel, processor, company)
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
+    tile = with_inner_tiles(kernel, tile, tiles) if tiles else tile
     direct = [store for store in streamable if bandwidth.fills_lines(store, tile)]
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
     if not is_static or estimate(nanoseconds) * 4 >= PARALLEL_WORK:
         blocks = outer_blocks(
             kernel, tile, LARGEST_BLOCK if direct == streamable else _STAGED_BLOCK
         )
-    blocks |= inner_blocks(kernel, tile)
+    blocks |= inner_blocks(kernel, tile) | outer_tiles(tiles or {})
 
     def loops(axes: tuple[Axis, ...]) -> tuple[Loop, ...]:
         return tuple(
