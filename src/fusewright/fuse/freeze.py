@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from fusewright.graph.index import Symbol, leaves_of
-from fusewright.kernel.axes import indices
+from fusewright.kernel.axes import symbols
 from fusewright.kernel.ir import Buffer, Kernel, Program, Step
 
 
@@ -31,15 +31,14 @@ def split_constant(program: Program, frozen: Collection[Buffer]) -> tuple[Progra
     late = tuple(step for step in program.steps if not constants.issuperset(step.writes))
     made = constants.difference(frozen)
     passed = tuple(dict.fromkeys(b for step in late for b in step.reads if b in made))
+    taken = tuple(buffer for buffer in program.inputs if buffer in frozen)
     return (
-        Program(tuple(buffer for buffer in program.inputs if buffer in frozen), passed, early),
-        Program(program.inputs + passed, program.outputs, late, program.checks),
+        replace(program, inputs=taken, outputs=passed, steps=early, checks=()),
+        replace(program, inputs=program.inputs + passed, steps=late),
     )
 
 
 def _is_fixed(step: Step) -> bool:
     """Whether it is a kernel that no size given at launch bears on."""
-    if not isinstance(step, Kernel):
-        return False
-    sizes = [step.points, *indices(step), *(buffer.size for buffer in step.writes)]
-    return not any(isinstance(leaf, Symbol) for size in sizes for leaf in leaves_of(size))
+    is_static = all(isinstance(buffer.size, int) for buffer in step.writes)
+    return isinstance(step, Kernel) and is_static and not symbols(step)

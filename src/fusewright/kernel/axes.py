@@ -10,10 +10,12 @@ from fusewright.graph.index import (
     Axis,
     Index,
     Size,
+    Symbol,
     axes_of,
     binaries,
     estimate,
     exact_quotient,
+    leaves_of,
     parts_of,
     stride,
     volume,
@@ -24,6 +26,12 @@ from fusewright.kernel.ir import Kernel, Load, Position, Store, Values
 def indices(kernel: Kernel) -> set[Index]:
     positions = [value.index for value in kernel.values if isinstance(value, Position)]
     return {*positions, *(access.offset for access in kernel.accesses)}
+
+
+def symbols(kernel: Kernel) -> set[Symbol]:
+    """The sizes given at launch that the kernel depends on."""
+    sizes = [*indices(kernel), *kernel.limits.values(), *(axis.extent for axis in kernel.axes)]
+    return {leaf for size in sizes for leaf in leaves_of(size) if isinstance(leaf, Symbol)}
 
 
 def with_axes(

@@ -16,11 +16,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Axis, Index, Size, axes_of, rejoin, substitute, volume
-from fusewright.graph.nodes import Callee, topological
+from fusewright.graph.nodes import topological
 from fusewright.graph.primitives import PRIMITIVES
 
 
@@ -188,11 +188,16 @@ class Kernel:
         return any(isinstance(value, Running) for value in self.values)
 
 
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Invocation:
-    """A graph's `Call`, on buffers."""
+    """A graph's `Call`, on buffers, or other work that only a back end sees into."""
 
-    callee: Callee
+    callee: Named
     reads: tuple[Buffer, ...]
     writes: tuple[Buffer, ...]
     origins: tuple[str, ...] = ()

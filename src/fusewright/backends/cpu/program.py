@@ -6,23 +6,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fusewright.backends.cpu.abi import MEASURE, RUN, CpuModule
-from fusewright.backends.cpu.contraction.loops import emit_contraction
-from fusewright.backends.cpu.kernel import emit_kernel
 from fusewright.backends.cpu.place import Place
+from fusewright.backends.cpu.steps import Share, buffers_of, emit_step, step_key
 from fusewright.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg
 from fusewright.backends.llvm.indices import emit_index
 from fusewright.errors import UnsupportedError
 from fusewright.fuse.memory import allocate, phases
 from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total
 from fusewright.graph.signature import Port, Signature
-from fusewright.kernel.ir import Buffer, Invocation, Kernel
-from fusewright.kernel.printing import format_kernel
-from fusewright.schedule.cpu.contraction.model import ContractionSchedule
+from fusewright.kernel.ir import Buffer, Invocation
+from fusewright.schedule.cpu.chain.solver import ChainSchedule
 from fusewright.schedule.cpu.program import ScheduledProgram
 from fusewright.schedule.cpu.solver import PARALLEL_WORK
 from fusewright.schedule.machine import Processor
 
-Share = tuple[Reg, Reg] | None
 # With more steps than this, each gets a function, since LLVM is slow on long ones.
 _INLINED_STEPS = 4
 # A step of this many nanoseconds is shared out by itself. Smaller ones are laid end to end.
@@ -140,30 +137,20 @@ class _Emitter:
         return name
 
     def _key(self, number: int) -> str:
-        """Equal for steps that differ only in their buffers, which can share their code."""
-        step = self.program.steps[number]
-        if len(self.program.steps) == 1 or not isinstance(step, Kernel):
-            return str(number)
-        names = {b: f"b{k}:{b.dtype}" for k, b in enumerate(_buffers(step))}
-        guarded = [str(load.buffer.size) for load in step.loads if load.guarded]
-        axes = [axis.key for axis in step.axes]
-        return "\n".join(
-            [format_kernel(step, names.__getitem__), str(self.schedules[number]), *guarded, *axes]
-        )
+        step, schedule = self.program.steps[number], self.schedules[number]
+        is_call = isinstance(step, Invocation) and not isinstance(schedule, ChainSchedule)
+        return str(number) if is_call or len(self.program.steps) == 1 else step_key(step, schedule)
 
     def _step(self, fn: Function, buffers: Reg, sizes: Reg, number: int, share: Share) -> None:
         step, schedule, key = self.program.steps[number], self.schedules[number], self.keys[number]
-        if not isinstance(step, Kernel):
+        if isinstance(step, Invocation) and not isinstance(schedule, ChainSchedule):
             raise UnsupportedError(f"the CPU back end cannot call {step.callee.name}")
-        used = _buffers(step)
+        used = buffers_of(step)
         pointers = [self._pointer(fn, buffers, sizes, buffer) for buffer in used]
 
         def emit(fn: Function, sizes: Reg, pointers: Sequence[Reg], share: Share) -> None:
             place = Place(fn, dict(zip(used, pointers, strict=True)), self._bound(sizes))
-            if isinstance(schedule, ContractionSchedule):
-                emit_contraction(place, step, schedule, share)
-            else:
-                emit_kernel(place, step, schedule, share)
+            emit_step(place, step, schedule, share)
 
         if self.repeats[key] == 1 and len(self.keys) <= _INLINED_STEPS:
             with fn.scope():
@@ -178,7 +165,3 @@ class _Emitter:
             emit(own, own_sizes, own_pointers, (first, last))
         share = share or (fn.const(I64, 0), emit_index(fn, schedule.blocks, self._bound(sizes)))
         fn.call(self.functions[key], VOID, [*share, sizes, *pointers])
-
-
-def _buffers(step: Kernel | Invocation) -> list[Buffer]:
-    return list(dict.fromkeys((*step.reads, *step.writes)))

@@ -10,9 +10,10 @@ from fusewright.backends.cpu.contraction.prefetch import Lookahead
 from fusewright.backends.cpu.contraction.tile import emit_tile
 from fusewright.backends.cpu.kernel import emit_kernel
 from fusewright.backends.cpu.memory import LINE
+from fusewright.backends.cpu.outline import outlined
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.llvm.builder import I8, VOID, Reg
-from fusewright.graph.index import Atom, Axis, Index, Symbol, estimate, maximum, unflatten
+from fusewright.backends.llvm.builder import I8, Reg
+from fusewright.graph.index import Axis, Index, estimate, maximum, unflatten
 from fusewright.kernel.ir import Kernel
 from fusewright.schedule.cpu.contraction.model import (
     ContractionSchedule,
@@ -69,16 +70,9 @@ def emit_contraction(
 
 
 def _call(place: Place, nested: Nested) -> None:
-    """In a function of its own, or its constants would keep their registers through the steps."""
-    module, kernel = place.fn.module, nested.kernel
-    buffers = list(dict.fromkeys((*kernel.reads, *kernel.writes)))
-    symbols = [atom for atom in place.bound if isinstance(atom, Symbol)]
-    arguments = [*(place.pointers[b] for b in buffers), *(place.bound[s] for s in symbols)]
-    fn = module.function(f"nested{len(module.functions)}", VOID, [x.type for x in arguments])
-    pointers = dict(zip(buffers, fn.parameters, strict=False))
-    bound: dict[Atom, Reg] = dict(zip(symbols, fn.parameters[len(buffers) :], strict=True))
-    emit_kernel(Place(fn, pointers, bound), kernel, nested.schedule, None)
-    place.fn.call(fn.name, VOID, arguments)
+    outlined(
+        place, nested.kernel, lambda own: emit_kernel(own, nested.kernel, nested.schedule, None)
+    )
 
 
 def _at(place: Place, counters: Sequence[Axis], number: Reg, numbers: Iterator[int]) -> Place:

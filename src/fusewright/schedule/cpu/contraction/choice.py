@@ -10,12 +10,12 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from fusewright.graph.index import Axis, axes_of, estimate
 from fusewright.kernel.ir import Buffer, Kernel, Load, Total, cost
-from fusewright.schedule.cpu.contraction.cuts import Box
+from fusewright.schedule.cpu.contraction.cuts import Box, box
 from fusewright.schedule.cpu.contraction.operands import Operand
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import contiguous_axes, even_share, memory_order
@@ -62,17 +62,6 @@ class Choice:
     cycles: float = 0
 
 
-def box(run: Sequence[Axis], points: int) -> Box:
-    """At most `points` of some axes, fastest first: whole ones, then a part of the next."""
-    counts: Box = {}
-    for axis in run:
-        is_whole = isinstance(axis.extent, int) and axis.extent <= points
-        if points > 1:
-            counts[axis] = estimate(axis.extent) if is_whole else points
-            points //= counts[axis]
-    return dict(reversed(counts.items()))
-
-
 class Chooser:
     def __init__(self, kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -> None:
         (self.total,) = (value for value in kernel.values if isinstance(value, Total))
@@ -111,7 +100,7 @@ class Chooser:
         runs = {Reading.IN_PLACE: in_place, Reading.COPIED: [a for a in self.stored if a in own]}
         if wide.windows:
             runs[Reading.COPIED] = own[:1]
-        elif not wide.is_constant:
+        elif self.own[1 - side] and not wide.is_constant:
             runs[Reading.PANELS] = runs[Reading.COPIED]
         for (reading, run), second in itertools.product(runs.items(), self._readings(other)):
             rows = self.own[1 - side] or [a for a in (*own, *self.shared) if a not in run]

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fusewright.graph.index import Axis, Index, axes_of, ceil_div, flatten, minimum, substitute
+from fusewright.graph.index import (
+    Axis,
+    Index,
+    axes_of,
+    ceil_div,
+    estimate,
+    flatten,
+    minimum,
+    substitute,
+)
 from fusewright.kernel.axes import merge_contiguous, swap_in, with_axes
 from fusewright.kernel.ir import Kernel
 from fusewright.schedule.cpu.vectors import choose_tile
@@ -45,6 +54,17 @@ class Cut:
         if not self.counters or not self.within:
             return {}
         return {self.counters[0]: self.axis // self.count, self.within[0]: self.axis % self.count}
+
+
+def box(run: Sequence[Axis], points: int) -> Box:
+    """At most `points` of some axes, fastest first: whole ones, then a part of the next."""
+    counts: Box = {}
+    for axis in run:
+        is_whole = isinstance(axis.extent, int) and axis.extent <= points
+        if points > 1:
+            counts[axis] = estimate(axis.extent) if is_whole else points
+            points //= counts[axis]
+    return dict(reversed(counts.items()))
 
 
 def dense(axes: Sequence[Axis]) -> Index:
