@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
-from fusewright.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Reg
+from fusewright.backends.cpu.loops import Stretch
+from fusewright.backends.cpu.memory import prefetch
+from fusewright.backends.cpu.place import Place
+from fusewright.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module
+from fusewright.graph.index import estimate, minimum, substitute, volume
+from fusewright.kernel.ir import Kernel, Store
 from fusewright.schedule.machine import LINE
 
 _FLUSH = "stream_out"
 
 
-def stream_out(target: Reg, source: Reg, size: Reg) -> None:
-    """Copies `size` bytes. The parts of lines at both ends go through the cache."""
-    module = target.fn.module
-    if _FLUSH not in module.functions:
-        _define(module.function(_FLUSH, VOID, [PTR, PTR, I64]))
-    target.fn.call(_FLUSH, VOID, [target, source, size])
+class Stage:
+    """A stack buffer for one block of a store. `pointer` leads the store's offsets into it."""
+
+    def __init__(
+        self, place: Place, kernel: Kernel, store: Store, stretches: list[Stretch]
+    ) -> None:
+        self.buffer, itemsize = store.buffer, store.buffer.dtype.itemsize
+        row = volume(axis.extent for axis in kernel.inner) * itemsize
+        corner = dict.fromkeys(kernel.inner, 0) | {s.loop.axis: s.start for s in stretches}
+        start = place.index(substitute(store.offset, corner) * itemsize)
+        most = volume(minimum(s.loop.block, s.loop.axis.extent) for s in stretches)
+        self._size = place.index(volume(s.stop - s.start for s in stretches) * row)
+        self._source = place.fn.alloca(estimate(most * row), LINE)
+        self._target = place.pointers[store.buffer].offset(I8, start)
+        self.pointer = self._source.offset(I8, -start)
+        end = self._target.offset(I8, self._size)
+        with place.fn.when((end.convert("ptrtoint", I64) & LINE - 1).ne(0)):
+            prefetch(end, for_writing=True)
+
+    def flush(self) -> None:
+        """The parts of lines at both ends go through the cache."""
+        fn = self._target.fn
+        if _FLUSH not in fn.module.functions:
+            _define(fn.module.function(_FLUSH, VOID, [PTR, PTR, I64]))
+        fn.call(_FLUSH, VOID, [self._target, self._source, self._size])
 
 
 def fence(fn: Function) -> None:

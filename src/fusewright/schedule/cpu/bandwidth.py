@@ -114,17 +114,18 @@ def prefetches(
     return tuple(found)
 
 
-def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> int:
+def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
     """The distance to what is read `ahead` elements later, or 0 if the load simply runs on."""
-    steps = {axis: estimate(stride(load.offset, axis) or 0) for axis in kernel.axes}
+    steps = {axis: stride(load.offset, axis) or 0 for axis in kernel.axes}
     if len(sweeps(kernel)) > 1 and schedule.outer:  # the next rows, while these are worked on
-        row = steps[schedule.outer[-1].axis] * schedule.outer[-1].tile
-        return -(-ahead // row) * row if row > 0 and len(schedule.inner) == 1 else 0
+        rows = steps[schedule.outer[-1].axis] * schedule.outer[-1].tile
+        is_along = estimate(rows) > 0 and len(schedule.inner) == 1
+        return -(-ahead // estimate(rows)) * rows if is_along else 0
     has_columns = bool(kernel.inner) and set(schedule.packed) <= set(kernel.outer)
     run = math.prod(x.tile for x in schedule.outer if has_columns and x.axis in schedule.packed)
     for loop in reversed((*schedule.outer, *schedule.inner)):
-        if steps[loop.axis] != run:
+        if estimate(steps[loop.axis]) != run:
             turns = -(-ahead // (run * loop.tile))
             return turns * loop.tile * steps[loop.axis] if run < 4 * ahead else 0
-        run *= estimate(loop.axis.extent)
+        run *= max(1, estimate(loop.axis.extent))
     return 0

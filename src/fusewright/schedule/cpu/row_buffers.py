@@ -7,17 +7,20 @@ from fusewright.kernel.ir import Const, Kernel, Total, Value, cost
 from fusewright.kernel.sweeps import needed, sweeps
 from fusewright.schedule.cpu.vectors import RegisterTile
 
-_STACK_BYTES = 256 << 10
+STACK_BYTES = 256 << 10
+_MOST_BYTES_A_POINT = 16  # where the length of a row is not known
 _WORTH_KEEPING = 8  # instructions
 
 
 def kept_values(kernel: Kernel, tile: RegisterTile) -> tuple[int, ...]:
     """As positions in `Kernel.values`."""
     row = volume(axis.extent for axis in kernel.inner)
+    is_static = isinstance(row, int)
     is_one_row_at_a_time = tile.by_row or tile.counts.keys().isdisjoint(kernel.outer)
-    if not kernel.inner or not is_one_row_at_a_time or not isinstance(row, int):
+    if not kernel.inner or not is_one_row_at_a_time or (kernel.is_scan and not is_static):
         return ()
-    room = _STACK_BYTES // (row * (tile.counts[kernel.outer[-1]] if tile.by_row else 1))
+    points = row * (tile.counts[kernel.outer[-1]] if tile.by_row else 1)
+    room = STACK_BYTES // max(1, points) if isinstance(points, int) else _MOST_BYTES_A_POINT
     effort: dict[Value, int] = {}
     for value in kernel.values:
         is_free = isinstance(value, Const | Total) or value.axes.isdisjoint(kernel.inner)

@@ -1,0 +1,74 @@
+"""Keeps dear values on the stack, from the sweep that computes them to those that need them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fusewright.backends.cpu.memory import Access
+from fusewright.backends.cpu.place import Place
+from fusewright.backends.cpu.tiles import Tile
+from fusewright.backends.cpu.values import compute_ready
+from fusewright.backends.llvm.builder import I8, Reg, Variable
+from fusewright.backends.llvm.scalar import constant
+from fusewright.graph.index import Axis, Index, flatten, substitute, volume
+from fusewright.kernel.ir import Buffer, Kernel, Value
+from fusewright.kernel.sweeps import needed
+from fusewright.schedule.cpu.model import Schedule
+from fusewright.schedule.cpu.row_buffers import STACK_BYTES
+from fusewright.schedule.machine import LINE
+
+
+class RowBuffers:
+    """Rows whose length is known only at launch may not fit. Their values are computed again."""
+
+    def __init__(self, place: Place, kernel: Kernel, schedule: Schedule) -> None:
+        self._kernel = kernel
+        row = volume(axis.extent for axis in kernel.inner)
+        kept = [kernel.values[k] for k in schedule.kept]
+        self.buffers = {value: Buffer("row", value.dtype, row) for value in kept}
+        points = row * (schedule.outer[-1].tile if schedule.by_row else 1)
+        self.fits: Reg | None = None
+        if isinstance(points, int):
+            room = points
+        else:
+            room = STACK_BYTES // max(1, sum(value.dtype.itemsize for value in kept))
+            self.fits = place.index(points) <= room if kept else None
+        self.pointers = {
+            buffer: place.fn.alloca(room * buffer.dtype.itemsize, LINE)
+            for buffer in self.buffers.values()
+        }
+
+    def of_row(self, place: Place, number: Reg) -> Place:
+        """The place, pointing at the buffers of one row of a batch."""
+        moved = {b: p.offset(I8, number * place.index(b.nbytes)) for b, p in self.pointers.items()}
+        return replace(place, pointers={**place.pointers, **moved})
+
+    def save(self, place: Place, value: Value) -> None:
+        if self.fits is None:
+            self._access(place, value).store(place.known[value])
+            return
+        with place.fn.when(self.fits, likely=True):
+            self._access(place, value).store(place.known[value])
+
+    def restore(self, place: Place, value: Value) -> Tile:
+        if self.fits is None:
+            return self._access(place, value).load()
+        layout = place.layout(value.axes)
+        unset = constant(place.fn, value.dtype, 0, layout.lanes)
+        variables = {slot: Variable(unset) for slot in layout.points}
+        with place.fn.when(self.fits, likely=True):
+            for slot, register in self._access(place, value).load().registers.items():
+                variables[slot].value = register
+        with place.fn.when(~self.fits, likely=False):
+            aside = replace(place, known=dict(place.known))
+            compute_ready(aside, needed(self._kernel, [value]))
+            for slot, register in aside.known[value].registers.items():
+                variables[slot].value = register
+        del place.fn.variables[-len(variables) :]
+        return Tile(layout, {slot: variable.value for slot, variable in variables.items()})
+
+    def _access(self, place: Place, value: Value) -> Access:
+        inner = self._kernel.inner
+        unused: dict[Axis, Index] = {axis: 0 for axis in inner if axis not in value.axes}
+        offset = substitute(flatten(inner, [axis.extent for axis in inner]), unused)
+        return Access(place, self.buffers[value], offset, place.layout(value.axes))
