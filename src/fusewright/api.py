@@ -1,8 +1,9 @@
-"""Builds and explains kernel descriptions."""
+"""Builds and explains kernel descriptions, and lists their tilings."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fusewright.compiler.pipeline import Compilation
@@ -17,6 +18,10 @@ from fusewright.frontends.description import (
 )
 from fusewright.options import Attributes, Options, read_options
 from fusewright.runtime.cuda.arrays import device_library
+from fusewright.tracing import explain_function
+from fusewright.tuning.advice import look_up
+from fusewright.tuning.space import listed_space
+from fusewright.tuning.tuner import advice_for
 
 
 def build(
@@ -34,12 +39,42 @@ def build(
     return kernel
 
 
-def explain(
+def explain(subject: DescriptionLike | Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """What each stage of the compiler makes of a description, or of one call of a function.
+
+    `explain(description, attrs, target=...)` takes what `build` takes. `explain(function, *args)`
+    runs the function once, on copies of the arrays among its arguments.
+    """
+    if callable(subject):
+        return explain_function(subject, args, kwargs)
+    return _explain_description(subject, *args, **kwargs)
+
+
+def _explain_description(
     description: DescriptionLike, attrs: Attributes = None, *, target: str | None = None
 ) -> str:
-    """What each stage of the compiler makes of a description."""
-    compilation = _start(load_description(description), read_options(attrs), target or "cpu")
-    return "\n\n".join(f"== {name} ==\n{text}" for name, text in compilation.stages())
+    source, options = load_description(description), read_options(attrs)
+    compilation, tiling = look_up(source, options).explain(_start(source, options, target or "cpu"))
+    stages = [*compilation.stages(), ("tiling", tiling)]
+    return "\n\n".join(f"== {name} ==\n{text}" for name, text in stages)
+
+
+def get_tiling_space(
+    description: DescriptionLike,
+    level: int = 1,
+    attrs: Attributes = None,
+    *,
+    target: str | None = None,
+) -> dict[str, list[list[int]]]:
+    """The tilings that the `dim` attribute may ask for, as lists with a row for each axis.
+
+    `index` is the band and the axis. `c1_range` and `c0_range` bound the outer and the inner tile,
+    which are multiples of `c1_mod` and `c0_mod`. Level 2 adds `tuning_space`: candidates, each with
+    an outer tile for every axis.
+    """
+    options = replace(read_options(attrs), dim=None)
+    compilation = _start(load_description(description), options, target or "cpu")
+    return listed_space(compilation.bands(), level)
 
 
 @dataclass
@@ -65,7 +100,12 @@ class _ToDevice:
 
 
 def _compiled(source: Source, options: Options, target: str) -> Any:
-    return compile_cached(source, target, options, lambda: _start(source, options, target))
+    advice = advice_for(source, options, runs_on_this_cpu=target == "cpu")
+
+    def start() -> Compilation:
+        return advice.steer(_start(source, options, target)).compilation
+
+    return compile_cached((source, advice.record), target, options, start)
 
 
 def _start(source: Source, options: Options, target: str) -> Compilation:

@@ -17,6 +17,10 @@ class ScheduleError(FusewrightError):
     """A tiling that cannot be honoured."""
 
 
+class RepositoryError(FusewrightError):
+    """A tuning repository that is damaged, or cannot be read."""
+
+
 class ArgumentError(FusewrightError):
     """Arrays that do not fit the kernel that they are passed to, or a setting out of range."""
 

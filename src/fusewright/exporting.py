@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from fusewright.compiler.targets import compilation_of
+from fusewright.errors import UnsupportedError
 from fusewright.export.files import Exported
 from fusewright.export.platform import Platform
 from fusewright.frontends.description import Description, DescriptionLike, read_description
 from fusewright.options import Attributes, read_options
+from fusewright.tuning.tuner import advice_for
 
 
 def export_description(
@@ -25,12 +29,35 @@ def export_description(
     return exported(read_description(description), attrs, target or "cpu").write(folder)
 
 
+def export_function(
+    function: Callable[..., Any],
+    folder: str | os.PathLike[str],
+    *examples: Sequence[Any],
+    name: str | None = None,
+    attrs: Attributes = None,
+    target: str | None = None,
+) -> list[Path]:
+    """Writes the same files for a NumPy function, jitted or not.
+
+    Each example is a tuple of arguments. Dimensions that differ between them become run-time sizes.
+    """
+    from fusewright.frontends.numpy.whole import trace_whole
+
+    name = name or getattr(function, "__name__", "kernel").strip("<>")
+    try:
+        graph, signature = trace_whole(function, examples, name)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"cannot export {name}: {error}") from None
+    compilation = compilation_of(target or "cpu")(graph, signature, read_options(attrs))
+    return Exported(name, compilation.export()).write(folder)
+
+
 def exported(description: Description, attrs: Attributes, target: str) -> Exported:
     graph, signature = description.graph, description.signature
-    compilation = compilation_of(target)(
-        graph, signature, read_options(attrs), _platform(description)
-    )
-    return Exported(signature.name, compilation.export())
+    options = read_options(attrs)
+    compilation = compilation_of(target)(graph, signature, options, _platform(description))
+    advice = advice_for(description.source, options, (target, options.processor) == ("cpu", "host"))
+    return Exported(signature.name, advice.steer(compilation).compilation.export())
 
 
 def _platform(description: Description) -> Platform:

@@ -9,7 +9,7 @@ import pytest
 from describing import Writer
 
 import fusewright as fw
-from fusewright.cli.files import replacing
+from fusewright.files import replacing
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from fusewright.cli import build, cache, explain, measure, mindspore, ops, run
+from fusewright.cli import build, cache, explain, measure, mindspore, ops, run, tune
 from fusewright.cli.terminal import EXPECTED_ERRORS, complain
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (run.run, measure.check, measure.bench, explain.explain, ops.ops, cache.cache):
     app.command()(command)
 app.command()(build.build)
+app.command()(tune.tune)
 app.command(context_settings=mindspore.SETTINGS)(mindspore.mindspore)
 
 

@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-import secrets
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from fusewright.errors import FusewrightError
+from fusewright.files import replacing
 from fusewright.graph.dtypes import DType
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
-    target = path.resolve()
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "xb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise FusewrightError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def read_arrays(paths: Sequence[Path], ports: Sequence[Port]) -> list[Array]:

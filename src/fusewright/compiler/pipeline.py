@@ -32,6 +32,8 @@ class Compilation(ABC):
 
     # Whether the target's kernels can reduce over their rows as well as along them.
     reduces_across: ClassVar[bool] = False
+    # The options that a tuning repository may set.
+    tuned_attributes: ClassVar[tuple[str, ...]] = ("dim",)
 
     def __post_init__(self) -> None:
         _ = self.tiles  # a `dim` is honoured or refused, even by a target that never looks at it

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -89,6 +90,17 @@ def user_id() -> int:
 def is_private(status: os.stat_result) -> bool:
     """Whether nobody but this user can write to a file or folder. A link never passes."""
     return status.st_uid == user_id() and not status.st_mode & 0o022
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Holds off all other threads and processes that ask, until the block or the process ends."""
+    with open(path, "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:  # closing is not enough if a child has been forked meanwhile
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def loaded_library(path: str | None) -> ctypes.CDLL:

@@ -1,0 +1,128 @@
+"""Tunes a description for this machine's CPU, on request or as it is built."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from fusewright.compiler.pipeline import Compilation
+from fusewright.compiler.targets import compilation_of
+from fusewright.errors import ArgumentError, ScheduleError
+from fusewright.frontends.description import (
+    Description,
+    DescriptionLike,
+    Source,
+    load_description,
+    read_description,
+)
+from fusewright.options import Attributes, Options, read_options
+from fusewright.runtime.cache import cached
+from fusewright.runtime.threads import get_num_threads
+from fusewright.tuning import repository
+from fusewright.tuning.advice import Advice, band_extents, look_up
+from fusewright.tuning.keys import keys_of
+from fusewright.tuning.search import search
+from fusewright.verify import description_inputs
+
+DEFAULT_SECONDS = 5.0
+_ONLINE_SECONDS = {1: 1.0, 2: DEFAULT_SECONDS, 3: 30.0}
+
+
+class Tuned(NamedTuple):
+    """`dim` is empty if the default is the fastest. The times are of one call.
+
+    `candidates` is how many tilings were timed, or None if the repository had the answer.
+    """
+
+    dim: str
+    seconds: float
+    default_seconds: float
+    candidates: int | None
+    repository: Path
+
+
+def tune(
+    description: DescriptionLike,
+    attrs: Attributes = None,
+    *,
+    seconds: float = DEFAULT_SECONDS,
+    force: bool = False,
+    size: int | None = None,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Tuned:
+    """Times tilings for about `seconds`, and keeps the fastest in the repository for later builds.
+
+    What is already tuned is skipped, unless `force`d. Dynamic dimensions are tuned at `size`.
+    `progress`, such as `print`, gets a line for each improvement.
+    """
+    if not isinstance(seconds, int | float) or not seconds >= 0:
+        raise ArgumentError(f"cannot tune for {seconds!r:.40} seconds")
+    return _tune(load_description(description), read_options(attrs), seconds, force, size, progress)
+
+
+def _tune(
+    source: Source,
+    options: Options,
+    seconds: float,
+    force: bool = False,
+    size: int | None = None,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Tuned:
+    deadline = time.monotonic() + seconds
+    if not _leaves_room(options):
+        raise ScheduleError("there is nothing to tune with a dim, or without schedule or use_repo")
+    description = read_description(source)
+    compilation, keys = _start(description, options), keys_of(description.document)
+    path = repository.path_to_write(options)
+    entry = Advice(repository.read_record(path, keys)[0]).steer(compilation).entry
+    if entry and not force:
+        return Tuned(entry.dim, entry.seconds, entry.default_seconds, None, path)
+    if _is_dynamic(description) and not (isinstance(size, int) and size > 0):
+        raise ArgumentError(f"{source.name} has dynamic dimensions: give the size to tune them at")
+    repository.require_writable(path)
+    best = search(compilation, description_inputs(description, size=size or 1), deadline, progress)
+    entry = repository.Entry(
+        format=repository.FORMAT,
+        structure=keys.structure,
+        machine=str(compilation.hardware),
+        bands=band_extents(compilation),
+        dim=best.dim,
+        threads=get_num_threads(),
+        seconds=float(f"{best.seconds:.4g}"),
+        default_seconds=float(f"{best.default_seconds:.4g}"),
+    )
+    repository.add_entry(path, keys, entry)
+    return Tuned(entry.dim, entry.seconds, entry.default_seconds, best.candidates, path)
+
+
+def advice_for(source: Source, options: Options, runs_on_this_cpu: bool) -> Advice:
+    """What the repository holds, after `online_tuning` has added to it."""
+    advice = look_up(source, options)
+    if not (options.online_tuning and runs_on_this_cpu and _leaves_room(options)):
+        return advice
+
+    def is_due() -> bool:
+        description = read_description(source)
+        return not _is_dynamic(description) and not advice.steer(_start(description, options)).entry
+
+    machine = compilation_of("cpu").machine(options)
+    if not cached(("is due for tuning", source, advice.record, options, machine), is_due):
+        return advice
+    _tune(source, options, _ONLINE_SECONDS[options.online_tuning])
+    return look_up(source, options)
+
+
+def _leaves_room(options: Options) -> bool:
+    return options.schedule and options.use_repo and not options.dim
+
+
+def _start(description: Description, options: Options) -> Compilation:
+    kind = compilation_of("cpu")
+    kind.machine(options)  # refuses a processor whose code cannot run here
+    return kind(description.graph, description.signature, options)
+
+
+def _is_dynamic(description: Description) -> bool:
+    return not all(isinstance(n, int) for port in description.signature.inputs for n in port.shape)
