@@ -116,3 +116,26 @@ def test_a_missing_toolchain_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ascendnpuir", None)
     with pytest.raises(fw.FusewrightError, match=r"fusewright\[ascend\]"):
         fw.build(unary("Abs"), target="ascend-sim")
+
+
+@pytest.mark.parametrize(
+    ("dim", "message"),
+    [
+        ("0 0 130 1 0 1 250 1", "bytes of the unified buffer"),
+        ("0 1 251 1", "from 1 to 250"),
+        ("0 1 64 8", "the only level"),
+    ],
+)
+def test_a_tiling_that_cannot_be_had_is_refused(dim, message, tmp_path):
+    with pytest.raises(fw.FusewrightError, match=message):
+        exported(KERNELS["softmax"], tmp_path, {"dim": dim})
+
+
+def test_the_space_ends_where_the_buffer_does():
+    compilation = compiled(KERNELS["float32 with a tail"])
+    (space,) = compilation.bands()[0].axes
+    assert space.chosen.outer in space.outer
+    (largest,) = compilation.with_options(dim=f"0 0 {space.outer.most} 1").scheduled.schedules
+    assert 0.8 < largest.buffer_bytes / compilation.device.buffer_bytes <= 1
+    with pytest.raises(fw.FusewrightError, match="no more fits"):
+        compilation.with_options(dim=f"0 0 {space.outer.most + 1} 1")

@@ -21,6 +21,7 @@ from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.schedule.ascend.device import DEFAULT_DEVICE, DEVICES, Device
 from fusewright.schedule.ascend.program import ScheduledProgram, schedule_program
+from fusewright.schedule.dim import Band
 
 _ONLY_EXPORTS = (
     "the target 'ascend' only exports: use fw.export or `fusewright build`, "
@@ -58,7 +59,10 @@ class AscendCompilation(Compilation):
 
     @cached_property
     def scheduled(self) -> ScheduledProgram:
-        return schedule_program(self.plan.program, self.device)
+        return schedule_program(self.plan.program, self.device, self.tiles)
+
+    def bands(self) -> list[Band]:
+        return self.scheduled.bands(self.device)
 
     @cached_property
     def module(self) -> AscendModule:

@@ -20,11 +20,14 @@ from fusewright.graph.index import (
 )
 from fusewright.graph.primitives import PRIMITIVES, identity
 from fusewright.kernel.ir import Buffer, Kernel, Load, Position, Store
+from fusewright.schedule.ascend.capacity import round_up
+from fusewright.schedule.ascend.device import BLOCK_BYTES
 from fusewright.schedule.ascend.solver import Schedule
 from fusewright.schedule.ascend.tiles import Instruction, Loop, Operand, Scalar, Tile
 
 _OPERATIONS = {"select": "vsel", "log": "vln", "broadcast": "vbrc"}  # others are v + the opcode
 _REDUCERS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
+_LONGEST_SUM = 32  # terms that are left to one `vreduce`
 
 
 def stored_type(buffer: Buffer) -> DType:
@@ -96,15 +99,21 @@ class KernelEmitter:
             self.buffers[operand] = Named(self.writer.value(f"memref.alloc() : {kind}"), kind)
         return self.buffers[operand]
 
-    def _corner(self, tile: Tile, sizes: Sequence[Index]) -> Named:
+    def _part(self, tile: Tile, sizes: Sequence[Index], dim: int = 0, start: int = 0) -> Named:
+        """The corner of a tile, moved by `start` along `dim`."""
         whole, shape = self._operand(tile), self._shape(tile)
         if shape == sizes:
             return whole
         strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
-        kind = memref_type(tile.dtype, sizes, "ub", strides)
-        window = f"{[0] * len(shape)} {self.writer.mixed(sizes)} {[1] * len(shape)}"
+        kind = memref_type(tile.dtype, sizes, "ub", strides, start * strides[dim])
+        starts = [start if k == dim else 0 for k in range(len(shape))]
+        window = f"{starts} {self.writer.mixed(sizes)} {[1] * len(shape)}"
         view = f"memref.subview {whole.name}{window} : {whole.type} to {kind}"
         return Named(self.writer.value(view), kind)
+
+    def _slice(self, tile: Tile, dim: int, size: Index, start: int = 0) -> Named:
+        sizes = [size if k == dim else n for k, n in enumerate(self._shape(tile))]
+        return self._part(tile, sizes, dim, start)
 
     def _proper(self, operand: Operand) -> Named:
         """With a size of 1 wherever it does not vary, even if it is a single value."""
@@ -155,7 +164,7 @@ class KernelEmitter:
             span = step * self.schedule.sizes[axis] if axis else span
         at = writer.index(substitute(access.offset, self.starts))
         kind = memref_type(tile.dtype, sizes, "gm", strides)
-        memory, local = self._recast(array, at, sizes, strides, kind), self._corner(tile, sizes)
+        memory, local = self._recast(array, at, sizes, strides, kind), self._part(tile, sizes)
         if isinstance(access, Load):
             self._operation("load", [memory], local)
         else:
@@ -163,13 +172,28 @@ class KernelEmitter:
 
     def _reduce(self, reducer: str, result: Tile, source: Tile) -> None:
         (dim,) = (k for k, axis in enumerate(source.dims) if axis != result.dims[k])
-        sizes: list[Index] = [*self._shape(source)]
-        sizes[dim] = self._filled(source.dims[dim])
+        terms = self._slice(source, dim, self._filled(source.dims[dim]))
+        if reducer == "add" and result.dtype.is_float and self._shape(source)[dim] > _LONGEST_SUM:
+            terms = self._folded(terms, Tile(source.dtype, source.dims), dim)
         # The CPU lowering reduces onto what the result holds.
         start = self.writer.constant(result.dtype, identity(reducer, result.dtype))
         self._operation("vbrc", [start], self._operand(result))
-        name, inputs = f"vreduce <{_REDUCERS[reducer]}>", [self._corner(source, sizes)]
-        self._operation(name, inputs, self._proper(result), f"reduce_dims = [{dim}]")
+        name = f"vreduce <{_REDUCERS[reducer]}>"
+        self._operation(name, [terms], self._proper(result), f"reduce_dims = [{dim}]")
+
+    def _folded(self, terms: Named, sums: Tile, dim: int) -> Named:
+        """Adds half to half in `sums`, so that accuracy does not hang on the order of `vreduce`."""
+        zero, filled = self.writer.constant(sums.dtype, 0.0), self._filled(sums.dims[dim])
+        count = filled if isinstance(filled, int) else self._shape(sums)[dim]
+        if count != filled:
+            self._operation("vbrc", [zero], self._operand(sums))
+        self._operation("vadd", [terms, zero], self._slice(sums, dim, filled))
+        while count > _LONGEST_SUM:
+            half = round_up(-(-count // 2), BLOCK_BYTES // sums.dtype.itemsize)
+            low, high = (self._slice(sums, dim, count - half, start) for start in (0, half))
+            self._operation("vadd", [low, high], low)
+            count = half
+        return self._slice(sums, dim, count)
 
     def _fetch(self, value: Load | Position, tile: Tile, shift: Tile | None = None) -> None:
         writer = self.writer

@@ -33,15 +33,19 @@ def element_type(dtype: DType) -> str:
 
 
 def memref_type(
-    dtype: DType, shape: Sequence[Index], space: str, strides: Sequence[Index] = ()
+    dtype: DType,
+    shape: Sequence[Index],
+    space: str,
+    strides: Sequence[Index] = (),
+    offset: int | None = None,
 ) -> str:
-    """Dense, unless `strides` are given. `space` is gm (global memory) or ub (unified buffer).
+    """Dense, unless `strides` are given; an `offset` of None is then a dynamic one.
 
-    A view of global memory has a dynamic offset, and one of the unified buffer none.
+    `space` is gm (global memory) or ub (the unified buffer).
     """
     sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
-    offset = ", offset: ?" if space == "gm" else ""
-    layout = f", strided<{list(strides)}{offset}>" if strides else ""
+    start = "?" if offset is None else offset
+    layout = f", strided<{list(strides)}, offset: {start}>" if strides else ""
     return f"memref<{sizes}{element_type(dtype)}{layout}, #hivm.address_space<{space}>>"
 
 

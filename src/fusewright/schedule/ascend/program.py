@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from fusewright.fuse.memory import Arena, allocate, phases
 from fusewright.graph.index import estimate
 from fusewright.kernel.ir import Buffer, Kernel, Program
 from fusewright.schedule.ascend.device import Device
+from fusewright.schedule.ascend.overrides import band, overridden
 from fusewright.schedule.ascend.solver import Schedule, Solver, is_large
+from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.split import split_totals
+
+_MOST_PASSES = 64  # a total is carried from pass to pass, and a long chain of additions drifts
 
 
 @dataclass(frozen=True)
@@ -33,27 +37,37 @@ class ScheduledProgram:
     launches: tuple[Launch, ...]
     workspace: Arena
 
+    def bands(self, device: Device) -> list[Band]:
+        steps = zip(self.program.steps, self.schedules, strict=True)
+        return [band(Solver(k, device), schedule) for k, schedule in steps if isinstance(k, Kernel)]
 
-def schedule_program(program: Program, device: Device) -> ScheduledProgram:
+
+def schedule_program(
+    program: Program, device: Device, tiles: Mapping[int, Tiles]
+) -> ScheduledProgram:
+    """`tiles` replace the solver's own, by the number of a step in the scheduled program."""
     scheduled: list[tuple[Kernel, Schedule]] = []
     for step in program.steps:
         assert isinstance(step, Kernel)
         scheduled += _spread(step, device)
+    for number, wanted in tiles.items():
+        kernel, _ = scheduled[number]
+        scheduled[number] = kernel, overridden(Solver(kernel, device), wanted)
     program = replace(program, steps=tuple(kernel for kernel, _ in scheduled))
     order = phases(program)
     launches = []
     for phase in order:
         kernels = tuple(scheduled[number] for number in phase)
-        tiles = sum(schedule.tiles for _, schedule in kernels)
-        launches.append(Launch(kernels, min(device.cores, tiles)))
+        count = sum(schedule.tiles for _, schedule in kernels)
+        launches.append(Launch(kernels, min(device.cores, count)))
     schedules = tuple(schedule for _, schedule in scheduled)
     return ScheduledProgram(program, schedules, tuple(launches), allocate(program, order))
 
 
 def _spread(kernel: Kernel, device: Device) -> Iterator[tuple[Kernel, Schedule]]:
-    """A large reduction with too few results for the cores is cut into chunks."""
+    """Cuts a large reduction into chunks, if it has too few tiles or too many passes."""
     schedule = Solver(kernel, device).best()
-    chunks = -(-device.cores // schedule.tiles)
+    chunks = max(-(-device.cores // schedule.tiles), -(-schedule.passes // _MOST_PASSES))
     extents = {axis: estimate(axis.extent) for axis in kernel.inner if estimate(axis.extent) > 2}
     if chunks == 1 or not extents or kernel.limits or not is_large(kernel, device):
         yield kernel, schedule

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fusewright.errors import UnsupportedError
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, axes_of, estimate
 from fusewright.graph.printing import printable
 from fusewright.kernel.ir import Kernel
@@ -43,6 +44,7 @@ class Schedule:
     sizes: Mapping[Axis, int]
     padded: Mapping[Axis, int]
     tiles: int  # of the outer axes, which the cores share out
+    passes: int  # tiles of the inner axes, which one core takes in turn
     buffer_bytes: int
     body: Body = field(repr=False)
 
@@ -93,38 +95,47 @@ class Solver:
             self._bodies[key] = body, alignments(body), Footprint(body)
         body, multiples, footprint = self._bodies[key]
         padded = {axis: round_up(sizes[axis], multiples.get(axis, 1)) for axis in layout}
-        tiles = estimate(tile_count({axis: sizes[axis] for axis in kernel.outer}))
-        return Schedule(sizes, padded, tiles, footprint.peak(padded), body)
+        tiles, passes = (
+            estimate(tile_count({axis: sizes[axis] for axis in axes}))
+            for axes in (kernel.outer, kernel.inner)
+        )
+        return Schedule(sizes, padded, tiles, passes, footprint.peak(padded), body)
+
+    def around(self, fixed: Mapping[Axis, int]) -> Schedule | None:
+        """The best that fits, of those with the `fixed` sizes."""
+        for row in _ROWS:
+            if candidates := list(itertools.islice(self._fitting(row, fixed), _CANDIDATES)):
+                return min(candidates, key=self._cost)
+        return None
 
     def best(self) -> Schedule:
-        for row in _ROWS:
-            if candidates := list(itertools.islice(self._fitting(row), _CANDIDATES)):
-                return min(candidates, key=self._cost)
+        if schedule := self.around({}):
+            return schedule
         operators = printable(", ".join(self.kernel.origins))
         raise UnsupportedError(
             f"{operators}: too many values are live at once for the unified buffer of "
             f"{self.device.name}"
         )
 
-    def _fitting(self, row: int) -> Iterator[Schedule]:
+    def _fitting(self, row: int, fixed: Mapping[Axis, int]) -> Iterator[Schedule]:
         """Ever smaller tiles. Inner axes grow first, since rows that stay whole are read once."""
         rows = {order[0] for order in self._orders}
-        axes = sorted(self.layout[::-1], key=lambda axis: axis not in self.kernel.inner)
-        constraints = [Constraint(axis, row if axis in rows else 1) for axis in axes]
-        points = min(estimate(self.kernel.points), self.capacity // 4)
+        axes = sorted(self.layout, key=lambda axis: axis in self.kernel.inner)[::-1]
+        constraints = [Constraint(a, row if a in rows else 1) for a in axes if a not in fixed]
+        most = min(estimate(self.kernel.points), self.capacity // DType.float32.itemsize)
+        points = max(1, most // math.prod(fixed.values()))
         previous = None
         while points >= 1:
             sizes = {axis: estimate(size) for axis, size in grow(constraints, points).items()}
             if sizes != previous:
-                schedule = self.schedule(sizes)
+                schedule = self.schedule({**sizes, **fixed})
                 if schedule.buffer_bytes <= self.capacity:
                     yield schedule
             previous, points = sizes, int(points * _SHRINK)
 
     def _cost(self, schedule: Schedule) -> tuple[bool, int]:
         """The work of the busiest core. First, though, a large kernel must reach every core."""
-        kernel, cores = self.kernel, self.device.cores
-        passes = estimate(tile_count({axis: schedule.sizes[axis] for axis in kernel.inner}))
+        passes, cores = schedule.passes, self.device.cores
         rounds = -(-schedule.tiles // cores)
         work = rounds * passes * (math.prod(schedule.padded.values()) + _TILE_OVERHEAD)
-        return is_large(kernel, self.device) and schedule.tiles * passes < cores, work
+        return is_large(self.kernel, self.device) and schedule.tiles * passes < cores, work
