@@ -90,3 +90,13 @@ def floor_divide(a: Node, b: Node) -> Node:
     whole = where(near - below > 0.5, below + 1, below)
     signed = where(equal(near, 0), apply("copysign", 0.0, a / b), whole)
     return cast(where(equal(b, 0), a / b, signed), dtype)
+
+
+def greatest_common_divisor(a: Node, b: Node) -> Node:
+    """Euclid's steps, to the nearer multiple: each shrinks the pair by 1 + sqrt(2) or more."""
+    dtype, unsigned = a.dtype, DType[f"uint{a.dtype.bits}"]
+    a, b = (cast(apply("abs", x), unsigned) for x in (a, b))
+    for _ in range(math.ceil(dtype.bits / math.log2(1 + math.sqrt(2))) + 2):
+        remainder = apply("rem", a, b)
+        a, b = where(equal(b, 0), a, b), apply("min", remainder, b - remainder)
+    return cast(a, dtype)

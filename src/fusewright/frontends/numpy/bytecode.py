@@ -1,0 +1,53 @@
+"""The names that a function's code mentions. The code itself is only ever run by Python."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from dataclasses import dataclass, field
+from types import CodeType
+
+
+@dataclass
+class Mentions:
+    """Those of the functions defined inside it too. The dicts are ordered sets."""
+
+    globals: dict[str, None] = field(default_factory=dict)
+    attributes: dict[str, None] = field(default_factory=dict)
+    imports: dict[str, None] = field(default_factory=dict)
+    assigns_outside: str | None = None  # a global or nonlocal variable
+    sets_attributes: bool = False
+    compares_identity: bool = False
+
+
+@functools.lru_cache(1024)
+def mentions(code: CodeType) -> Mentions:
+    found = Mentions()
+    pending = [(code, set(code.co_freevars))]
+    while pending:
+        inner, outside = pending.pop()
+        _scan(inner, outside, found)
+        nested = [constant for constant in inner.co_consts if isinstance(constant, CodeType)]
+        pending += [(child, outside.intersection(child.co_freevars)) for child in nested]
+    return found
+
+
+def _scan(code: CodeType, outside: set[str], found: Mentions) -> None:
+    previous = ""
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        verb, _, what = operation.partition("_")
+        if verb == "LOAD" and what.endswith(("GLOBAL", "GLOBALS", "NAME")):
+            found.globals[name] = None
+        elif what.endswith(("ATTR", "METHOD")) or operation == "IMPORT_FROM":
+            found.attributes[name] = None
+            found.sets_attributes |= verb != "LOAD" and not code.co_name.endswith("init__")
+        elif verb in ("STORE", "DELETE"):
+            if what == "GLOBAL" or (what == "DEREF" and name in outside):
+                found.assigns_outside = name
+        elif operation == "IMPORT_NAME":
+            found.imports[name] = None
+        elif operation == "MATCH_CLASS":  # its patterns read attributes that no instruction names
+            found.attributes["__match_args__"] = None
+        found.compares_identity |= operation == "IS_OP" and previous != "LOAD_CONST"
+        previous = operation

@@ -1,0 +1,118 @@
+"""A function that compiles itself as it is called."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.mirror import Wrapper
+from fusewright.frontends.numpy.replay import Gate
+from fusewright.frontends.numpy.run import Run, is_tracing
+from fusewright.frontends.numpy.script import MISS
+from fusewright.frontends.numpy.trace import WORTH_TRACING
+from fusewright.frontends.numpy.trees import leaves
+
+_MOST_GATES = 16
+_MOST_PLAIN_CALLS = 1024
+_MOST_LEAVES = 16  # of a container, which suffice to tell small calls from large ones
+
+# A function works on copies of the objects that it changes, so two at once would lose a change.
+_storing = threading.RLock()
+os.register_at_fork(after_in_child=_storing._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Jitted(Wrapper):
+    """Call it as you would the function itself, which is its `__wrapped__`."""
+
+    # As a slot, `__call__` can be the gate that served the last call, with nothing in between.
+    __slots__ = ("__call__",)
+
+    __call__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], strict: bool, freeze: bool) -> None:
+        if not callable(function):
+            raise UnsupportedError(f"jit takes a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.strict, self.freeze = strict, freeze
+        self.history = History()
+        self._gates: list[Gate] = []
+        self._plain: set[Hashable] = set()  # the kinds of call that NumPy serves best
+        self._may_store = True
+        self.__call__ = self._dispatch
+
+    def __repr__(self) -> str:
+        return f"<fusewright.jit of {self.__wrapped__!r}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name if the name means this object, else as the function that it wraps."""
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Jitted, (self.__wrapped__, self.strict, self.freeze))
+
+    def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            return self.__wrapped__(*args, **kwargs)
+        for gate in self._gates:
+            result = MISS if gate.front is self.__call__ else gate.attempt(args, kwargs)
+            if result is not MISS:
+                self.__call__ = gate.front
+                return result
+        kind = _kind(args, kwargs)
+        if kind in self._plain:
+            return self.__wrapped__(*args, **kwargs)
+        with _storing if self._may_store else nullcontext():
+            run = Run(self.__wrapped__, args, kwargs, self.history, self.strict, self.freeze)
+            result = run.result()
+            self._may_store = run.results.has_stored
+        self._learn(run, kind)
+        return result
+
+    def _learn(self, run: Run, kind: Hashable) -> None:
+        if run.plan is not None:
+            gate = next((gate for gate in self._gates if gate.guards_like(run.world)), None)
+            if gate is None:
+                gate = Gate(run.world, self._dispatch)
+                self._gates = [gate, *self._gates[: _MOST_GATES - 1]]
+            gate.add(run.plan, run.values, run.constant_bytes)
+            self.__call__ = gate.front
+        elif not self.strict:
+            trace = run.trace
+            if run.is_plain or trace.elements < WORTH_TRACING * max(trace.operations, 1):
+                if len(self._plain) >= _MOST_PLAIN_CALLS:
+                    self._plain.clear()
+                self._plain.add(kind)
+
+
+def unbound(function: Any, args: tuple[Any, ...]) -> tuple[Jitted, tuple[Any, ...]]:
+    """The same call, of a compiled function that is no bound method."""
+    if isinstance(function, MethodType):
+        function, args = function.__func__, (function.__self__, *args)
+    return function if isinstance(function, Jitted) else Jitted(function, False, False), args
+
+
+def _kind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    return tuple(map(_kind_of, (*args, *kwargs.values())))
+
+
+def _kind_of(value: Any) -> Hashable:
+    if type(value) is np.ndarray:
+        return value.shape, value.strides, value.dtype
+    if type(value) in (tuple, list, dict):
+        return *map(_kind_of, itertools.islice(leaves(value), _MOST_LEAVES)), None
+    return type(value)

@@ -1,0 +1,186 @@
+"""What the rules share: their registry, and the ways from operands to nodes and back."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.numpy import layout, scalars
+from fusewright.frontends.numpy.lazy import Lazy, is_lazy
+from fusewright.frontends.numpy.scalars import Varying, current
+from fusewright.frontends.numpy.segment import Feed
+from fusewright.frontends.numpy.trace import RULES, Trace
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Shape
+from fusewright.graph.nodes import Node, apply, cast, constant, where
+from fusewright.graph.views import normal_axis, transpose
+from fusewright.operators.arithmetic import isfinite
+from fusewright.operators.shapes import with_rank
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
+# Before NumPy 2, the type that a scalar promotes to depends on its value.
+PROMOTES_BY_VALUE = np.result_type(np.ones(1, np.float32), np.float64(1)) == np.float32
+NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
+    """A string names a method or an attribute of ndarray."""
+
+    def register(meaning: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(functions, meaning))
+        return meaning
+
+    return register
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise UnsupportedError(f"{what} is not supported")
+
+
+def is_number(x: Any) -> bool:
+    return type(x) is Varying or issubclass(type(x), int | float | np.number | np.bool_)
+
+
+def operand(trace: Trace, x: Any) -> Any:
+    """A number as it is, since it promotes differently, and all else as a lazy array."""
+    return x if is_number(x) else trace.lazy(x)
+
+
+def shape_of(trace: Trace, x: Lazy) -> Shape:
+    return trace.place(x).window.shape
+
+
+def axes_of(axis: Any, rank: int) -> list[int]:
+    if axis is None:
+        return list(range(rank))
+    listed = axis if isinstance(axis, tuple | list) else [axis]
+    axes = [normal_axis(operator.index(k), rank) for k in listed]
+    require(len(set(axes)) == len(axes), "a repeated axis")
+    return axes
+
+
+def element_type(dtype: Any) -> DType:
+    return DType.of(np.dtype(dtype))
+
+
+def sample(x: Any) -> Any:
+    """A real operand that promotes as x does. Calling NumPy on samples settles types and errors."""
+    return np.ones((0,) * min(x.ndim, 1), x.dtype) if is_lazy(x) else current(x)
+
+
+def result_type(trace: Trace, function: Callable[..., Any], *operands: Any) -> np.dtype[Any]:
+    samples = list(map(sample, operands))
+    with np.errstate(all="ignore"):
+        found = function(*samples)
+        dtype: np.dtype[Any] = found if isinstance(found, np.dtype) else np.asarray(found).dtype
+        if PROMOTES_BY_VALUE and any(np.ndim(x) for x in samples):
+            for x in operands:
+                _guard_magnitude(trace, x, np.result_type(*samples))
+    return dtype
+
+
+def _guard_magnitude(trace: Trace, x: Any, common: np.dtype[Any]) -> None:
+    """Sees to it that x, if it is a scalar, does not promote beyond `common`."""
+    if type(x) is Varying:
+        scalars.compute(np.min_scalar_type, x)
+    elif is_lazy(x) and not x.ndim and not np.can_cast(x.dtype, common):
+        require(common.kind == "f" or x.dtype.kind == "f", "promotion by an integer's value")
+        if x.dtype.kind == "f":
+            value, limit = trace.read(x), 65000 if common.itemsize == 2 else 3.4e38
+            trace.refuse_if(isfinite(value) & (apply("abs", value) >= limit), "a large scalar")
+
+
+def node(trace: Trace, x: Any, dtype: DType) -> Node:
+    """An operand, converted. A number becomes an input of the kernel once it has changed."""
+    if not is_number(x):
+        return cast(trace.read(x), dtype)
+    value, segment = current(x), trace.segment
+    if isinstance(value, np.generic):
+        carrier = type(value)
+    else:
+        carrier = float if dtype.is_float or isinstance(value, float) else dtype.numpy.type
+        if not dtype.is_float and isinstance(value, float):
+            value = np.array(scalars.pinned(x), dtype.numpy)[()]  # NaN, say, is an error
+            x, carrier = value, type(value)
+    value = carrier(value)
+    if type(x) is Varying:
+        source = x.source if carrier is type(x.value) else trace.script.call(carrier, x.source)
+        return cast(segment.feed(Feed(value, source=source)), dtype)
+    if trace.history.note((trace.site(), dtype), value).has_changed:
+        return cast(segment.feed(Feed(value)), dtype)
+    own = DType.of(np.result_type(carrier))
+    return cast(constant(value, own), dtype)
+
+
+def order_of(trace: Trace, operands: Sequence[Any]) -> layout.Order | None:
+    """How NumPy lays out a result that follows its operands. None is row-major."""
+    places = [trace.place(x) for x in operands if is_lazy(x)]
+    if all(place.is_whole or place.window.rank < 2 for place in places):
+        return None
+    order = layout.result_order([place.layout for place in places])
+    return None if layout.is_plain(order) else order
+
+
+def named_order(trace: Trace, order: Any, x: Lazy) -> layout.Order | None:
+    """For an `order` argument."""
+    require(order in ("K", "A", "C", "F", None), f"the order {order!r}")
+    if order in ("K", None):
+        return None if trace.place(x).is_whole else layout.memory_order(*trace.place(x).layout)
+    is_fortran = order == "F" or (order == "A" and is_only_fortran(trace, x))
+    return tuple(reversed(range(x.ndim))) if is_fortran else None
+
+
+def is_only_fortran(trace: Trace, x: Lazy) -> bool:
+    place = trace.place(x)
+    if place.is_whole:
+        return False
+    place.sizes.pin_all()
+    shape, strides = place.layout
+    is_fortran = layout.is_contiguous(shape[::-1], strides[::-1])
+    return is_fortran and not layout.is_contiguous(shape, strides)
+
+
+def arranged(x: Node, order: layout.Order | None) -> Node:
+    return x if order is None else transpose(with_rank(x, len(order)), order)
+
+
+def restored(x: Node, order: layout.Order | None) -> Node:
+    return x if order is None else transpose(x, layout.inverse(order))
+
+
+def fresh(trace: Trace, x: Node, order: layout.Order | None, scalar: bool = False) -> Lazy:
+    """A new array of x's values, laid out in `order`."""
+    return trace.new(arranged(x, order), order, scalar)
+
+
+def assign(trace: Trace, target: Lazy, value: Node, mask: Any = True) -> None:
+    """Converts and broadcasts `value`, and writes it where `mask` holds."""
+    window, sizes = trace.place(target).window, trace.segment.sizes
+    require(value.rank <= window.rank, "a value with more dimensions than its target")
+    value = sizes.stretch(cast(value, window.dtype), window.shape)
+    if mask is not True:
+        value = where(sizes.stretch(truth(trace, mask), window.shape), value, trace.read(target))
+    trace.write(target, value)
+
+
+def truth(trace: Trace, mask: Any) -> Node:
+    found = trace.read(mask)
+    require(found.dtype is DType.bool, "a mask that is not boolean")
+    return found
+
+
+def delivered(trace: Trace, result: Lazy, out: Any) -> Any:
+    """The result, or `out` filled with it."""
+    (out,) = out if type(out) is tuple else (out,)
+    if out is None:
+        return result
+    require(isinstance(out, np.ndarray) and out.dtype == result.dtype, "`out` of another type")
+    target = trace.lazy(out)
+    trace.write(target, trace.segment.sizes.conform(trace.read(result), shape_of(trace, target)))
+    return out

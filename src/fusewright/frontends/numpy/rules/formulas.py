@@ -1,0 +1,142 @@
+"""Each ufunc by name, over operands that have the type of NumPy's loop."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Node, apply, cast, constant, where
+from fusewright.operators import arithmetic, ieee
+from fusewright.operators.arithmetic import equal, isnan, widen
+
+Formula = Callable[..., Node | tuple[Node, Node]]
+
+
+def _primitive(name: str, on_bools: str | None = None) -> Formula:
+    return lambda *xs: apply(on_bools if on_bools and xs[0].dtype is DType.bool else name, *xs)
+
+
+def _rounding(name: str) -> Formula:
+    return lambda x: apply(name, x) if x.dtype.is_float else x
+
+
+def _logical(name: str) -> Formula:
+    return lambda *xs: apply(name, *(cast(x, DType.bool) for x in xs))
+
+
+def _ignoring_nan(name: str) -> Formula:
+    return lambda a, b: where(isnan(a), b, where(isnan(b), a, apply(name, a, b)))
+
+
+def _scaled(factor: float) -> Formula:
+    return lambda x: cast(widen(x) * factor, x.dtype)
+
+
+def _in_float32(formula: Callable[..., Node]) -> Formula:
+    return lambda *xs: cast(formula(*map(widen, xs)), xs[0].dtype)
+
+
+def _add_exponentials(a: Node, b: Node, exponential: str, scale: float) -> Node:
+    smaller = apply(exponential, -apply("abs", a - b))
+    total = apply("max", a, b) + apply("log1p", smaller) * scale
+    return where(equal(a, b), a + math.log(2) * scale, total)
+
+
+def _heaviside(x: Node, at_zero: Node) -> Node:
+    return where(isnan(x), x, where(equal(x, 0), at_zero, cast(x > 0, x.dtype)))
+
+
+def _modf(x: Node) -> tuple[Node, Node]:
+    whole = apply("trunc", x)
+    return apply("copysign", where(arithmetic.isinf(x), 0, x - whole), x), whole
+
+
+def _logit(p: Node) -> Node:
+    near_half = 2 * apply("atanh", 2 * (p - 0.5))
+    return where((p > 0.3) & (p < 0.65), near_half, apply("log", p / (1 - p)))
+
+
+def _times_logarithm(name: str) -> Formula:
+    return lambda x, y: where(equal(x, 0) & ~isnan(y), 0, x * apply(name, y))
+
+
+_SAME_NAME = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh"
+_RENAMED = {
+    "subtract": "sub",
+    "divide": "div",
+    "negative": "neg",
+    "fabs": "abs",
+    "fmod": "rem",
+    "power": "pow",
+    "float_power": "pow",
+    "maximum": "max",
+    "minimum": "min",
+    "copysign": "copysign",
+    "invert": "not",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "left_shift": "shl",
+    "right_shift": "shr",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    **{name: name for name in _SAME_NAME.split()},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+NUMPY: dict[str, Formula] = {
+    **{name: _primitive(primitive) for name, primitive in _RENAMED.items()},
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
+    **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor", "not")},
+    **dict.fromkeys(("positive", "conjugate"), lambda x: x),
+    **dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi)),
+    "add": _primitive("add", on_bools="or"),
+    "multiply": _primitive("mul", on_bools="and"),
+    "absolute": lambda x: x if x.dtype.kind in "bu" else apply("abs", x),
+    "rint": _rounding("round"),
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "sign": arithmetic.sign,
+    "greater": Node.__gt__,
+    "greater_equal": Node.__ge__,
+    "floor_divide": arithmetic.floor_divide,
+    "remainder": arithmetic.floor_mod,
+    "divmod": lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.floor_mod(a, b)),
+    "fmax": _ignoring_nan("max"),
+    "fmin": _ignoring_nan("min"),
+    "isnan": isnan,
+    "isinf": arithmetic.isinf,
+    "isfinite": arithmetic.isfinite,
+    "signbit": lambda x: ieee.sign_bit(x) if x.dtype.is_float else x < constant(0, x.dtype),
+    "nextafter": ieee.next_after,
+    "spacing": ieee.spacing,
+    "frexp": ieee.split_exponent,
+    "ldexp": ieee.scale_by_exponent,
+    "modf": _modf,
+    "heaviside": _heaviside,
+    "logaddexp": _in_float32(functools.partial(_add_exponentials, exponential="exp", scale=1)),
+    "logaddexp2": _in_float32(
+        functools.partial(_add_exponentials, exponential="exp2", scale=1 / math.log(2))
+    ),
+    "bitwise_count": lambda x: apply("popcount", apply("abs", x)),
+    "gcd": arithmetic.greatest_common_divisor,
+    "lcm": lambda a, b: (
+        apply("abs", a) / arithmetic.greatest_common_divisor(a, b) * apply("abs", b)
+    ),
+    "clip": arithmetic.clip,
+}
+
+SCIPY: dict[str, Formula] = {
+    **{name: _primitive(name) for name in ("erf", "erfc", "cbrt", "exp2", "expm1", "log1p")},
+    "expit": arithmetic.sigmoid,
+    "log_expit": lambda x: apply("min", x, 0) - apply("log1p", apply("exp", -apply("abs", x))),
+    "logit": _logit,
+    "ndtr": lambda x: 0.5 * apply("erfc", x * -math.sqrt(0.5)),
+    "xlogy": _times_logarithm("log"),
+    "xlog1py": _times_logarithm("log1p"),
+}

@@ -1,0 +1,262 @@
+"""Reading and writing by slices, by integer arrays and under masks."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fusewright.frontends.numpy.lazy import Lazy, is_lazy
+from fusewright.frontends.numpy.rules import common
+from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule, shape_of
+from fusewright.frontends.numpy.scalars import pinned
+from fusewright.frontends.numpy.segment import EmptyArray
+from fusewright.frontends.numpy.trace import Trace
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Size, ceil_div, volume
+from fusewright.graph.nodes import Node, cast, constant, iota, size_value, where
+from fusewright.graph.reductions import scatter
+from fusewright.graph.views import narrow, reshape, take
+from fusewright.operators.indexing import in_range
+from fusewright.operators.shapes import expand_dims, select
+
+
+def _is_array(item: Any) -> bool:
+    return is_lazy(item) or type(item) in (np.ndarray, list, tuple, range)
+
+
+def _spelled_out(key: Any, rank: int) -> list[Any]:
+    """An item for every axis. An ellipsis stays, before those that it stands for."""
+    items = list(key) if type(key) is tuple else [key]
+    require(not any(isinstance(item, bool | np.bool_) for item in items), "a boolean index")
+    gaps = [k for k, item in enumerate(items) if item is ...]
+    missing = rank - sum(item is not None and item is not ... for item in items)
+    require(len(gaps) <= 1 and missing >= 0, "this index")
+    at = gaps[0] + 1 if gaps else len(items)
+    return [*items[:at], *[slice(None)] * missing, *items[at:]]
+
+
+def _from_either_end(trace: Trace, number: Any, size: Size) -> Size:
+    number = operator.index(number)
+    return size - trace.size(-number, [size]) if number < 0 else trace.size(number, [size])
+
+
+def _sliced(trace: Trace, x: Node, axis: int, part: slice) -> Node:
+    sizes, size = trace.segment.sizes, x.shape[axis]
+    step = 1 if part.step is None else operator.index(part.step)
+    require(step, "a step of 0")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(number: Any, default: Size) -> Size:
+        if number is None:
+            return default
+        at = _from_either_end(trace, number, size)
+        return low if not sizes.at_most(low, at) else at if sizes.at_most(at, high) else high
+
+    start, stop = (
+        bound(part.start, low if step > 0 else high),
+        bound(part.stop, high if step > 0 else low),
+    )
+    reach = stop - start if step > 0 else start - stop
+    if not sizes.at_most(1, reach):
+        raise EmptyArray
+    return narrow(x, axis, start, ceil_div(reach, abs(step)), step)
+
+
+def _basic_view(trace: Trace, a: Lazy, items: list[Any]) -> Lazy:
+    window, sizes, axis = trace.place(a).window, trace.segment.sizes, 0
+    for item in items:
+        if item is None:
+            window, axis = expand_dims(window, axis), axis + 1
+        elif type(item) is slice:
+            is_all = item.start is item.stop is item.step is None
+            window, axis = window if is_all else _sliced(trace, window, axis, item), axis + 1
+        elif item is not ...:
+            at = _from_either_end(trace, item, window.shape[axis])
+            require(sizes.at_most(0, at) and sizes.at_most(at + 1, window.shape[axis]), "the index")
+            window = select(window, axis, at)
+    key = tuple(pinned(items)) if any(item is ... for item in items) else (*pinned(items), ...)
+    return trace.view(a, window, operator.itemgetter(key))
+
+
+def _positions(trace: Trace, index: Any, size: Size) -> Node:
+    """Indices counted from the start, all of which NumPy would accept."""
+    x = trace.read(index)
+    require(x.dtype is not DType.bool, "a boolean mask")
+    require(x.dtype.is_integer, "an index that is no integer")
+    x = cast(x, DType.int64)
+    wrapped = where(x < 0, x + size_value(size), x)
+    trace.refuse_if(~in_range(wrapped, size), "an index is out of bounds")
+    return wrapped
+
+
+class _Picks:
+    """A view whose axes from `first` on are indexed by arrays, seen as one axis of `rows`."""
+
+    def __init__(self, trace: Trace, a: Lazy, items: list[Any]) -> None:
+        is_picked = [
+            item is not None and item is not ... and type(item) is not slice for item in items
+        ]
+        sliced = [
+            slice(None) if picked else item for item, picked in zip(items, is_picked, strict=True)
+        ]
+        view = _basic_view(trace, a, sliced)
+        by_axis = [pair for pair in zip(items, is_picked, strict=True) if pair[0] is not ...]
+        picked = {axis: item for axis, (item, chosen) in enumerate(by_axis) if chosen}
+        places = [k for k, chosen in enumerate(is_picked) if chosen]
+        self.first = min(picked) if places[-1] - places[0] < len(places) else 0
+        others = [axis for axis in range(view.ndim) if axis not in picked]
+        self.view = view.transpose([*others[: self.first], *picked, *others[self.first :]])
+        shape = shape_of(trace, self.view)
+        last = self.first + len(picked)
+        lengths = shape[self.first : last]
+        indices = [_positions(trace, *pair) for pair in zip(picked.values(), lengths, strict=True)]
+        self.offsets = constant(0, DType.int64)
+        for index, length in zip(trace.segment.sizes.broadcast(indices), lengths, strict=True):
+            self.offsets = self.offsets * size_value(length) + index
+        self.rows = reshape(
+            trace.read(self.view), (*shape[: self.first], volume(lengths), *shape[last:])
+        )
+
+    def read(self) -> Node:
+        return take(self.rows, self.offsets, self.first)
+
+    def write(self, trace: Trace, value: Node, reducer: str | None) -> None:
+        spread = trace.segment.sizes.stretch(*_fitted(trace, value, self.read().shape))
+        changed = scatter(reducer, self.rows, self.offsets, spread, self.first)
+        trace.write(self.view, reshape(changed, shape_of(trace, self.view)))
+
+
+def _fitted(trace: Trace, value: Node, shape: tuple[Size, ...]) -> tuple[Node, tuple[Size, ...]]:
+    """An assigned value may have extra leading dimensions of 1."""
+    while value.rank > len(shape):
+        require(trace.segment.sizes.equal(value.shape[0], 1), "a value with too many dimensions")
+        value = select(value, 0, 0)
+    return value, shape
+
+
+@rule(operator.getitem)
+def get(trace: Trace, a: Lazy, key: Any) -> Any:
+    _refuse_masks(key)
+    items = _spelled_out(key, a.ndim)
+    is_element = not any(item is ... for item in items)
+    if any(map(_is_array, items)):
+        require(_is_copy(items), "a view at a computed index")
+        return trace.new(_Picks(trace, a, items).read(), scalar=is_element)
+    view = _basic_view(trace, a, items)
+    return trace.new(trace.read(view), scalar=True) if is_element and not view.ndim else view
+
+
+def _is_copy(items: list[Any]) -> bool:
+    """A NumPy scalar indexes as an integer does, so that the result may be a view."""
+    arrays = [item for item in items if _is_array(item)]
+    is_advanced = any(not (is_lazy(item) and item._is_scalar) for item in arrays)
+    return is_advanced or not any(
+        item is None or item is ... or type(item) is slice for item in items
+    )
+
+
+def _refuse_masks(key: Any) -> None:
+    for item in key if type(key) is tuple else (key,):
+        require(not isinstance(item, np.ndarray) or item.dtype != bool, "a boolean mask")
+
+
+@rule(operator.setitem)
+def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
+    require(not a._is_scalar, "writing to a scalar")
+    value = common.operand(trace, value)
+    if isinstance(key, np.ndarray) and key.dtype == bool:
+        require(common.is_number(value) or not value.ndim, "a boolean mask")
+        mask = trace.segment.sizes.conform(trace.read(key), shape_of(trace, a)[: key.ndim])
+        spread = trace.new(reshape(mask, (*mask.shape, *[1] * (a.ndim - key.ndim))))
+        common.assign(trace, a, _stored(trace, value, a), spread)
+        return
+    _refuse_masks(key)
+    items = _spelled_out(key, a.ndim)
+    if any(map(_is_array, items)):
+        _Picks(trace, a, items).write(trace, _stored(trace, value, a), None)
+        return
+    view = _basic_view(trace, a, items)
+    require(view.ndim or not is_lazy(value) or not value.ndim, "an array for one element")
+    if not _is_same_view(trace, view, value):  # as at the end of `a[key] += b`
+        common.assign(
+            trace, view, _fitted(trace, _stored(trace, value, a), shape_of(trace, view))[0]
+        )
+
+
+def _stored(trace: Trace, value: Any, target: Lazy) -> Node:
+    if common.is_number(value) and isinstance(value, np.generic) and target.dtype.kind in "iu":
+        np.empty(1, target.dtype)[0] = pinned(value)  # unlike a cast, this may refuse the value
+    return common.node(trace, value, element_type(target.dtype))
+
+
+def _is_same_view(trace: Trace, view: Lazy, value: Any) -> bool:
+    if not is_lazy(value):
+        return False
+    a, b = trace.place(view), trace.place(value)
+    is_same = (a.storage, a.window.shape, a.position) == (b.storage, b.window.shape, b.position)
+    return is_same and a.is_writable
+
+
+def _combine_at(reducer: str, trace: Trace, a: Any, indices: Any, b: Any) -> None:
+    a, b = trace.lazy(a), common.operand(trace, b)
+    _refuse_masks(indices)
+    items = _spelled_out(indices, a.ndim)
+    is_exact = common.result_type(trace, np.result_type, a, b) == a.dtype
+    require(is_exact and any(map(_is_array, items)) and a.dtype.itemsize > 2, "this case")
+    _Picks(trace, a, items).write(trace, common.node(trace, b, element_type(a.dtype)), reducer)
+
+
+for _ufunc, _reducer in {
+    np.add: "add",
+    np.multiply: "mul",
+    np.maximum: "max",
+    np.minimum: "min",
+}.items():
+    rule(_ufunc.at)(lambda *operands, reducer=_reducer: _combine_at(reducer, *operands))
+
+
+@rule(np.take, "take")
+def take_along(trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
+    x = trace.read(a)
+    x, (k,) = (
+        (reshape(x, [x.size]), [0]) if axis is None else (x, axes_of(operator.index(axis), x.rank))
+    )
+    result = trace.new(take(x, _positions(trace, indices, x.shape[k]), k), scalar=True)
+    return common.delivered(trace, result, out)
+
+
+@rule(np.take_along_axis)
+def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    a, indices = trace.lazy(arr), trace.lazy(indices)
+    (k,), shape = axes_of(operator.index(axis), a.ndim), shape_of(trace, a)
+    require(indices.ndim == a.ndim, "indices of another rank")
+    offsets, sizes = constant(0, DType.int64), trace.segment.sizes
+    for own, size in enumerate(shape):
+        column = [size if other == own else 1 for other in range(a.ndim)]
+        index = _positions(trace, indices, size) if own == k else iota(column, own)
+        offsets, index = sizes.broadcast([offsets, index])
+        offsets = offsets * size_value(size) + index
+    return trace.new(take(reshape(trace.read(a), [volume(shape)]), offsets, 0))
+
+
+@rule(np.copyto)
+def copy_to(
+    trace: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
+) -> None:
+    require(isinstance(dst, np.ndarray), "this target")
+    target, source = trace.lazy(dst), common.operand(trace, src)
+
+    def on_samples(to: Any, value: Any) -> Any:
+        np.copyto(np.empty(0, to.dtype), value, casting)
+        return to
+
+    common.result_type(trace, on_samples, target, source)
+    common.assign(trace, target, _stored(trace, source, target), where)
+
+
+@rule("fill")
+def fill(trace: Trace, a: Lazy, value: Any) -> None:
+    require(common.is_number(value) or not value.ndim, "filling with an array")
+    put(trace, a, ..., value)

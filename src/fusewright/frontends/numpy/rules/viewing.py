@@ -1,0 +1,242 @@
+"""Functions that give another view of the same memory, wherever NumPy's do."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.lazy import Lazy
+from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
+from fusewright.frontends.numpy.trace import Trace
+from fusewright.graph.index import Size, coordinates, exact_quotient, volume
+from fusewright.graph.nodes import view
+from fusewright.graph.views import reshape, transpose
+
+
+def integers(value: Any) -> list[int]:
+    is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    return [operator.index(n) for n in (value if is_sequence else [value])]
+
+
+@rule(np.shape)
+def shape(trace: Trace, a: Lazy) -> tuple[int, ...]:
+    return a.shape
+
+
+@rule(np.ndim)
+def rank(trace: Trace, a: Lazy) -> int:
+    return a.ndim
+
+
+@rule(np.size)
+def size(trace: Trace, a: Lazy, axis: Any = None) -> int:
+    return a.size if axis is None else a.shape[axis]
+
+
+@rule(np.real, "real", "conj", "conjugate")
+def real_part(trace: Trace, val: Lazy) -> Lazy:
+    require(val.dtype.kind in "iuf", "this type")
+    return val
+
+
+@rule(np.transpose, "T")
+def permute(trace: Trace, a: Lazy, axes: Any = None) -> Any:
+    order = list(reversed(range(a.ndim))) if axes is None else axes_of(integers(axes), a.ndim)
+    if a._is_scalar:
+        return a
+    window = transpose(trace.place(a).window, order)
+    return trace.view(a, window, operator.methodcaller("transpose", order))
+
+
+@rule("transpose")
+def permute_method(trace: Trace, a: Lazy, *axes: Any) -> Any:
+    return permute(trace, a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@rule(np.swapaxes, "swapaxes")
+def swap_axes(trace: Trace, a: Lazy, axis1: Any, axis2: Any) -> Any:
+    order = list(range(a.ndim))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return permute(trace, a, order)
+
+
+@rule("mT")
+def swap_last(trace: Trace, a: Lazy) -> Any:
+    return swap_axes(trace, a, -1, -2)
+
+
+@rule(np.moveaxis)
+def move_axes(trace: Trace, a: Lazy, source: Any, destination: Any) -> Any:
+    placed = dict(zip(axes_of(destination, a.ndim), axes_of(source, a.ndim), strict=True))
+    others = (axis for axis in range(a.ndim) if axis not in placed.values())
+    return permute(trace, a, [placed[k] if k in placed else next(others) for k in range(a.ndim)])
+
+
+def _new_shape(trace: Trace, old: Sequence[Size], wanted: list[int]) -> list[Size]:
+    """Ties the numbers to the old shape's symbols, so that they cancel in the view."""
+    sizes = trace.segment.sizes
+    runs = [volume(old[a:b]) for a in range(len(old)) for b in range(a + 1, len(old) + 1)]
+    shape = [n if n < 0 else trace.size(n, [*old, *runs]) for n in wanted]
+    if -1 in wanted:
+        known = volume(n for n in shape if n != -1)
+        require(sizes.value(known) > 0, "this shape")
+        rest = exact_quotient(volume(old), known)
+        if rest is None:
+            rest = trace.size(sizes.pin(volume(old)) // sizes.pin(known))
+        shape[wanted.index(-1)] = rest
+    require(min(sizes.shape(shape), default=1) > 0, "this shape")
+    return shape
+
+
+@rule(np.reshape)
+def reshaped(trace: Trace, a: Lazy, shape: Any = None, order: Any = "C", **named: Any) -> Any:
+    wanted = integers(named.pop("newshape", shape))
+    require(not named and order in ("C", "F"), "this option")
+    if order == "F":
+        return reshaped(trace, a.T, wanted[::-1]).T
+    place, sizes = trace.place(a), trace.segment.sizes
+    old = place.window.shape
+    new = _new_shape(trace, old, wanted)
+    if not place.is_dense and [n for n in old if n != 1] != [n for n in new if n != 1]:
+        sizes.pin_all()
+        if not layout.reshapes_in_place(*place.layout, sizes.shape(new)):
+            a = trace.new(trace.read(a))
+    window = trace.place(a).window
+    if volume(new) != window.size:
+        window = sizes.conform(reshape(window, [window.size]), [volume(new)])
+    result = trace.view(a, reshape(window, new), operator.methodcaller("reshape", wanted))
+    return result[()] if a._is_scalar and not wanted else result
+
+
+@rule("reshape")
+def reshape_method(trace: Trace, a: Lazy, *shape: Any, order: Any = "C") -> Any:
+    require(shape, "no shape")
+    return reshaped(trace, a, shape[0] if len(shape) == 1 else shape, order)
+
+
+@rule("flatten")
+def flatten(trace: Trace, a: Lazy, order: Any = "C") -> Any:
+    require(order in ("C", "F"), "this order")
+    x = trace.read(a.T if order == "F" else a)
+    return trace.new(reshape(x, [x.size]))
+
+
+@rule(np.ravel, "ravel")
+def ravel(trace: Trace, a: Lazy, order: Any = "C") -> Any:
+    require(order in ("C", "F"), "this order")
+    a = a.T if order == "F" else a
+    return reshaped(trace, a, -1) if is_contiguous(trace, a) else flatten(trace, a)
+
+
+def is_contiguous(trace: Trace, a: Lazy) -> bool:
+    place = trace.place(a)
+    if not place.is_dense:
+        place.sizes.pin_all()
+    return layout.is_contiguous(*place.layout)
+
+
+@rule(np.expand_dims)
+def expand_dims(trace: Trace, a: Lazy, axis: Any) -> Any:
+    rank = a.ndim + len(integers(axis))
+    added = axes_of(axis, rank)
+    return a[(*(None if k in added else slice(None) for k in range(rank)), ...)]
+
+
+@rule(np.squeeze, "squeeze")
+def squeeze(trace: Trace, a: Lazy, axis: Any = None) -> Any:
+    sizes, shape = trace.segment.sizes, shape_of(trace, a)
+    named = axes_of(axis, a.ndim)
+    dropped = [k for k in named if sizes.at_most(shape[k], 1)]
+    require(axis is None or dropped == named, "dropping a longer axis")
+    return a[(*(0 if k in dropped else slice(None) for k in range(a.ndim)), ...)] if dropped else a
+
+
+@rule(np.atleast_1d)
+def at_least_1d(trace: Trace, a: Lazy, /) -> Any:
+    return a if a.ndim else a[None]
+
+
+@rule(np.atleast_2d)
+def at_least_2d(trace: Trace, a: Lazy, /) -> Any:
+    return a if a.ndim >= 2 else a[(None,) * (2 - a.ndim)]
+
+
+@rule(np.flip)
+def flip(trace: Trace, m: Lazy, axis: Any = None) -> Any:
+    flipped = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if k in flipped else 1) for k in range(m.ndim))]
+
+
+rule(np.flipud)(lambda trace, m: flip(trace, m, 0))
+rule(np.fliplr)(lambda trace, m: flip(trace, m, 1))
+
+
+@rule(np.broadcast_to)
+def broadcast(trace: Trace, array: Lazy, shape: Any) -> Any:
+    wanted, window = integers(shape), trace.place(array).window
+    require(len(wanted) >= array.ndim and min(wanted, default=1) > 0, "this shape")
+    spread = trace.segment.sizes.stretch(window, tuple(trace.size(n, window.shape) for n in wanted))
+    return trace.view(array, spread, lambda real: np.broadcast_to(real, wanted), is_writable=False)
+
+
+@rule(np.diagonal, "diagonal")
+def diagonal(trace: Trace, a: Lazy, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    window, sizes = trace.place(a).window, trace.segment.sizes
+    shift, (first, second) = operator.index(offset), axes_of([axis1, axis2], a.ndim)
+    starts = {first: max(-shift, 0), second: max(shift, 0)}
+    rows, columns = (window.shape[axis] - start for axis, start in starts.items())
+    length = rows if sizes.at_most(rows, columns) else columns
+    require(sizes.at_most(1, length), "an empty diagonal")
+    shape = [*(n for k, n in enumerate(window.shape) if k not in starts), length]
+    *outer, along = coordinates(shape)
+    others = iter(outer)
+    position = [along + starts[k] if k in starts else next(others) for k in range(a.ndim)]
+    step = operator.methodcaller("diagonal", shift, first, second)
+    return trace.view(a, view(window, shape, position), step, is_writable=False)
+
+
+@rule(sliding_window_view)
+def sliding_windows(trace: Trace, x: Lazy, window_shape: Any, axis: Any = None) -> Any:
+    window, widths, axes = trace.place(x).window, integers(window_shape), axes_of(axis, x.ndim)
+    shape = [*window.shape, *widths]
+    for k, width in zip(axes, widths, strict=True):
+        shape[k] -= width - 1
+        require(width > 0 and trace.segment.sizes.at_most(1, shape[k]), "an empty window")
+    at = coordinates(shape)
+    position = [at[k] + (at[x.ndim + axes.index(k)] if k in axes else 0) for k in range(x.ndim)]
+    return trace.view(
+        x,
+        view(window, shape, position),
+        lambda real: sliding_window_view(real, widths, axes),  # type: ignore[call-overload]
+        is_writable=False,
+    )
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """The index that applies `part` to one axis."""
+    return (*[slice(None)] * axis, part)
+
+
+@rule(np.array_split)
+def split_unevenly(trace: Trace, ary: Lazy, indices_or_sections: Any, axis: Any = 0) -> Any:
+    (k,) = axes_of(operator.index(axis), ary.ndim)
+    cuts = integers(indices_or_sections)
+    if not np.ndim(indices_or_sections):
+        require(cuts[0] > 0, "this count")
+        each, extra = divmod(ary.shape[k], cuts[0])
+        cuts = [n * each + min(n, extra) for n in range(1, cuts[0])]
+    return [ary[along(k, slice(a, b))] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
+
+
+@rule(np.split)
+def split(trace: Trace, ary: Lazy, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if not np.ndim(indices_or_sections):
+        count = operator.index(indices_or_sections)
+        require(count > 0 and math.gcd(ary.shape[axis], count) == count, "an uneven split")
+    return split_unevenly(trace, ary, indices_or_sections, axis)

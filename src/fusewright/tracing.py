@@ -1,0 +1,41 @@
+"""Compiles and describes NumPy functions. The tracer is imported when it is first needed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+@overload
+def jit(
+    function: Callable[_Parameters, _Result], /, *, strict: bool = False, freeze: bool = False
+) -> Callable[_Parameters, _Result]: ...
+
+
+@overload
+def jit(
+    *, strict: bool = False, freeze: bool = False
+) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]: ...
+
+
+def jit(function: Any = None, /, *, strict: bool = False, freeze: bool = False) -> Any:
+    """Makes a NumPy function run as fused kernels, with the same results and the same effects.
+
+    With `strict`, a call that would have to run in NumPy raises instead. `freeze` is your word that
+    the arrays in the function's globals, closure and objects will not change.
+    """
+    if function is None:
+        return functools.partial(jit, strict=strict, freeze=freeze)
+    from fusewright.frontends.numpy.jitted import Jitted
+
+    return Jitted(function, strict, freeze)
+
+
+def explain_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    from fusewright.frontends.numpy.explain import explain_call
+
+    return explain_call(function, args, kwargs)

@@ -1,0 +1,28 @@
+import pytest
+
+from fusewright.frontends.numpy import jitted, segment
+
+
+@pytest.fixture(autouse=True)
+def trace_small_calls(monkeypatch):
+    """Otherwise NumPy would serve most calls that cannot be replayed."""
+    monkeypatch.setattr(jitted, "WORTH_TRACING", 0)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The graphs that are compiled, or fetched from a cache, during a test."""
+    graphs, compile_graph = [], segment.compile_graph
+    monkeypatch.setattr(segment, "_loaded", type(segment._loaded)())
+    monkeypatch.setattr(
+        segment, "compile_graph", lambda *job: graphs.append(job[0]) or compile_graph(*job)
+    )
+    return graphs
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The calls that run their Python under a trace during a test."""
+    runs, run = [], jitted.Run
+    monkeypatch.setattr(jitted, "Run", lambda *job: runs.append(None) or run(*job))
+    return runs

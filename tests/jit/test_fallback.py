@@ -1,0 +1,126 @@
+"""What has no rule runs in NumPy, between kernels."""
+
+import hashlib
+
+import numpy as np
+import pytest
+import scipy.ndimage
+from tracing import agree, assert_same, normal
+
+import fusewright as fw
+
+
+def with_a_sort(x):
+    shifted = np.exp(x) + 1
+    ordered = np.sort(shifted)
+    return ordered * 2 - shifted
+
+
+def with_a_mask(x):
+    return (x * 2)[x > 0].sum() + 1
+
+
+def with_a_branch(x):
+    y = x - 1
+    if y.sum() > 0:
+        y *= 2
+    return y + 1
+
+
+def with_a_library(x):
+    return scipy.ndimage.uniform_filter1d(x * 2, 3) + 1, hashlib.md5(x + 0).hexdigest()
+
+
+def with_a_method_that_writes(x):
+    y = x * 2
+    head = y[:4]
+    y.sort()
+    head += 1
+    x.flat[0] = 5
+    return y, x + 1
+
+
+def with_a_view_as_bits(x):
+    y = x + 1
+    bits = y.view(np.uint32)
+    bits &= 0xFFFF0000
+    return y * 2
+
+
+def with_complex_numbers(x):
+    return np.fft.ifft(np.fft.fft(x + 1) * 2).real.astype(np.float32) - 1
+
+
+def with_a_python_number(x):
+    return x / float(x.max()), x[: int((x > 0).sum())], x.tolist()[:2]
+
+
+@pytest.mark.parametrize("function", [f for name, f in globals().items() if name[:5] == "with_"])
+def test_the_result_is_right_and_strict_raises(function):
+    agree(function, normal(12), strict=False)
+    with pytest.raises(fw.FusewrightError, match=r"test_fallback.py:\d+: cannot compile"):
+        fw.jit(function, strict=True)(normal(12))
+
+
+def test_the_parts_around_it_fuse_and_are_reused(compiles):
+    agree(with_a_sort, normal(12), strict=False, calls=4)
+    assert len(compiles) == 2
+
+
+def test_masks_of_any_length_share_kernels(compiles):
+    compiled = fw.jit(with_a_mask)
+    for seed in range(20):
+        assert_same(compiled(normal(50, seed=seed)), with_a_mask(normal(50, seed=seed)))
+    assert len(compiles) <= 3
+
+
+def test_explain_names_the_line_and_changes_nothing():
+    x = normal(12)
+    summary = fw.explain(fw.jit(with_a_sort), x).split("\n\n")[0]
+    assert "sort is not compiled" in summary
+    assert "ordered = np.sort(shifted)" in summary
+    assert summary.count("1 kernel") == 2
+    assert "skip the Python" in fw.explain(lambda a: a.__iadd__(1), x)
+    assert_same(x, normal(12))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("subclass", [lambda a: np.ma.masked_less(a, 0), np.matrix])
+def test_subclasses(subclass):
+    def function(special, plain):
+        return special * (plain + 1), (plain * 2) * special, special.sum()
+
+    args = subclass(normal(3, 3)), normal(3, 3, seed=1)
+    got, expected = fw.jit(function)(*args), function(*args)
+    assert [repr(x) for x in got] == [repr(x) for x in expected]
+    assert "subclass of ndarray" in fw.explain(fw.jit(function), *args)
+    with pytest.raises(fw.FusewrightError, match="subclass"):
+        fw.jit(function, strict=True)(*args)
+
+
+def test_work_on_constants_is_no_fallback():
+    def function(x):
+        taps = np.zeros(4)
+        taps[1] = 2
+        return x * np.sort(taps) if taps.any() else x
+
+    agree(function, normal(4))
+
+
+def test_a_long_loop_reuses_its_kernels(compiles):
+    def iterate(x):
+        for step in range(1500):
+            x = x * 0.999 + step
+        return x
+
+    agree(iterate, normal(200, dtype=float), replays=False, calls=1)
+    assert len(compiles) <= 4
+
+
+def test_a_loop_over_elements_is_left_to_numpy(compiles):
+    def running(x):
+        for k in range(1, len(x)):
+            x[k] += x[k - 1]
+
+    agree(running, normal(500), replays=False, calls=1)
+    assert not compiles

@@ -1,0 +1,202 @@
+"""Each of NumPy's functions that has a rule. `agree` is strict, so none may fall back."""
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
+from tracing import agree, assert_same, integers, normal
+
+import fusewright as fw
+from fusewright.frontends.numpy.rules.formulas import SCIPY
+
+UFUNCS = sorted(
+    {f for f in vars(np).values() if isinstance(f, np.ufunc) and not f.signature} - {np.isnat},
+    key=str,
+)
+EDGES = [0.0, -0.0, 1, -1, 0.5, -2.5, 3, 1e-40, 1e-310, 7e4, -11.25, np.inf, -np.inf, np.nan]
+
+
+def operands(dtype):
+    if np.dtype(dtype).kind == "f":
+        values = np.array(EDGES)
+    else:
+        values = np.array([0, 1, -1, 2, 3, -7, 12, 55, 89, 100, -128, 127])
+    with np.errstate(over="ignore"):
+        return [grid.ravel().astype(dtype) for grid in np.meshgrid(values, values)]
+
+
+@pytest.mark.parametrize("dtype", "? b H q e f d".split())
+def test_every_ufunc_at_its_edges(dtype):
+    a, b = operands(dtype)
+    second = {np.ldexp: np.arange(len(a), dtype=np.int32) * 13 - 1200}
+    if dtype in "bq":
+        second[np.power] = b & 15
+    usable, expected = [], []
+    for ufunc in UFUNCS:
+        inputs = (a, second.get(ufunc, b))[: ufunc.nin]
+        try:
+            with np.errstate(all="ignore"):
+                expected.append(ufunc(*inputs))
+        except TypeError:
+            continue
+        usable.append((ufunc, inputs))
+    results = fw.jit(lambda calls: [f(*inputs) for f, inputs in calls], strict=True)(usable)
+    for (ufunc, _), got, wanted in zip(usable, results, expected, strict=True):
+        got, wanted = (x if ufunc.nout > 1 else (x,) for x in (got, wanted))
+        for x, y in zip(got, wanted, strict=True):
+            assert x.dtype == y.dtype, ufunc
+            if ufunc is np.reciprocal and y.dtype.kind != "f":  # of 0, it depends on the processor
+                x, y = x[a != 0], y[a != 0]
+            tolerance = 8 * np.finfo(y.dtype).eps if y.dtype.kind == "f" else 0
+            tiny = 2 * np.finfo(y.dtype).smallest_subnormal if y.dtype.kind == "f" else 0
+            np.testing.assert_allclose(1 * x, 1 * y, tolerance, tiny, err_msg=str(ufunc))
+
+
+def test_scipy_functions():
+    functions = [getattr(scipy.special, name) for name in SCIPY]
+    x = np.linspace(0.01, 0.99, 50)
+    agree(lambda a, b: [f(*(a, b)[: f.nin]) for f in functions], x, x[::-1].copy())
+
+
+CASES = [
+    lambda x: (x.sum(), x.sum(1), np.sum(x, (0, 2), keepdims=True), x.sum(-1, dtype=np.float64)),
+    lambda x: (x.prod(2), np.add.reduce(x), np.maximum.reduce(x, 1), x.min(initial=-0.5)),
+    lambda x: (x.sum(1, where=x > 0), x.max(0, where=x < 0, initial=-9), x.mean(2, where=x < 2)),
+    lambda x: ((x > 0).sum(1), (x > 0).mean(), (x > 1).any(0), np.all(x, 2), (x > 0).cumsum(1)),
+    lambda x: (x.var(), x.std(1, ddof=1), np.var(x, (0, 1), keepdims=True), np.ptp(x, 0)),
+    lambda x: (x.argmax(), x.argmin(1), np.argmax(x.T, keepdims=True), np.count_nonzero(x, 1)),
+    lambda x: (x.cumsum(), np.cumprod(x, 0), np.maximum.accumulate(x, 2), x.T.cumsum(1)),
+    lambda x: [f(np.log(x), 1) for f in (np.nansum, np.nanmean, np.nanmax, np.nanmin, np.nanstd)],
+    lambda x: (np.average(x, 1, x[0, :, 0] ** 2), np.average(x, weights=x * x), x[0].trace()),
+    lambda x: [np.linalg.norm(x, order, 1) for order in (None, 1, 2, np.inf)],
+    lambda x: (np.where(x > 0, x, 0), np.where(x, 1, 2.5), x.clip(-1, 1), np.clip(x, None, x[0])),
+    lambda x: (x.round(2), np.round(x), np.nan_to_num(np.log(x)), np.isclose(x, 1, atol=0.5)),
+    lambda x: (np.sinc(x), np.select([x < 0, x > 1], [x, 2 * x], 5), divmod(x, 0.5), +x, -abs(x)),
+    lambda x: (x.astype(np.float16), (x * 9).astype(np.int8), x.astype(x.dtype, copy=False)),
+    lambda x: (x.reshape(-1), x.reshape(20, 3), x.T.reshape(4, 15), x.reshape(6, 10, order="F")),
+    lambda x: (x.ravel(), x.T.ravel(), x.flatten(), x[:, :, ::2].reshape(12, 3), x[::2].ravel()),
+    lambda x: (x.transpose(1, 0, 2), x.swapaxes(0, 2), np.moveaxis(x, 0, -1), np.flip(x, 1)),
+    lambda x: (np.expand_dims(x, (0, 2)), x[:1].squeeze(), np.atleast_2d(x[0, 0]), x.real),
+    lambda x: (np.broadcast_to(x[0], (2, 4, 5)), x.diagonal(1, 1, 2), np.split(x, 2, 1)),
+    lambda x: (sliding_window_view(x, 3, 2).sum(-1), np.array_split(x, [1, 3], 2)),
+    lambda x: (x[1], x[-1, 2, 3], x[..., None, 1:], x[::-1, 1:9, -2::-3], x[0, 0, 0, ...]),
+    lambda x: (x[[2, 0]], x[:, [1, -1], [0, 4]], x[[0, 1], :, [[1], [2]]], x[1, :, [0, 2]]),
+    lambda x: (x[x[:, 0, 0].argmax(), 1, 1], x.take([1, 59]), np.take(x, x.argmax(0), 2)),
+    lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True), 1),
+    lambda x: (np.concatenate([x, x[:1] > 0]), np.stack([x, -x], -1), np.append(x, [1, 2])),
+    lambda x: [f([x[0], x[1]]) for f in (np.hstack, np.vstack, np.dstack, np.column_stack)],
+    lambda x: [np.pad(x, (1, 2), mode) for mode in ("edge", "wrap", "reflect", "symmetric")],
+    lambda x: (
+        np.pad(x, 1, constant_values=2),
+        np.pad(x[0], [(0, 1), (2, 0)], constant_values=(1, 2)),
+    ),
+    lambda x: (np.roll(x, 7), np.roll(x, (1, -2), (0, 2)), np.roll(x, 4, 1), np.roll(x, -13, 2)),
+    lambda x: (np.diff(x), np.diff(x, 2, 1), np.diff(x > 0, axis=0), np.diff(x, prepend=0)),
+    lambda x: (np.tile(x, (2, 1)), x.repeat(2, 1), np.meshgrid(x[0, 0], x[:, 0, 0]), np.triu(x, 1)),
+    lambda x: (
+        np.zeros_like(x),
+        np.ones_like(x, int),
+        np.full_like(x, 2.5),
+        np.full((2, 3), x.max()),
+    ),
+    lambda x: (np.asarray(x), np.array(x), np.ascontiguousarray(x.T), np.array([x.max(), 1.0])),
+    lambda x: (x.ravel() * np.arange(60), np.arange(90, 30, -1) + x.ravel(), x * [1, 2, 3, 4, 5]),
+    lambda x: (
+        x @ x[0].T,
+        x[0, 0] @ x[0].T,
+        x @ x[0, 0],
+        x[:1] @ x.swapaxes(1, 2),
+        (x > 0) @ (x[0].T > 1),
+    ),
+    lambda x: (np.dot(x, x[0].T), x[0, 0].dot(x[1, 1]), np.inner(x, x), np.vdot(x, x)),
+    lambda x: (
+        np.outer(x[0], x[1, 0]),
+        np.tensordot(x, x, ([0, 2], [0, 2])),
+        np.cross(x.T, x.T[::-1]),
+    ),
+    lambda x: (
+        np.einsum("bij,bkj->bik", x, x),
+        np.einsum("...j,...j", x, x[:1]),
+        np.einsum("ijk->kji", x),
+    ),
+    lambda x: (
+        np.einsum("ii", x[0, :, :4]),
+        np.einsum("ij,kj,kl->il", x[0], x[1], x[2]),
+        np.einsum("ijk->j", x),
+    ),
+    lambda x: (
+        np.subtract.outer(x[0, 0], x[:, 0]),
+        np.add(x, 1, dtype=np.float64),
+        x.shape,
+        len(x),
+    ),
+]
+
+
+def label(case):
+    return f"line{case.__code__.co_firstlineno}"
+
+
+@pytest.mark.parametrize("case", CASES, ids=label)
+def test_function(case):
+    agree(case, normal(3, 4, 5))
+
+
+@pytest.mark.parametrize("case", CASES[::3], ids=label)
+def test_function_of_a_strided_array(case):
+    agree(case, make=lambda: [normal(5, 8, 4).T[:3, ::-2]])
+
+
+def test_python_scalars_are_weak_and_numpy_scalars_promote_as_numpy_has_it():
+    def mix(single, small):
+        return (
+            (
+                single * 0.1,
+                single == 0.3,
+                small + 200,
+                small / 2,
+                small * 1.5,
+                2**small,
+                small > -1,
+            ),
+            (single * np.float64(2), single / single.sum(dtype=float), single.sum() * 2.0),
+        )
+
+    agree(mix, np.float32([0.3, 1.1, 2]), integers(0, 7, 9, dtype=np.uint8))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        lambda x: x + x[:, :2],
+        lambda x: x.sum(2),
+        lambda x: x[3],
+        lambda x: x[[0, 3]],
+        lambda x: x ** (x - 5),
+        lambda x: x**-1,
+        lambda x: np.add(x, 0.5, out=x),
+        lambda x: x.reshape(5, -1),
+        lambda x: x[:0].max(),
+        lambda x: -(x > 0),
+        lambda x: x @ x,
+    ],
+    ids=label,
+)
+def test_errors_are_numpys(wrong):
+    agree(wrong, integers(0, 5, 3, 4))
+
+
+def test_empty_arrays():
+    agree(lambda x: (x.sum(0), x * 2, np.zeros(x.shape), x.T @ x), normal(0, 3), replays=False)
+    agree(lambda x: (x[2:2].sum(0), np.diff(x[:1], axis=0)), normal(4, 3), replays=False)
+
+
+def test_results_are_laid_out_as_numpys():
+    def layouts(f, c):
+        joined = np.concatenate([f, f], 1)
+        return f * 2, f + c, f.sum(1), f.copy(), np.copy(f), np.zeros_like(f), joined, np.pad(f, 1)
+
+    args = normal(5, 4, 3).T, normal(3, 4, 5)
+    assert_same(
+        [x.strides for x in agree(layouts, *args)(*args)], [x.strides for x in layouts(*args)]
+    )
