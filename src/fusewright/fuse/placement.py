@@ -11,12 +11,14 @@ from fusewright.graph.index import axes_of, binaries, coordinates, estimate, vol
 from fusewright.graph.nodes import (
     Call,
     Constant,
+    Contract,
     Elementwise,
     Gather,
     Graph,
     Iota,
     Mosaic,
     Node,
+    Reduce,
     View,
 )
 from fusewright.graph.primitives import PRIMITIVES
@@ -36,6 +38,7 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
     staged = set(map(without_reshape, graph.roots))
     uses: Counter[Node] = Counter()
     repeated: set[Node] = set()
+    multiplied: set[Node] = set()
     for node in reversed(nodes):
         if isinstance(node, Call | Gather):  # these address an operand's memory themselves
             addressed = node.operands if isinstance(node, Call) else node.operands[:1]
@@ -45,17 +48,24 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
             uses[operand] += uses[node] if is_passed_through else 1
             if isinstance(node, View) and _repeats(node):
                 repeated.add(operand)
+            if isinstance(node, Contract) or (node in multiplied and _only_presents(node)):
+                multiplied.add(operand)
 
     # What it takes to compute each node from staged ones: instructions, and bytes read.
     effort: dict[Node, int] = {}
     traffic: dict[Node, int] = {}
     tangle: dict[Node, int] = {}  # about how many divisions an index gathers on the way
+    continuing: set[Node] = set()  # computed stages, and what follows them element for element
     for node in nodes:
         own_bytes = estimate(node.size) * node.dtype.itemsize
         operands = set(node.operands)
         effort[node] = _cost(node) + sum(effort[operand] for operand in operands)
         traffic[node] = sum(traffic[operand] for operand in operands)
         tangle[node] = max((tangle[operand] for operand in operands), default=1)
+        if isinstance(node, Elementwise | View) and any(
+            x in continuing and x.size == node.size for x in operands
+        ):
+            continuing.add(node)
         if isinstance(node, View):
             tangle[node] *= max(1, sum(1 for index in node.position for _ in binaries(index)))
             if tangle[node] > _MOST_TANGLED:
@@ -67,12 +77,17 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
             is_reused = uses[node] > 1 or node in repeated
             if not fuse or effort[node] > _LARGEST_STAGE or (is_reused and not is_cheap):
                 staged.add(node)
+            # A contraction reads plain operands in place. This joins the stage that it follows.
+            if node in multiplied and node in continuing and not _only_presents(node):
+                staged.add(node)
             if isinstance(node, Mosaic) and not _is_selectable(node):
                 staged.add(node)
         elif not isinstance(node, View | Constant | Iota):
             staged.add(node)
         if node in staged:
             effort[node], traffic[node], tangle[node] = 0, own_bytes, 1
+            if isinstance(node, Elementwise | Reduce):
+                continuing.add(node)
     return staged
 
 
@@ -80,6 +95,12 @@ def _cost(node: Node) -> int:
     if isinstance(node, Elementwise):
         return max(1, PRIMITIVES[node.primitive].cost)
     return 3 * len(node.operands) if isinstance(node, Mosaic | Gather) else 0
+
+
+def _only_presents(node: Node) -> bool:
+    """Whether it is a view or a widening, which a contraction does as it packs."""
+    is_cast = isinstance(node, Elementwise) and node.primitive == "cast"
+    return isinstance(node, View) or (is_cast and node.dtype.bits > node.operands[0].dtype.bits)
 
 
 def _repeats(node: View) -> bool:

@@ -13,6 +13,8 @@ from fusewright.schedule.machine import Processor
 
 # A size known only at launch may well grow to this.
 _LARGE_SIZE = 1024
+# Below this ratio of a result to its operands, those are too large to read again for each block.
+_EXPANSION = 1.9
 
 
 def with_chains(program: Program, processor: Processor) -> Program:
@@ -47,7 +49,7 @@ def _expands(step: Step, processor: Processor) -> bool:
     loads = [value for value in topological(factors) if isinstance(value, Load)]
     read = sum(_large(volume(axis.extent for axis in load.axes)) for load in loads)
     result = step.writes[0]
-    return _large(result.nbytes) > 2 * processor.l2 and _large(result.size) >= 2 * read
+    return _large(result.nbytes) > 2 * processor.l2 and _large(result.size) >= _EXPANSION * read
 
 
 def _linked(steps: Sequence[Step], first: Buffer) -> tuple[list[int], set[Buffer]]:

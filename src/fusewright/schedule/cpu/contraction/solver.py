@@ -139,7 +139,7 @@ class _Rewriter:
             sums=sums,
             packing=packing,
             epilogue=self._nested(self.tile, finishing),
-            prefetches=tuple(self._prefetches(operands)),
+            prefetches=tuple(self._prefetches(operands, tiles)),
             work=self._work(),
         )
         return ScheduledContraction(before, kernel, schedule, [])
@@ -211,22 +211,19 @@ class _Rewriter:
         overlaps = any(w.tap == choice.steps[-1] and w.outer in choice.unrolled for w in windows)
         return overlaps and held < self.chooser.processor.registers
 
-    def _prefetches(self, operands: tuple[Value, ...]) -> Iterator[Prefetch]:
+    def _prefetches(
+        self, operands: tuple[Value, ...], tiles: tuple[Axis, ...]
+    ) -> Iterator[Prefetch]:
         """Of the operands that are too large to be waiting in the cache."""
+        if self.is_dot or self.choice.streams:
+            return
         for value in operands:
-            operand = Operand(self.chooser.kernel, value, ())
-            if not operand.loads or self.is_dot or self.choice.streams:
-                continue
-            load = operand.loads[0]
-            if load.shift or footprint(load) < self.chooser.processor.l2 // 4:
-                continue
-            along = [
-                tuple(a for a in axes if a in load.axes) for axes in (self.packed, self.unrolled)
-            ]
-            if along[0] and not along[1]:
-                yield Prefetch(load, along[0], shared=True)
-            elif len(along[1]) == 1 and not along[0] and len(self.steps) == 1:
-                yield Prefetch(load, along[1], shared=False)
+            for load in Operand(self.chooser.kernel, value, ()).loads[:1]:
+                along = tuple(axis for axis in self.tile if axis in load.axes)
+                is_row = len(along) == len(self.steps) == 1
+                is_large = footprint(load) >= self.chooser.processor.l2 // 4
+                if is_large and not load.shift and (is_row or along == self.packed):
+                    yield Prefetch(load, along, shared=load.axes.isdisjoint(tiles))
 
     def _work(self) -> Size:
         chooser, kernel = self.chooser, self.chooser.kernel
