@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import fusewright
+from fusewright import api
 from fusewright.errors import ArgumentError
 from fusewright.frontends.description import DescriptionLike
-from fusewright.options import Attributes
+from fusewright.options import Attributes, read_options
 
 
 @dataclass(frozen=True)
@@ -32,4 +32,12 @@ def build(
     kernel_desc: DescriptionLike, attrs: Attributes = None, poly: bool = True, use_repo: bool = True
 ) -> Module:
     """`poly` chooses between AKG's two schedulers, and has no effect here."""
-    return Module(fusewright.build(kernel_desc, attrs))
+    settings = asdict(read_options(attrs))
+    settings["use_repo"] &= bool(use_repo)
+    return Module(api.build(kernel_desc, settings))
+
+
+def get_tiling_space(
+    kernel_desc: DescriptionLike, level: int = 1, attr: Attributes = None
+) -> dict[str, list[list[int]]]:
+    return api.get_tiling_space(kernel_desc, level, attr)

@@ -27,3 +27,14 @@ def test_missing_outputs():
     module = composite.build(kernel_desc=update(), poly=False)
     with pytest.raises(FusewrightError, match="2 inputs and then 2 outputs, not 2"):
         module(*np.ones((2, 4, 8), np.float32))
+
+
+def test_a_tiling_from_the_space_builds():
+    d = Writer()
+    description = json.dumps(d.finish(d.op("ReduceMax", d.input([64, 32]), shape=[64], axis=[1])))
+    space = composite.get_tiling_space(kernel_desc=description, level=2, attr={})
+    tiles = zip(space["index"], space["tuning_space"][-1], strict=True)
+    dim = " ".join(f"{band} {axis} {size} 1" for (band, axis), size in tiles)
+    x, maxima = np.random.default_rng(0).random((64, 32), np.float32), np.zeros(64, np.float32)
+    composite.build(description, {"dim": dim})(x, maxima)
+    np.testing.assert_array_equal(maxima, x.max(1))
