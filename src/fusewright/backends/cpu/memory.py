@@ -11,10 +11,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fusewright.backends.cpu.masked import masked
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.shuffles import combine_all, permute
 from fusewright.backends.cpu.tiles import Layout, Point, Slot, Tile
-from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg, Type
+from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg
 from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.graph.index import Index, stride
 from fusewright.kernel.ir import Buffer
@@ -52,7 +53,7 @@ class Access:
     def load(self) -> Tile:
         layout = self.layout
         if self.windows is None:
-            registers = [self._gather(slot) for slot in layout.points]
+            registers = [masked("gather", self.type, *self._addresses(k)) for k in layout.points]
         else:
             registers = [self._load_window(window) for window in self.windows]
             if not self.is_direct:
@@ -70,7 +71,7 @@ class Access:
         tile = tile.map(lambda reg: to_memory(reg, self.buffer.dtype)).spread(self.layout)
         if self.windows is None:
             for slot, register in tile.registers.items():
-                self._scatter(slot, register)
+                masked("scatter", self.type, *self._addresses(slot), register)
             return
         registers = list(tile.registers.values())
         if not self.is_direct:
@@ -173,7 +174,6 @@ class Access:
 
     def _load_window(self, window: Window) -> Reg:
         pointer, lanes, count = self._pointer(window.offset), self.type.lanes, len(window.points)
-        zero = self.fn.const(self.type, 0)
         if self._needs_no_mask(window):  # gaps between the points lie inside the buffer too
             part = pointer.load(self.type.times(count))
             if count in (1, lanes):
@@ -187,7 +187,7 @@ class Access:
             return pointer.load(self.type)
         if lanes == 1:
             return mask.select(pointer, self.fn.alloca(8)).load(self.type)
-        return self._masked("load", self.type, [pointer, mask, zero])
+        return masked("load", self.type, pointer, mask)
 
     def _store_window(self, window: Window, register: Reg) -> None:
         pointer, count = self._pointer(window.offset), len(window.points)
@@ -201,7 +201,7 @@ class Access:
                 register.shuffle(None, range(count)) if count > 1 else register.extract(0)
             )
         else:
-            self._masked("store", VOID, [register, pointer, mask])
+            masked("store", self.type, pointer, mask, register)
 
     def _addresses(self, slot: Slot) -> tuple[Reg, Reg]:
         points = self.layout.points[slot]
@@ -210,19 +210,6 @@ class Access:
             offsets += self.shift.spread(self.layout).registers[slot]
         mask = self.place.mask(self.layout, points) or self.fn.const(offsets.eq(0).type, True)
         return self._pointer(offsets), mask & self._is_inside(offsets) if self.guarded else mask
-
-    def _gather(self, slot: Slot) -> Reg:
-        return self._masked(
-            "gather", self.type, [*self._addresses(slot), self.fn.const(self.type, 0)]
-        )
-
-    def _scatter(self, slot: Slot, register: Reg) -> None:
-        self._masked("scatter", VOID, [register, *self._addresses(slot)])
-
-    def _masked(self, name: str, result: Type, arguments: list[Reg]) -> Reg:
-        pointer = next(argument for argument in arguments if argument.type.is_pointer)
-        intrinsic = f"llvm.masked.{name}.{self.type.suffix}.{pointer.type.suffix}"
-        return self.fn.call(intrinsic, result, arguments)
 
 
 def _concatenate(low: Reg, high: Reg) -> Reg:
