@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fusewright.errors import FusewrightError
+from fusewright.tuning import repository
 
 _SUFFIXES = (".info", ".json")
 
@@ -34,9 +35,8 @@ def description_files(paths: Sequence[Path]) -> list[Path]:
     files = []
     for path in paths:
         if path.is_dir():
-            found = [
-                file for file in path.rglob("*") if file.suffix in _SUFFIXES and file.is_file()
-            ]
+            named = (file for file in path.rglob("*") if file.suffix in _SUFFIXES)
+            found = [file for file in named if file.is_file() and file.name != repository.FILE_NAME]
             if not found:
                 raise FusewrightError(f"{path}: holds no {' or '.join(_SUFFIXES)} file")
             files += sorted(found)

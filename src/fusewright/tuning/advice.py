@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import ScheduleError
-from fusewright.frontends.description import Source, read_description
+from fusewright.frontends.description import Source, read_document
 from fusewright.graph.printing import printable
 from fusewright.options import Options
 from fusewright.runtime.cache import cached
@@ -81,7 +81,7 @@ def look_up(source: Source, options: Options) -> Advice:
     path = path_to_read(options)
     if not os.path.exists(path):
         return Advice(notes=("there is no repository",))
-    keys = cached(("keys", source), lambda: keys_of(read_description(source).document))
+    keys = cached(("keys", source), lambda: keys_of(read_document(source)))
     record, left_out = read_record(path, keys)
     notes = [f"repository {path}", f"keys {keys.compute} {keys.shape} {keys.dtype}"]
     notes += [f"skipped {entry}" for entry in left_out]

@@ -23,7 +23,8 @@ from fusewright.tuning.keys import Keys
 
 FORMAT = 1
 FILE_BYTES = 64 << 20
-_VARIABLE, _FILE_NAME = "MS_GRAPH_KERNEL_TILING", "repo_op_tiling.json"
+FILE_NAME = "repo_op_tiling.json"
+_VARIABLE = "MS_GRAPH_KERNEL_TILING"
 _OURS = "fusewright"
 # A file's times are coarse, so two changes close together can leave them the same.
 _SETTLED_SECONDS = 2
@@ -81,13 +82,13 @@ class _Versioned(msgspec.Struct):
 def path_to_write(options: Options) -> Path:
     if named := os.environ.get(_VARIABLE):
         return Path(named)
-    return Path(options.repository_path or _own_folder(), _FILE_NAME)
+    return Path(options.repository_path or _own_folder(), FILE_NAME)
 
 
 def path_to_read(options: Options) -> Path:
     """As in AKG, a `repository_path` without a repository gives way to the default one."""
     path = path_to_write(options)
-    return path if os.environ.get(_VARIABLE) or os.path.exists(path) else _own_folder() / _FILE_NAME
+    return path if os.environ.get(_VARIABLE) or os.path.exists(path) else _own_folder() / FILE_NAME
 
 
 def _own_folder() -> Path:
