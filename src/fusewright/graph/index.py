@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 Index: TypeAlias = "int | Expr"
@@ -302,8 +302,11 @@ def _atom_bounds(atom: Atom) -> tuple[Size, Size] | None:
 
 
 def _is_nonnegative(size: Size) -> bool:
-    if isinstance(size, int):
-        return size >= 0
+    return size >= 0 if isinstance(size, int) else _is_never_negative(size)
+
+
+@lru_cache(4096)  # nested quotients, as strided convolutions make, ask the same again and again
+def _is_never_negative(size: Expr) -> bool:
     if isinstance(size, Binary) and size.name != "mod":
         sides = _is_nonnegative(size.left), _is_nonnegative(size.right)
         return any(sides) if size.name == "max" else all(sides) if size.name == "min" else sides[0]
