@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -53,7 +54,7 @@ def compile_fx(
     *,
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
-    observe: Observer | None = None,
+    observe: Observer = lambda name, parts: None,
 ) -> Callable[..., Any]:
     """`mode` names a preset of Inductor's, and has no effect."""
     compiler = _Compiler(module, examples, Settings.read(options), observe)
@@ -76,7 +77,7 @@ class _Compiler:
         module: fx.GraphModule,
         examples: Sequence[Any],
         settings: Settings,
-        observe: Observer | None,
+        observe: Observer,
     ) -> None:
         self.settings, self.observe = settings, observe
         pairs = enumerate(zip(module.graph.find_nodes(op="placeholder"), examples, strict=True))
@@ -97,23 +98,28 @@ class _Compiler:
         for target in targets:
             self.written.update([numbers[target]] if target in numbers else range(self.count))
         weights = {node for node, k in numbers.items() if k in self.weights - self.written}
-        return self._compile("forward", module, weights)
+        return compile_aten(module, self.settings, weights, partial(self.observe, "forward"))
 
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         with _collector_paused():
-            return self._compile("backward", module, set())
+            return compile_aten(module, self.settings, (), partial(self.observe, "backward"))
 
-    def _compile(
-        self, name: str, module: fx.GraphModule, weights: set[fx.Node]
-    ) -> Callable[..., Any]:
-        settings, parts = self.settings, partition(module.graph)
-        if self.observe:
-            self.observe(name, parts)
-        for fallback in parts.fallbacks if settings.strict else ():
-            if not fallback.is_chosen:
-                raise UnsupportedError(f"{fallback.operator} cannot be compiled: {fallback.reason}")
-        frozen = weights if settings.freeze else set()
-        return write_driver(module, parts, lambda x: load(x, settings.options, frozen), weights)
+
+def compile_aten(
+    module: fx.GraphModule,
+    settings: Settings,
+    weights: Container[fx.Node] = (),
+    observe: Callable[[Partition], None] | None = None,
+) -> Callable[[list[Any]], Any]:
+    """Compiles a functional graph of ATen operators. `weights` are among its placeholders."""
+    parts = partition(module.graph)
+    if observe:
+        observe(parts)
+    for fallback in parts.fallbacks if settings.strict else ():
+        if not fallback.is_chosen:
+            raise UnsupportedError(f"{fallback.operator} cannot be compiled: {fallback.reason}")
+    frozen = weights if settings.freeze else ()
+    return write_driver(module, parts, lambda x: load(x, settings.options, frozen), weights)
 
 
 def _is_weight(node: fx.Node, example: object) -> bool:

@@ -12,9 +12,9 @@ from torch import _decomp
 from fusewright.frontends.torch.rules import RULES
 
 # Core ATen keeps these whole.
-_BEYOND_CORE = """grid_sampler_2d hardtanh_backward nan_to_num permute_copy reflection_pad1d
-    replication_pad1d_backward upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d"""
+_BEYOND_CORE = """dist grid_sampler_2d narrow_copy permute_copy unbind_copy upsample_bicubic2d
+    upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d"""
 
 
 @functools.cache

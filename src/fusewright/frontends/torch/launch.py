@@ -42,7 +42,8 @@ def described(fragment: Fragment) -> tuple[Graph, Signature]:
         ports("input", graph.inputs),
         ports("output", graph.outputs),
         tuple(k for k, x in enumerate(graph.inputs) if x in written),
-        failures=fragment.failures,
+        fragment.requirements,
+        fragment.failures,
     )
 
 
@@ -74,7 +75,7 @@ def _on_cpu(
         addresses = [*map(_address, arguments[:tensors]), *map(arguments.__getitem__, sizes)]
         addresses[inputs:inputs] = 0, *constants(arguments)
         if not kernel.run_addresses(threads, *addresses):
-            raise ArgumentError(f"the sizes {arguments[tensors:]} are outside what was traced")
+            raise ArgumentError(f"the sizes {arguments[tensors:]} do not fit the operators")
 
     return launch
 

@@ -20,7 +20,7 @@ from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, Symbol, at_most
 from fusewright.graph.layout import carry_layouts
 from fusewright.graph.nodes import Graph, Input, Node, View, bitcast, constant, parameter, view
-from fusewright.graph.signature import Failure
+from fusewright.graph.signature import Failure, Requirement
 
 SCALAR_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -39,6 +39,7 @@ class Fragment:
     sources: list[fx.Node | Seed]
     results: list[fx.Node]
     failures: tuple[Failure, ...]
+    requirements: tuple[Requirement, ...]
     symbols: tuple[Symbol, ...]
 
 
@@ -88,6 +89,7 @@ class Region:
         self.symbols: tuple[Symbol, ...] = ()  # those that are known when it runs
         self._read: dict[fx.Node, Node] = {}
         self._checks: dict[Failure, Node] = {}
+        self._requirements: dict[Requirement, None] = {}
         self._origins: dict[Node, str] = {}
 
     def add(self, node: fx.Node) -> None:
@@ -103,6 +105,7 @@ class Region:
         site = Site(results, fx.node.map_arg(node.args, lambda x: x.meta["val"]), self._seed)
         made = lower(node.target, site, args, kwargs)
         self.members[node] = made if has_several else made[0]
+        self._requirements |= dict.fromkeys(site.requirements)
         for failure, is_failed in site.checks:
             known = self._checks.get(failure)
             self._checks[failure] = is_failed if known is None else known | is_failed
@@ -129,7 +132,8 @@ class Region:
         live = set(graph.nodes())
         used = {key: x for key, x in self.inputs.items() if x in live or key in self.updates}
         graph = carry_layouts(replace(graph, inputs=tuple(used.values())))
-        return Fragment(graph, self.device, list(used), results, tuple(self._checks), self.symbols)
+        conditions = tuple(self._checks), tuple(self._requirements)
+        return Fragment(graph, self.device, list(used), results, *conditions, self.symbols)
 
     def _seed(self) -> Node:
         return self.inputs.setdefault(Seed(), parameter((), DType.int64))

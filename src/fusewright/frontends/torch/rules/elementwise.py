@@ -41,10 +41,12 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     **{name: functools.partial(apply, primitive) for name, primitive in _PRIMITIVES.items()},
     "fmax": lambda a, b: where(isnan(b) | (a > b), a, b),
     "fmin": lambda a, b: where(isnan(b) | (a < b), a, b),
+    "frac": lambda x: x - apply("trunc", x),
     "logical_and": lambda a, b: a & b,
     "logical_not": lambda a: ~a,
     "logical_or": lambda a, b: a | b,
     "logical_xor": lambda a, b: a ^ b,
+    "prims::fma": lambda a, b, c: a * b + c,  # Dynamo's spelling of addcmul_
     "reciprocal": lambda x: 1 / x,
     "rsqrt": arithmetic.rsqrt,
     "sigmoid": arithmetic.sigmoid,

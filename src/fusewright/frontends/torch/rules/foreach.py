@@ -11,9 +11,9 @@ from fusewright.frontends.torch.rules import creation, elementwise, reductions  
 from fusewright.frontends.torch.rules.registry import RULES, Site, rule
 from fusewright.graph.nodes import Node
 
-_SAME_NAME = """abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div
-    erf erfc exp expm1 floor lerp log log10 log1p log2 max maximum minimum mul neg pow reciprocal
-    round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero"""
+_SAME_NAME = """abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min clone copy cos cosh
+    div erf erfc exp expm1 floor frac lerp log log10 log1p log2 max maximum minimum mul neg pow
+    reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero"""
 _PLAIN = {name: name for name in _SAME_NAME.split()} | {"norm": "linalg_vector_norm"}
 
 

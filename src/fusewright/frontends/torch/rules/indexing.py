@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch.rules.elementwise import scaled
-from fusewright.frontends.torch.rules.registry import BadIndexError, Site, Value, as_node, fit, rule
+from fusewright.frontends.torch.rules.registry import BadIndexError, Site, Value, as_node, rule
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size
 from fusewright.graph.layout import inverse
@@ -24,11 +24,14 @@ _REDUCERS |= {"amax": "max", "amin": "min"}
 _BOOL_REDUCERS = {"add": "max", "mul": "min"}
 
 
-def checked(site: Site, indices: Node, size: Size, wraps: bool = False) -> Node:
-    """With `wraps`, a negative index counts from the end."""
+def _wrapped(indices: Node, size: Size) -> Node:
+    """A negative index counts from the end."""
     indices = as_positions(indices)
-    if wraps:
-        indices = where(indices < 0, indices + size_value(size), indices)
+    return where(indices < 0, indices + size_value(size), indices)
+
+
+def checked(site: Site, indices: Node, size: Size) -> Node:
+    indices = as_positions(indices)
     extent = f" for a dimension of size {size}" if isinstance(size, int) else ""
     site.refuse(~in_range(indices, size), BadIndexError, f"an index is out of range{extent}")
     return indices
@@ -65,26 +68,26 @@ def index_select(site: Site, x: Node, dim: int, indices: Node) -> Node:
 
 
 def _write_slices(
-    site: Site, reducer: str | None, x: Node, dim: int, indices: Node, updates: Value, wraps: bool
+    site: Site, reducer: str | None, x: Node, dim: int, indices: Node, updates: Value
 ) -> Node:
     x = with_rank(x, 1)
-    indices = checked(site, with_rank(indices, 1), x.shape[dim], wraps)
+    indices = checked(site, with_rank(indices, 1), x.shape[dim])
     return _scatter(reducer, x, indices, updates, dim)
 
 
 @rule("index_add")
 def index_add(site: Site, x: Node, dim: int, indices: Node, source: Node, alpha: Value = 1) -> Node:
-    return _write_slices(site, "add", x, dim, indices, scaled(site, widen(source), alpha), False)
+    return _write_slices(site, "add", x, dim, indices, scaled(site, widen(source), alpha))
 
 
 @rule("index_copy")
 def index_copy(site: Site, x: Node, dim: int, indices: Node, source: Node) -> Node:
-    return _write_slices(site, None, x, dim, indices, source, False)
+    return _write_slices(site, None, x, dim, indices, source)
 
 
 @rule("index_fill")
 def index_fill(site: Site, x: Node, dim: int, indices: Node, value: Value) -> Node:
-    return _write_slices(site, None, x, dim, indices, value, True)
+    return _write_slices(site, None, x, dim, _wrapped(indices, with_rank(x, 1).shape[dim]), value)
 
 
 @rule("gather")
@@ -143,8 +146,9 @@ class _Selection:
         self.merged = merge_axes(self.moved, self.axis, len(given))
         self.indices = constant(0, DType.int64)
         for k, index in given.items():
-            site_for_checks = site if not is_safe else Site(site.results, (), site.seed)
-            position = checked(site_for_checks, index, x.shape[k], wraps=True)
+            position = _wrapped(index, x.shape[k])
+            if not is_safe:
+                position = checked(site, position, x.shape[k])
             self.indices = self.indices * size_value(x.shape[k]) + position
 
     def restored(self, merged: Node) -> Node:
@@ -171,7 +175,9 @@ def index_put(
     *skipped, last = indices
     if last and _is_mask(last) and not any(skipped) and values.size == 1 and not accumulate:
         trailing = [1] * (x.rank - len(skipped) - last.rank)
-        return where(reshape(last, [*last.shape, *trailing]), as_node(fit(values, ()), x.dtype), x)
+        return where(
+            reshape(last, [*last.shape, *trailing]), as_node(reshape(values, ()), x.dtype), x
+        )
     selection = _Selection(site, x, indices, False)
     merged, axis = selection.merged, normal_axis(selection.axis, x.rank)
     shape = (*merged.shape[:axis], *selection.indices.shape, *merged.shape[axis + 1 :])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.errors import UnsupportedError
-from fusewright.frontends.torch.rules.registry import Site, Value, as_node, fit, rule
+from fusewright.frontends.torch.rules.registry import Site, Value, as_node, rule
 from fusewright.frontends.torch.tensors import Strided
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
@@ -27,7 +27,9 @@ def reshape(site: Site, x: Node, size: Any) -> Node:
 
 @rule("cat")
 def concatenate(site: Site, parts: Sequence[Node], dim: int = 0) -> Node:
-    return views.concatenate([as_node(x, site.dtype) for x in parts if x.size != 0], dim)
+    others = [1 if k == dim % len(site.shape) else size for k, size in enumerate(site.shape)]
+    filled = [site.aligned(as_node(x, site.dtype), others) for x in parts if x.size != 0]
+    return views.concatenate(filled, dim)
 
 
 @rule("stack")
@@ -116,5 +118,5 @@ def strided_scatter(
     part = Strided(base.dtype, tuple(size), tuple(stride))
     offsets = Iota(part.shape, DType.int64, (), part.offsets() + (storage_offset or 0))
     flat = views.reshape(whole.store(base), [base.size])
-    written = scatter(None, flat, offsets, fit(as_node(value, base.dtype), part.shape), 0)
+    written = scatter(None, flat, offsets, as_node(value, base.dtype), 0)
     return whole.load(views.reshape(written, whole.stored_shape))

@@ -13,25 +13,33 @@ from fusewright.operators.products import matmul
 
 @rule("mm", "bmm", "mv", "dot", has_library=True)
 def product(site: Site, a: Node, b: Node, *_: object) -> Node:
-    return matmul(a, b)
+    return matmul(a, site.aligned(b, [*a.shape[:-2], a.shape[-1], *[1] * min(b.rank - 1, 1)]))
 
 
 @rule("addmm", "addmv", "baddbmm", has_library=True)
 def add_product(
     site: Site, x: Node, a: Node, b: Node, *_: object, beta: Value = 1, alpha: Value = 1
 ) -> Node:
-    result = scaled(site, matmul(a, b), alpha)
+    result = scaled(site, product(site, a, b), alpha)
     return result if is_number(beta, 0) else result + scaled(site, site.operand(x), beta)
 
 
 def _attention(
-    query: Node, key: Node, dropout: float, is_causal: bool, mask: Node | None, scale: float | None
+    site: Site,
+    query: Node,
+    key: Node,
+    dropout: float,
+    is_causal: bool,
+    mask: Node | None,
+    scale: float | None,
 ) -> Attention:
     if dropout:
         raise UnsupportedError("it has dropout")
     dtype = query.dtype.widened
     factor = rsqrt(size_value(query.shape[-1], dtype)) if scale is None else as_node(scale, dtype)
-    return Attention(query, key, factor, mask and as_node(mask, dtype), is_causal)
+    key = site.aligned(key, [query.shape[0], 1, 1, query.shape[-1]])
+    bias = mask and site.aligned(as_node(mask, dtype), [*query.shape[:-1], key.shape[-2]])
+    return Attention(query, key, factor, bias, is_causal)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -45,7 +53,8 @@ def attend(
     attn_mask: Node | None = None,
     scale: float | None = None,
 ) -> tuple[Node, Node]:
-    return _attention(query, key, dropout, is_causal, attn_mask, scale).mix(value)
+    attention = _attention(site, query, key, dropout, is_causal, attn_mask, scale)
+    return attention.mix(site.aligned(value, [*attention.key.shape[:-1], 1]))
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
@@ -62,5 +71,6 @@ def attention_gradients(
     attn_mask: Node | None = None,
     scale: float | None = None,
 ) -> tuple[Node, Node, Node]:
-    attention = _attention(query, key, dropout, is_causal, attn_mask, scale)
+    attention = _attention(site, query, key, dropout, is_causal, attn_mask, scale)
+    value = site.aligned(value, [*attention.key.shape[:-1], 1])
     return attention.gradients(gradient, value, mixed, log_total)

@@ -18,10 +18,11 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from fusewright.errors import FusewrightError, UnsupportedError
 from fusewright.frontends.torch.tensors import Strided, dtype_of
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.index import Expr, Shape, coordinates
+from fusewright.graph.index import Expr, Shape, Size, coordinates
 from fusewright.graph.nodes import Node, broadcast_to, cast, constant, size_value, view
 from fusewright.graph.reductions import reduce
-from fusewright.graph.signature import Failure
+from fusewright.graph.signature import Failure, Requirement
+from fusewright.graph.views import reshape
 
 Value: TypeAlias = "Node | Expr | Number"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -43,6 +44,7 @@ class Site:
     examples: Sequence[Any]
     seed: Callable[[], Node]
     checks: list[tuple[Failure, Node]] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
 
     @property
     def result(self) -> Strided:
@@ -71,6 +73,20 @@ class Site:
         is_scalar = not isinstance(x, Node) or not x.rank
         return as_node(x, self.dtype.widened) if is_scalar else self.operand(x)
 
+    def aligned(self, x: Node, shape: Sequence[Size]) -> Node:
+        """x, with its last dimensions spelled as those of `shape`, where they are not 1.
+
+        Symbolic sizes that an operator needs to be equal may look different. Each call checks them.
+        """
+        spelled = list(x.shape)
+        for k in range(-min(x.rank, len(shape)), 0):
+            difference = shape[k] - spelled[k]
+            if isinstance(difference, Expr) and 1 not in (shape[k], spelled[k]):
+                message = f"sizes {spelled[k]} and {shape[k]} must be equal"
+                self.requirements += [Requirement(n, message) for n in (difference, -difference)]
+                spelled[k] = shape[k]
+        return x if tuple(spelled) == x.shape else view(x, spelled, coordinates(spelled))
+
     def refuse(self, is_bad: Node, error: type[Exception], message: str) -> None:
         """Makes the call raise if any element of `is_bad` is true."""
         self.checks.append((Failure(error, message), reduce("max", is_bad, range(is_bad.rank))))
@@ -98,49 +114,38 @@ def rule(*names: str, has_library: bool = False) -> Callable[[_Function], _Funct
     return register
 
 
-def find_rule(target: object) -> Rule:
+def find_rule(target: Any) -> Rule:
     is_pure = isinstance(target, torch._ops.OpOverload) and not target._schema.is_mutable
-    for name in (target.name(), target._schema.name) if is_pure else ():  # type: ignore[attr-defined]
+    for name in (target.name(), target._schema.name) if is_pure else ():
         if name in RULES:
             return RULES[name]
     raise UnsupportedError("there is no rule for it")
 
 
 def lower(
-    target: object, site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]
+    target: Any, site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Node | None]:
     if all(x is None or 0 in x.shape for x in site.results):
         made: Sequence[Node | None] = [None] * len(site.results)
     else:
+        if torch.Tag.pointwise in target.tags:
+            args = [site.aligned(x, site.shape) if isinstance(x, Node) else x for x in args]
         returned = find_rule(target).function(site, *args, **kwargs)
         made = [returned] if isinstance(returned, Node) else returned
     pairs = zip(made, site.results, strict=False)  # some rules serve operators with more results
-    return [None if result is None else _fitted(x, result) for x, result in pairs]
+    return [None if result is None else _fitted(site, x, result) for x, result in pairs]
 
 
-def _fitted(x: Node | None, result: Strided) -> Node:
+def _fitted(site: Site, x: Node | None, result: Strided) -> Node:
+    """Gives x the type and the shape that tracing found, which may differ in dimensions of 1."""
     if 0 in result.shape:
         return constant(0, result.dtype, result.shape)
     assert x is not None
-    return fit(convert(x, result.dtype), result.shape)
-
-
-def fit(x: Node, shape: Shape) -> Node:
-    """Gives x the shape that tracing found, which may differ in its dimensions of 1.
-
-    A symbolic size may also be written otherwise: PyTorch's guards vouch that the two are equal.
-    """
-    if x.shape == shape:
-        return x
-    own, moving = [n for n in x.shape if n != 1], [k for k, n in enumerate(shape) if n != 1]
-    if len(own) != len(moving) or not all(map(_may_be_equal, own, (shape[k] for k in moving))):
-        return broadcast_to(x, shape)
-    at = iter(i for i in coordinates(shape) if i != 0)
-    return view(x, shape, [0 if n == 1 else next(at) for n in x.shape])
-
-
-def _may_be_equal(a: object, b: object) -> bool:
-    return a == b or isinstance(a, Expr) or isinstance(b, Expr)
+    x = convert(x, result.dtype)
+    long = [size for size in x.shape if size != 1]
+    if x.shape != result.shape and len(long) == sum(size != 1 for size in result.shape):
+        x = reshape(x, [1 if size == 1 else long.pop(0) for size in result.shape])
+    return broadcast_to(site.aligned(x, result.shape), result.shape)
 
 
 def convert(x: Node, dtype: DType) -> Node:

@@ -160,6 +160,23 @@ def _max_pool_gradient(
     return reduce("add", where(equal(chosen, own), gradients, 0), range(x.rank, own.rank))
 
 
+def _even_windows(count: int, x: Node, pooled: Shape) -> Numbers:
+    """The sizes of adaptive windows that neither overlap nor differ."""
+    sizes = [exact_quotient(x.shape[k], pooled[k]) for k in range(-count, 0)]
+    if not all(isinstance(size, int) for size in sizes):
+        raise UnsupportedError("its windows differ in size")
+    return [size for size in sizes if isinstance(size, int)]
+
+
+def _adaptive_max_pool(count: int, site: Site, x: Node, size: Shape) -> tuple[Node, Node]:
+    return _max_pool(count, site, x, _even_windows(count, x, site.shape))
+
+
+def _adaptive_max_pool_gradient(count: int, site: Site, y: Node, x: Node, chosen: Node) -> Node:
+    sizes = _even_windows(count, x, y.shape)
+    return _max_pool_gradient(count, site, y, x, sizes, sizes, [0], [1], False, chosen)
+
+
 def _divisors(x: Node, slides: Sequence[Slide], counts_padding: bool, fixed: int | None) -> Node:
     """What each window's sum is divided by. Padding for a partial window never counts."""
     divisors = constant(fixed or 1, x.dtype.widened)
@@ -242,6 +259,8 @@ _POOLS: dict[str, Callable[..., object]] = {
     "max_pool{}d_with_indices_backward": _max_pool_gradient,
     "avg_pool{}d": _average_pool,
     "avg_pool{}d_backward": _average_pool_gradient,
+    "adaptive_max_pool{}d": _adaptive_max_pool,
+    "adaptive_max_pool{}d_backward": _adaptive_max_pool_gradient,
     "_adaptive_avg_pool{}d": _adaptive_pool,
     "_adaptive_avg_pool{}d_backward": _adaptive_pool_gradient,
 }
