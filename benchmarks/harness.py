@@ -1,0 +1,57 @@
+"""What benchmarks share: a process for each engine, and the writing of results into the docs."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from fusewright import get_num_threads
+from fusewright.runtime.system import host_processor
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+_CACHES = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "MS_COMPILER_CACHE_PATH")
+# The heap keeps its pages, so that engines which allocate their results pay no page faults.
+_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+_RESULTS = "results.jsonl"
+
+
+def in_own_process(script, *arguments):
+    """Runs a script with empty caches, where no other engine's threads spin beside it.
+
+    Gives what the script passed to `hand_back`, even if it then crashed.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | _HEAP | dict.fromkeys(_CACHES, folder)
+        command = [sys.executable, Path(script).resolve(), *arguments]
+        if status := subprocess.call(command, cwd=folder, env=environment):
+            print(f"{' '.join(arguments)}: ended with status {status}", file=sys.stderr)
+        results = Path(folder, _RESULTS)
+        return [*map(json.loads, results.read_text().splitlines())] if results.exists() else []
+
+
+def hand_back(result):
+    with open(_RESULTS, "a") as file:
+        print(json.dumps(result), file=file)
+
+
+def machine():
+    processor = host_processor()
+    caches = f"{processor.l2 >> 10} KiB of L2 a core and {processor.l3 >> 20} MiB of L3"
+    vectors = f"{8 * processor.vector_bytes}-bit vectors"
+    return f"{get_num_threads()} threads of `{processor.cpu}`, with {vectors}, {caches}"
+
+
+def markdown_table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def write_section(page, name, text):
+    """Replaces what lies between `<!-- name -->` and `<!-- /name -->` in a page of the docs."""
+    path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- /{name} -->"
+    before, _, after = re.split(f"{re.escape(start)}|{re.escape(end)}", path.read_text())
+    path.write_text(f"{before}{start}\n\n{text}\n\n{end}{after}")
