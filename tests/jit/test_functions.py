@@ -25,7 +25,7 @@ def operands(dtype):
         return [grid.ravel().astype(dtype) for grid in np.meshgrid(values, values)]
 
 
-@pytest.mark.parametrize("dtype", "? b H q e f d".split())
+@pytest.mark.parametrize("dtype", ["?", "b", "H", "q", "e", "f", "d"])
 def test_every_ufunc_at_its_edges(dtype):
     a, b = operands(dtype)
     second = {np.ldexp: np.arange(len(a), dtype=np.int32) * 13 - 1200}

@@ -1,0 +1,145 @@
+"""The top level of a description: its arguments, its target, its hints and its name."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.description.writer.nodes import NodeWriter
+from fusewright.frontends.description.writer.sheet import Json, Sheet, Step, Tensor
+from fusewright.graph.index import estimate, terms_of, volume
+from fusewright.graph.nodes import Graph
+from fusewright.graph.signature import Signature
+from fusewright.graph.simplify import simplify
+
+_LONGEST_NAME = 80
+_THREADS_A_BLOCK, _MOST_BLOCKS = 1024, 256
+_ATTRIBUTE_TYPES = {bool: "bool", int: "int", float: "float", str: "str", list: "listInt"}
+
+
+def write_description(graph: Graph, signature: Signature, process: str, target: Json) -> Json:
+    """The graph's checks are left out, since a description cannot fail."""
+    for requirement in signature.requirements:
+        if any(factor < 0 for product, factor in terms_of(requirement.size).items() if product):
+            raise UnsupportedError(
+                "it depends on the value of a size that differs between examples"
+            )
+    sheet = Sheet()
+    inputs = [Tensor(f"input_{k}", x.shape, x.dtype) for k, x in enumerate(graph.inputs)]
+    outputs = _write_graph(sheet, simplify(graph), inputs)
+    steps = _needed(sheet.steps, outputs)
+    is_dynamic = not all(isinstance(size, int) for x in inputs for size in x.shape)
+    spell = _Speller(sheet, is_dynamic)
+    body = {
+        "composite": True,
+        "version": 2,
+        "process": process,
+        "target_info": target,
+        "input_desc": [[spell.tensor(x)] for x in inputs] or None,
+        "output_desc": list(map(spell.tensor, outputs)),
+        "op_desc": list(map(spell.step, steps)),
+        **spell.sizes(),
+        **({} if is_dynamic or process == "cpu" else _hints(steps, outputs)),
+    }
+    return {"op": _name(steps, body), "platform": "AKG_V2" if is_dynamic else "AKG", **body}
+
+
+def _write_graph(sheet: Sheet, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    writer = NodeWriter(sheet)
+    for node, tensor in zip(graph.inputs, inputs, strict=True):
+        writer.tensors[node] = sheet.reshape(tensor, tensor.shape)
+    outputs: list[Tensor] = []
+    for node in graph.outputs:
+        x = writer.whole(node)
+        is_own = x.shape == node.shape and x not in (*inputs, *outputs)
+        outputs.append(x if is_own else sheet.copy(x, node.shape))
+    # An operator sees the assignments before it, so all values are worked out first.
+    values = [writer.whole(node) for _, node in graph.updates]
+    values = [sheet.copy(x, x.shape) if x in (*inputs, *outputs) else x for x in values]
+    targets = [inputs[graph.inputs.index(target)] for target, _ in graph.updates]
+    stores = [sheet.op("Assign", pair, pair[0].shape) for pair in zip(targets, values, strict=True)]
+    return outputs or stores
+
+
+def _needed(steps: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
+    live, kept = {x.name for x in outputs}, []
+    for step in reversed(steps):
+        if step.result.name in live or step.name == "Assign":
+            live.update(x.name for x in step.operands)
+            kept.append(step)
+    return kept[::-1]
+
+
+class _Speller:
+    def __init__(self, sheet: Sheet, is_dynamic: bool) -> None:
+        self._sheet, self._is_dynamic = sheet, is_dynamic
+        self._literals = itertools.count()
+
+    def tensor(self, x: Tensor) -> Json:
+        spelled: Json = {
+            "tensor_name": x.name or f"literal_{next(self._literals)}",
+            "shape": [size if isinstance(size, int) else -1 for size in x.shape],
+            "data_type": x.dtype.name,
+            "format": "DefaultFormat",
+        }
+        if not x.name:
+            spelled["value"] = x.value
+        if self._is_dynamic:
+            spelled["symbolic_shape"] = list(map(self._sheet.size_name, x.shape))
+        return spelled
+
+    def step(self, step: Step) -> Json:
+        slots = itertools.count()
+        attributes = [
+            {"name": name, "value": value, "data_type": _ATTRIBUTE_TYPES[type(value)]}
+            for name, value in step.attributes.items()
+        ]
+        return {
+            "name": step.name,
+            "attr": attributes or None,
+            "impl_path": "",
+            "input_desc": [
+                [{"name": f"input_{next(slots)}", **self.tensor(x)} for x in group]
+                for group in step.groups
+            ],
+            "output_desc": [{"name": "output_0", **self.tensor(step.result)}],
+        }
+
+    def sizes(self) -> Json:
+        sheet = self._sheet
+        formulas = {name: sheet.formula(size) for size, name in list(sheet.formulas.items())}
+        return {"symbol_calc_expr": formulas} if formulas else {}
+
+
+def _hints(steps: list[Step], outputs: Sequence[Tensor]) -> Json:
+    """Parts that share no result may run side by side. Within one, stages meet at reductions."""
+    parts: list[set[str]] = []
+    for step in steps:
+        read = {x.name for x in step.operands}
+        joined = {step.result.name}.union(*(part for part in parts if part & read))
+        parts = [*(part for part in parts if not part & read), joined]
+    groups = [[x for x in outputs if x.name in part] for part in parts]
+    if len(groups) > 1 and all(groups):
+        elements = [max(estimate(volume(x.shape)) for x in group) for group in groups]
+        hint = {
+            "fusion_type": "block_fusion",
+            "sub_graph": [[x.name for x in group] for group in groups],
+            "core_num": [min(-(-count // _THREADS_A_BLOCK), _MOST_BLOCKS) for count in elements],
+            "type_info": [],
+        }
+        return {"parallel_fusion": hint}
+    read = {x.name for step in steps if step.name != "Reshape" for x in step.operands}
+    cuts = [[s.result.name] for s in steps if s.name.startswith("Reduce") and s.result.name in read]
+    return {"buffer_stitch": {"stitch_op": cuts}} if cuts else {}
+
+
+def _name(steps: list[Step], body: Any) -> str:
+    listed = "_".join(step.name for step in steps)
+    if len(listed) > _LONGEST_NAME:
+        listed = listed[:_LONGEST_NAME].rpartition("_")[0] + "_more"
+    digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).digest()
+    return f"Fused_{listed}_{int.from_bytes(digest[:8])}"

@@ -1,0 +1,107 @@
+"""The operators of a description, as they are written down."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fusewright.graph.dtypes import DType, Number
+from fusewright.graph.index import Atom, Binary, Shape, Size, Symbol
+
+Json = dict[str, Any]
+SIZE_FUNCTIONS = {"div": "ScalarDiv", "min": "ScalarMin", "max": "ScalarMax"}
+
+
+class Tensor(NamedTuple):
+    """A literal has a value and no name."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    value: Any = None
+
+
+class Step(NamedTuple):
+    name: str
+    groups: list[list[Tensor]]
+    result: Tensor
+    attributes: Json
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [x for group in self.groups for x in group if x.name]
+
+
+class Sheet:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.formulas: dict[Size, str] = {}  # the name of each size that is known only at launch
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Tensor],
+        shape: Sequence[Size],
+        dtype: DType | None = None,
+        **attributes: Any,
+    ) -> Tensor:
+        result = Tensor(f"output_0_{len(self.steps)}", tuple(shape), dtype or operands[0].dtype)
+        groups = [list(operands)] if name == "Concat" else [[x] for x in operands]
+        self.steps.append(Step(name, groups, result, attributes))
+        return result
+
+    def number(self, value: Number, dtype: DType) -> Tensor:
+        if math.isfinite(value):
+            return Tensor("", (1,), dtype, value)
+        # JSON has no infinities and no NaN.
+        dividend = 0.0 if math.isnan(value) else math.copysign(1, value)
+        return self.op("RealDiv", [self.number(dividend, dtype), self.number(0.0, dtype)], (1,))
+
+    def copy(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        return self.op("Reshape", [x, integers(shape or (1,))], shape)
+
+    def reshape(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        return x if x.shape == (tuple(shape) or (1,)) else self.copy(x, shape or (1,))
+
+    def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        shape = tuple(shape) or (1,)
+        return (
+            x
+            if x.name and x.shape == shape
+            else self.op("BroadcastTo", [x, integers(shape)], shape)
+        )
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        shape = [x.shape[axis] for axis in order]
+        long = [axis for axis in order if x.shape[axis] != 1]
+        if long == sorted(long):
+            return self.reshape(x, shape)
+        return self.op("Transpose", [x, integers(order)], shape)
+
+    def size_name(self, size: Size) -> str:
+        if isinstance(size, int):
+            return str(size)
+        return self.formulas.setdefault(size, f"s{len(self.formulas)}")
+
+    def formula(self, size: Size) -> str:
+        if isinstance(size, int | Symbol):
+            return self.size_name(size)
+        if isinstance(size, Binary):
+            if size.name == "mod":
+                return self.formula(size.left - size.left // size.right * size.right)
+            left, right = self.formula(size.left), self.formula(size.right)
+            return f"{SIZE_FUNCTIONS[size.name]}({left}, {right})"
+        terms = [self._term(product, factor) for product, factor in size.terms.items()]
+        return functools.reduce(lambda a, b: f"ScalarAdd({a}, {b})", terms)
+
+    def _term(self, product: Sequence[Atom], factor: int) -> str:
+        factors = [*map(self.formula, product), *[str(factor)] * (factor != 1 or not product)]
+        return functools.reduce(lambda a, b: f"ScalarMul({a}, {b})", factors)
+
+
+def integers(values: Sequence[Size]) -> Tensor:
+    """A parameter, such as a list of axes. A size that is known only at launch is -1."""
+    listed = [n if isinstance(n, int) else -1 for n in values]
+    return Tensor("", (len(listed),), DType.int64, listed)
