@@ -2,7 +2,7 @@
 
     python benchmarks/contractions.py [products] [layers] [convolutions] [--only TEXT]
 
-Each library is timed on all cases before the next, since idle threads spin for a while.
+The two sides take turns, each on all cases, and the best time of each counts.
 """
 
 import argparse
@@ -72,6 +72,7 @@ CONVOLUTIONS = [
     (96, 96, 56, 7, 1, 96),
     (384, 384, 14, 7, 1, 384),
 ]
+ROUNDS = 3
 RNG = np.random.default_rng(0)
 
 
@@ -147,12 +148,17 @@ def convolve(channels, outputs, side, window, stride, groups, layout, weighting)
     return 2 * arrays[1].size * (side // stride) ** 2, ours, theirs
 
 
+def timed(calls):
+    time.sleep(0.15)  # until the other library's threads have stopped spinning
+    return [time_calls(call, 0.01).best for call in calls]
+
+
 def report(title, make, settings, only):
     cases = [Case(str(x), *make(*x)) for x in settings if only in str(x)]
     if not cases:
         return
-    ours = [time_calls(case.ours, 0.03).best for case in cases]
-    theirs = [time_calls(case.theirs, 0.03).best for case in cases]
+    rounds = [(timed(x.ours for x in cases), timed(x.theirs for x in cases)) for _ in range(ROUNDS)]
+    ours, theirs = np.min(rounds, axis=0)
     print(f"{title:48}{'us':>10}{'GFLOP/s':>10}{'theirs':>10}{'ratio':>8}")
     for case, own, other in zip(cases, ours, theirs, strict=True):
         np.testing.assert_allclose(case.ours(), case.theirs(), atol=1e-3)
@@ -160,7 +166,6 @@ def report(title, make, settings, only):
         print(f"{case.name:48}{own * 1e6:10.1f}{rates}{other / own:8.2f}")
     ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}\n")
-    time.sleep(0.2)
 
 
 def main():

@@ -1,5 +1,7 @@
 """Attention and its like run block by block, and give what the whole would."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from random_graphs import guarded, signature_of
@@ -16,10 +18,17 @@ from fusewright.operators.attention import Attention
 from fusewright.operators.products import matmul
 from fusewright.options import Options
 from fusewright.runtime.kernel import Kernel
+from fusewright.runtime.system import host_processor
 from fusewright.runtime.threads import num_threads
 from fusewright.schedule.cpu.chain.solver import ChainSchedule
 
 SCALE = constant(0.25, DType.float32)
+
+
+@pytest.fixture(autouse=True)
+def small_cache(monkeypatch):
+    processor = replace(host_processor(), l2=256 << 10)
+    monkeypatch.setattr("fusewright.compiler.cpu.host_processor", lambda: processor)
 
 
 def parameters(*shapes):
@@ -33,7 +42,7 @@ def arrays_for(graph, sizes=None):
 
 
 def compiled(graph):
-    compilation = CpuCompilation(graph, signature_of(graph), Options(processor="sse"))
+    compilation = CpuCompilation(graph, signature_of(graph), Options())
     chains = [x for x in compilation.scheduled.schedules if isinstance(x, ChainSchedule)]
     return Kernel(compilation.artefact()), chains
 
@@ -97,7 +106,7 @@ def test_weights_are_packed_before_the_chain():
     graph = Graph(inputs, widening(*inputs)[1:])
     assert len(compiled(graph)[1]) == 1
     arrays = arrays_for(graph)
-    prepare, kernel = compile_frozen(graph, signature_of(graph), Options(processor="sse"), {1, 2})
+    prepare, kernel = compile_frozen(graph, signature_of(graph), Options(), {1, 2})
     constants = prepare(*arrays[1:])
     assert len(constants) == 2
     assert_right(graph, kernel(*arrays, *constants), arrays)
@@ -114,14 +123,12 @@ def test_a_value_that_is_needed_whole_stays_whole(other_use):
 
 
 def test_equal_chains_share_their_code():
-    x, k, v, other_k, other_v = inputs = parameters(*[(4, 6, 96, 8)] * 5)
-    first, _ = Attention(x, k, SCALE).mix(v)
-    layers = [first]
-    for _ in range(2):
-        layers.append(Attention(layers[-1], other_k, SCALE).mix(other_v)[0])
-    modules = [
-        CpuCompilation(graph, signature_of(graph), Options(processor="sse")).module.ir
-        for graph in (Graph(inputs, (layers[1] + 1,)), Graph(inputs, (layers[2] + 1,)))
-    ]
-    nested = [sum(name.startswith("nested") for name in ir.functions) for ir in modules]
-    assert nested[0] <= nested[1] < 2 * nested[0]
+    def functions(layers):
+        x, *keyed = inputs = parameters(*[(4, 6, 96, 8)] * (1 + 2 * layers))
+        for k, v in zip(keyed[::2], keyed[1::2], strict=True):
+            x, _ = Attention(x, k, SCALE).mix(v)
+        graph = Graph(inputs, (x + 1,))
+        ir = CpuCompilation(graph, signature_of(graph), Options()).module.ir
+        return sum(name.startswith("nested") for name in ir.functions)
+
+    assert functions(3) == functions(5) > 0

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fusewright.backends.cpu.calls import emit_invocation
 from fusewright.backends.cpu.contraction.loops import emit_contraction
 from fusewright.backends.cpu.kernel import emit_kernel
 from fusewright.backends.cpu.outline import outlined
@@ -23,9 +24,9 @@ def emit_step(place: Place, step: Step, schedule: StepSchedule, share: Share = N
     """Emits the blocks whose numbers lie in `share`, or all."""
     if isinstance(schedule, ChainSchedule):
         _emit_chain(place, schedule, share)
-        return
-    assert isinstance(step, Kernel)
-    if isinstance(schedule, ContractionSchedule):
+    elif not isinstance(step, Kernel):
+        emit_invocation(place, step, share)
+    elif isinstance(schedule, ContractionSchedule):
         emit_contraction(place, step, schedule, share)
     else:
         emit_kernel(place, step, schedule, share)

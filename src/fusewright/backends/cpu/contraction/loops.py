@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fusewright.backends.cpu.contraction.prefetch import Lookahead
+from fusewright.backends.cpu.contraction.prefetch import Lookahead, fetch_for_epilogue
 from fusewright.backends.cpu.contraction.tile import emit_tile
 from fusewright.backends.cpu.kernel import emit_kernel
 from fusewright.backends.cpu.memory import LINE
@@ -64,6 +64,9 @@ def emit_contraction(
             tile = replace(tile, pointers={**pointers, sums: stack.offset(I8, member * distance)})
             following_tile = _at(chunk, schedule.tiles, origin + member + 1, numbers)
             ahead = Lookahead(schedule, following, following_tile, member - start)
+            if schedule.awaited:
+                with fn.when(turn.eq(chunks - 1)):
+                    fetch_for_epilogue(tile, schedule)
             emit_tile(tile, kernel, schedule, ahead, has_steps, turn.ne(0))
             with fn.when(turn.eq(chunks - 1)):
                 _call(tile, schedule.epilogue)

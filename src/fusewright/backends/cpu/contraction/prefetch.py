@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fusewright.backends.cpu.memory import LINE, prefetch
 from fusewright.backends.cpu.place import Place
+from fusewright.backends.cpu.values import access
 from fusewright.backends.llvm.builder import Reg
 from fusewright.backends.llvm.scalar import memory_type
 from fusewright.graph.index import estimate, stride, substitute
@@ -14,6 +15,15 @@ from fusewright.schedule.cpu.contraction.model import ContractionSchedule, Prefe
 
 # Takes the position along the last step, and emits the requests for one unrolled stretch of it.
 Requests = Callable[[Reg], None]
+
+
+def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
+    """Asks for a whole tile, even where less is real."""
+    tile = (*schedule.unrolled, *schedule.packed)
+    for axis in tile:
+        place = place.at(axis, place.index(0), estimate(axis.extent))
+    for load in schedule.awaited:
+        access(place, load).prefetch(0)
 
 
 @dataclass(frozen=True)

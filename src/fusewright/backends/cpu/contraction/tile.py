@@ -21,6 +21,9 @@ from fusewright.kernel.ir import Kernel, Total, Value
 from fusewright.schedule.cpu.contraction.cuts import last_length
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 
+# Rows counted at launch are often one: a tile of this many takes no longer than its latency.
+_FEW_ROWS = 2
+
 
 class _Span(NamedTuple):
     """A tile's length along one axis. It may stop short of that, at `limit`."""
@@ -64,7 +67,10 @@ def _spans(
     if last is not None:
         yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count), is_tail=True))
     elif axis in schedule.unrolled:
-        yield _Span(count, place.fn.const(I1, True), limit)
+        few = _FEW_ROWS if count > 2 * _FEW_ROWS else 0
+        yield _Span(count, length > few, limit)
+        if few:
+            yield _Span(few, length <= few, limit, is_tail=True)
     else:
         short = schedule.lanes if schedule.packed == (axis,) and count > schedule.lanes else 0
         yield _Span(count, length.eq(count))

@@ -77,9 +77,9 @@ class Chooser:
         self.own = [[a for a in x.order if a in (left ^ right) & free] for x in self.operands]
 
     def choose(self) -> Choice:
-        return min(self._candidates(), key=lambda choice: choice.cycles)
+        return min(self.candidates(), key=lambda choice: choice.cycles)
 
-    def _candidates(self) -> Iterator[Choice]:
+    def candidates(self) -> Iterator[Choice]:
         return itertools.chain(
             self._along_own(0), self._along_own(1), self._along_shared(), self._along_steps()
         )
@@ -125,7 +125,11 @@ class Chooser:
         many, few = sorted(self.own, key=self.count, reverse=True)
         if self.count(few) > _MOST_DOTTED_ROWS:
             return
-        for readings in itertools.product(*(self._readings(x, steps[-1]) for x in self.operands)):
+        ways = [
+            [Reading.IN_PLACE] if operand is larger else self._readings(operand, steps[-1])
+            for operand in self.operands
+        ]
+        for readings in itertools.product(*ways):
             for held in range(1, min(self.count(few), 4) + 1):
                 most = min(_MOST_LOOSE_ROWS, (self.processor.registers - 2) // held - 1)
                 unrolled = box(many, 1 << most.bit_length() - 1) | box(few, held)
@@ -159,7 +163,7 @@ class Chooser:
         chunk = self._chunk(steps, _STREAMED_STEPS if streams else _STEPS)
         is_fused = self.total.dtype.is_float and self.processor.features & {"fma", "neon"}
         for vectors in range(1, min(_MOST_VECTORS, -(-self.count(run) // self.lanes)) + 1):
-            spare = registers - vectors - (1 if is_fused else 2)
+            spare = registers - vectors - (1 if is_fused else 3)
             most = min(self._most_rows(rows), spare // vectors)
             packed = box(run, vectors * self.lanes)
             counts = {

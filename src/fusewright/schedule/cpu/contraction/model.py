@@ -76,6 +76,7 @@ class ContractionSchedule:
     packing: Nested | None  # fills a buffer on the stack that a factor reads
     epilogue: Nested
     prefetches: tuple[Prefetch, ...]
+    awaited: tuple[Load, ...]  # the epilogue's, asked for before the last steps
     work: Size  # about the nanoseconds that one core needs
 
     @property
@@ -103,6 +104,7 @@ class ContractionSchedule:
             + ", sliding" * self.slides,
             f"{self.lanes} lanes along {list(self.packed)}",
             *(f"prefetch {prefetch.load.offset}" for prefetch in self.prefetches),
+            *(f"prefetch {load.offset} for the epilogue" for load in self.awaited),
         ]
         if self.packing:
             lines += ["packing:", str(self.packing)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -21,7 +21,7 @@ from fusewright.graph.index import (
 )
 from fusewright.graph.nodes import topological
 from fusewright.kernel.axes import footprint
-from fusewright.kernel.ir import Buffer, Kernel, Load, Position, Store, Value, Values
+from fusewright.kernel.ir import Buffer, Kernel, Load, Op, Position, Store, Value, Values
 from fusewright.schedule.cpu.contraction.cuts import Box, Cut, dense
 from fusewright.schedule.tiling import memory_order
 
@@ -81,6 +81,13 @@ class Operand:
     @property
     def is_plain(self) -> bool:
         return isinstance(self.value, Load) and not (self.value.guarded or self.value.shift)
+
+    @property
+    def unwidened(self) -> Operand:
+        value = self.value
+        is_cast = isinstance(value, Op) and value.primitive == "cast"
+        is_widened = is_cast and value.operands[0].dtype.is_half
+        return replace(self, value=value.operands[0]) if is_widened else self
 
     @cached_property
     def order(self) -> list[Axis]:

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusewright.graph.index import Atom, Axis, Index, Size, ceil_div, estimate, substitute
+from fusewright.graph.index import Atom, Axis, Index, Size, ceil_div, estimate, stride, substitute
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Values, cost
+from fusewright.kernel.sweeps import needed
 from fusewright.schedule.cpu.contraction.choice import GROUP_ROWS, Choice, Chooser, Reading
 from fusewright.schedule.cpu.contraction.cuts import Cut, dense, tidied
 from fusewright.schedule.cpu.contraction.model import (
@@ -20,7 +21,9 @@ from fusewright.schedule.cpu.contraction.model import (
     points,
 )
 from fusewright.schedule.cpu.contraction.operands import Operand
+from fusewright.schedule.cpu.contraction.overrides import band, choice_for
 from fusewright.schedule.cpu.solver import solve
+from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.split import split_totals
 
@@ -28,6 +31,8 @@ _CYCLES_PER_NS = 3.5
 # A sum is shared out in parts at least this long, if there are too few tiles to go round.
 _WANTED_TILES, _SHORTEST_PART = 64, 4096
 _MOST_SUM_BYTES = 128 << 10
+# Halves that are used no more often than this take longer to fetch than to widen at each use.
+_FEW_USES = 64
 _UNROLL, _LONGEST_UNROLLED = 2, 7
 
 
@@ -50,9 +55,22 @@ def reuses_operands(kernel: Kernel) -> bool:
 
 
 def solve_contraction(
-    kernel: Kernel, processor: Processor, constants: Collection[Buffer]
+    kernel: Kernel, processor: Processor, constants: Collection[Buffer], tiles: Tiles | None = None
 ) -> ScheduledContraction:
-    """What is copied from `constants` alone costs nothing."""
+    """What is copied from `constants` alone costs nothing. `tiles` are a user's."""
+    chooser, choice, after = _split(kernel, processor, constants)
+    choice = choice_for(chooser, tiles) if tiles else choice
+    return _Rewriter(chooser, choice).rewrite()._replace(after=after)
+
+
+def contraction_band(kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -> Band:
+    return band(_split(kernel, processor, constants)[0])
+
+
+def _split(
+    kernel: Kernel, processor: Processor, constants: Collection[Buffer]
+) -> tuple[Chooser, Choice, list[Kernel]]:
+    """A long sum with few results is cut into parts, which the kernels of the list add up."""
     chooser = Chooser(kernel, processor, constants)
     choice, after = chooser.choose(), []
     longest = max(kernel.inner, key=chooser.extents.__getitem__)
@@ -66,7 +84,7 @@ def solve_contraction(
             kernel, *after = split_totals(kernel, longest, size)
             chooser = Chooser(kernel, processor, constants)
             choice = chooser.choose()
-    return _Rewriter(chooser, choice).rewrite()._replace(after=after)
+    return chooser, choice, after
 
 
 class _Rewriter:
@@ -140,6 +158,7 @@ class _Rewriter:
             packing=packing,
             epilogue=self._nested(self.tile, finishing),
             prefetches=tuple(self._prefetches(operands, tiles)),
+            awaited=tuple(self._awaited(kernel)),
             work=self._work(),
         )
         return ScheduledContraction(before, kernel, schedule, [])
@@ -165,9 +184,13 @@ class _Rewriter:
         across = {} if self.is_dot else self.choice.packed
         across = {axis: count for axis, count in across.items() if axis in operand.value.axes}
         steps = self.choice.steps if across or self.is_dot else []
-        kernel, buffer, offset = operand.copied(across, steps, self.lanes, self.numbers)
+        uses = self.chooser.count(set(self.chooser.kernel.outer) - operand.value.axes)
+        stored = operand.unwidened if across and uses <= _FEW_USES else operand
+        kernel, buffer, offset = stored.copied(across, steps, self.lanes, self.numbers)
         before.append(tidied(kernel, self.chooser.processor, self.numbers))
-        return values.load(buffer, substitute(offset, self.mapping))
+        return values.cast(
+            values.load(buffer, substitute(offset, self.mapping)), operand.value.dtype
+        )
 
     def _on_stack(
         self, name: str, total: Value, rows: tuple[Axis, ...], row: tuple[Axis, ...]
@@ -224,6 +247,14 @@ class _Rewriter:
                 is_large = footprint(load) >= self.chooser.processor.l2 // 4
                 if is_large and not load.shift and (is_row or along == self.packed):
                     yield Prefetch(load, along, shared=load.axes.isdisjoint(tiles))
+
+    def _awaited(self, kernel: Kernel) -> Iterator[Load]:
+        """The epilogue's large operands, of which each tile takes a few short runs."""
+        for value in needed(kernel, [store.value for store in kernel.stores]):
+            if isinstance(value, Load) and not value.shift and not self.is_dot:
+                is_large = footprint(value) > 2 * self.chooser.processor.l2
+                if is_large and stride(value.offset, self.tile[-1]) == 1:
+                    yield value
 
     def _work(self) -> Size:
         chooser, kernel = self.chooser, self.chooser.kernel
