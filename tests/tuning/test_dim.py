@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from describing import Writer
@@ -111,6 +113,21 @@ def test_no_target_or_switch_ignores_a_dim(row_sums):
         fw.build(row_sums(), {"dim": "0 0 8 1", "schedule": False})
     with pytest.raises(ScheduleError, match="takes no tiles"):
         fw.build(row_sums(), {"dim": "0 0 8 1"}, target="cuda-sim")
+
+
+def test_a_contraction_takes_the_register_tiles_that_it_names():
+    d = Writer()
+    x, y = d.input([50, 70]), d.input([70, 90])
+    description = d.finish(d.op("MatMul", x, y, shape=[50, 90]))
+    assert fw.get_tiling_space(description)["c1_range"] == [[50, 50], [90, 90], [70, 70]]
+    with pytest.raises(ScheduleError, match="blocked to suit"):
+        fw.build(description, {"dim": "0 0 8 1"})
+    with pytest.raises(ScheduleError, match="no such register tile") as refusal:
+        fw.build(description, {"dim": "0 0 50 2 0 1 90 2"})
+    shapes = re.findall(r"(\d+) x (\d+)", str(refusal.value))[:4]
+    dims = [f"0 0 50 {rows} 0 1 90 {columns}" for rows, columns in shapes]
+    assert len({fw.build(description, {"dim": dim}).binary.code for dim in dims}) > 2
+    assert_right(description, *dims)
 
 
 def test_elementwise_results_keep_their_bits():

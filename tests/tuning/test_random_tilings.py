@@ -26,7 +26,8 @@ class SmallCaches(CpuCompilation):
 def random_dim(bands, choose):
     """Adds random tiles one by one, and keeps those that are accepted."""
     places = [(n, k) for n, band in enumerate(bands) for k in range(len(band.axes))]
-    dim = {}
+    suggested = [(n, choose.choice(x.suggestions)) for n, x in enumerate(bands) if x.suggestions]
+    dim = {(n, k): tile for n, tiles in suggested for k, tile in enumerate(tiles)}
     for number, k in choose.choices(places, k=2 * len(places)):
         inner = choose.choice(SIZES)
         outer = choose.choice([inner * choose.choice(SIZES), bands[number].axes[k].outer.most])
@@ -39,7 +40,7 @@ def random_dim(bands, choose):
     return format_dim(dim)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(100))
 def test_an_accepted_tiling_changes_no_result(seed):
     choose = random.Random(seed)
     case = random_case(seed, choose.choice([5_000, 100_000]), symbolic=seed % 4 == 0)

@@ -41,7 +41,7 @@ class CpuCompilation(Compilation):
         return f"{self.processor.cpu} with {8 * self.processor.vector_bytes}-bit vectors"
 
     def bands(self) -> list[Band]:
-        return self.scheduled.bands() if self.options.schedule else super().bands()
+        return [x() for x in self.scheduled.bands] if self.options.schedule else super().bands()
 
     @cached_property
     def scheduled(self) -> ScheduledProgram:

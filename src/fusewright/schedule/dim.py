@@ -1,6 +1,7 @@
 """The tilings that a target accepts, and the `dim` attribute, which asks for one of them.
 
-A band is one loop nest of the scheduled program. Each of its axes has an outer and an inner tile.
+A band is one loop nest, after long reductions have been split. Each of its axes has an outer and an
+inner tile.
 """
 
 from __future__ import annotations
@@ -73,10 +74,14 @@ class AxisSpace:
 
 @dataclass(frozen=True)
 class Band:
-    """`overflow` says why tiles that each suit their axis do not fit the hardware together."""
+    """`overflow` says why tiles that each suit their axis do not fit the hardware together.
+
+    Where few combinations do, `suggestions` has some for the tuner, each for the first axes.
+    """
 
     axes: tuple[AxisSpace, ...]
     overflow: Callable[[Tiles], str | None] = lambda _: None
+    suggestions: tuple[tuple[Tile, ...], ...] = ()
 
 
 def extent(axis: Axis) -> int:
@@ -134,6 +139,8 @@ def fit(dim: Dim, bands: Sequence[Band]) -> dict[int, Tiles]:
         if number >= len(bands):
             raise ScheduleError(f"dim names band {number}, but there are only {len(bands)}")
         axes = bands[number].axes
+        if not axes:
+            raise ScheduleError(f"dim names band {number}, which has no axes that take tiles")
         if position >= len(axes):
             raise ScheduleError(
                 f"dim names axis {position} of band {number}, which has only {len(axes)}"

@@ -68,7 +68,7 @@ class Advice:
             notes.append(f"dim: {compilation.options.dim}")
         for number, band in enumerate(compilation.with_options(dim=None).bands()):
             notes += [
-                f"band {number} axis {k} ({space.axis}, {space.role.value}): "
+                f"band {number} axis {k} ({space.axis} < {space.axis.extent}, {space.role.value}): "
                 f"outer tile {space.outer}; inner tile {space.inner}"
                 for k, space in enumerate(band.axes)
             ]

@@ -66,11 +66,15 @@ def _combinations(choices: Sequence[Sequence[_T]]) -> list[tuple[_T, ...]]:
 
 
 def neighbours(bands: Sequence[Band], dim: Dim) -> Iterator[Dim]:
-    """The tilings that differ from `dim` along one axis."""
+    """The tilings that differ from `dim` along one axis, or as a band suggests."""
     points = [math.prod(estimate(space.axis.extent) for space in band.axes) for band in bands]
     least = _LEAST_SHARE * sum(points)
     for number, band in enumerate(bands):
-        for k, space in enumerate(band.axes if points[number] >= least else ()):
+        if points[number] < least:
+            continue
+        for tiles in band.suggestions:
+            yield {**dim, **{(number, k): tile for k, tile in enumerate(tiles)}}
+        for k, space in enumerate(() if band.suggestions else band.axes):
             now = dim.get((number, k), space.chosen)
             for tile in dict.fromkeys(_steps(space, now)):
                 if tile != now and not space.refusal(tile):

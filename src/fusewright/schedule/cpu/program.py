@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from types import MappingProxyType
 
 from fusewright.fuse.memory import phases
@@ -11,12 +12,15 @@ from fusewright.kernel.ir import Buffer, Kernel, Program, Step
 from fusewright.schedule.cpu.chain.blocks import Chain
 from fusewright.schedule.cpu.chain.find import with_chains
 from fusewright.schedule.cpu.chain.solver import StepSchedule, solve_chain
-from fusewright.schedule.cpu.contraction.solver import reuses_operands, solve_contraction
-from fusewright.schedule.cpu.model import Schedule
+from fusewright.schedule.cpu.contraction.solver import (
+    contraction_band,
+    reuses_operands,
+    solve_contraction,
+)
 from fusewright.schedule.cpu.overrides import band
 from fusewright.schedule.cpu.parallel import split_for_threads
-from fusewright.schedule.cpu.solver import plain_schedule, solve
-from fusewright.schedule.dim import Band, Tiles, fixed_band
+from fusewright.schedule.cpu.solver import call_schedule, plain_schedule, solve
+from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import traffic
 
@@ -27,14 +31,7 @@ class ScheduledProgram:
 
     program: Program
     schedules: tuple[StepSchedule, ...]
-
-    def bands(self) -> list[Band]:
-        return [
-            band(step, schedule)
-            if isinstance(step, Kernel) and isinstance(schedule, Schedule)
-            else fixed_band(step, "a contraction's tiles are chosen with its packing")
-            for step, schedule in zip(self.program.steps, self.schedules, strict=True)
-        ]
+    bands: tuple[Callable[[], Band], ...] = ()  # worked out only on request
 
 
 def schedule_program(
@@ -46,12 +43,12 @@ def schedule_program(
 ) -> ScheduledProgram:
     """Work on `constants` alone will be done once for all calls. `tiles` are by band."""
 
-    def ordinary(kernels: list[Kernel], company: int = 0) -> None:
-        for kernel in kernels:
-            for part in split_for_threads(kernel, processor):
-                pairs.append((part, solve(part, processor, company, tiles.get(len(pairs)))))
+    def attendants(kernels: list[Kernel]) -> list[tuple[Step, StepSchedule]]:
+        parts = [part for kernel in kernels for part in split_for_threads(kernel, processor)]
+        return [(part, solve(part, processor)) for part in parts]
 
     pairs: list[tuple[Step, StepSchedule]] = []
+    bands: list[Callable[[], Band]] = []
     program = program if plain else with_chains(program, processor)
     moved = [traffic(step) if isinstance(step, Kernel) else 0 for step in program.steps]
     launched: dict[int, int] = {}
@@ -60,16 +57,23 @@ def schedule_program(
     for number, step in enumerate(program.steps):
         if not isinstance(step, Kernel) and isinstance(step.callee, Chain):
             pairs += solve_chain(step, step.callee, processor)
+            bands.append(partial(Band, ()))
         elif not isinstance(step, Kernel):
-            pairs.append((step, Schedule((), ())))
+            pairs.append((step, call_schedule(step)))
+            bands.append(partial(Band, ()))
         elif plain:
             pairs.append((step, plain_schedule(step)))
         elif reuses_operands(step):
-            before, kernel, schedule, after = solve_contraction(step, processor, constants)
-            ordinary(before)
-            pairs.append((kernel, schedule))
-            ordinary(after)
+            asked = tiles.get(len(bands))
+            before, kernel, schedule, after = solve_contraction(step, processor, constants, asked)
+            pairs += [*attendants(before), (kernel, schedule), *attendants(after)]
+            bands.append(partial(contraction_band, step, processor, constants))
         else:
-            ordinary([step], launched[number] - moved[number])
+            company = launched[number] - moved[number]
+            for part in split_for_threads(step, processor):
+                solved = solve(part, processor, company, tiles.get(len(bands)))
+                pairs.append((part, solved))
+                bands.append(partial(band, part, solved))
     steps = tuple(step for step, _ in pairs)
-    return ScheduledProgram(replace(program, steps=steps), tuple(plan for _, plan in pairs))
+    schedules = tuple(plan for _, plan in pairs)
+    return ScheduledProgram(replace(program, steps=steps), schedules, tuple(bands))
