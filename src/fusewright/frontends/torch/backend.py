@@ -20,7 +20,9 @@ from fusewright.frontends.torch.decompositions import decompositions
 from fusewright.frontends.torch.driver import write_driver
 from fusewright.frontends.torch.launch import load
 from fusewright.frontends.torch.partition import Partition, partition
+from fusewright.frontends.torch.saving import split_joint
 from fusewright.frontends.torch.sharing import guard_placement
+from fusewright.frontends.torch.waists import waists
 from fusewright.options import Options
 
 
@@ -62,6 +64,7 @@ def compile_fx(
         compiled = aot_autograd(
             fw_compiler=compiler.forward,
             bw_compiler=compiler.backward,
+            partition_fn=split_joint,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
         )(module, examples)
@@ -102,7 +105,8 @@ class _Compiler:
 
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         with _collector_paused():
-            return compile_aten(module, self.settings, (), partial(self.observe, "backward"))
+            observe = partial(self.observe, "backward")
+            return compile_aten(module, self.settings, (), observe, waists(module.graph))
 
 
 def compile_aten(
@@ -110,9 +114,10 @@ def compile_aten(
     settings: Settings,
     weights: Container[fx.Node] = (),
     observe: Callable[[Partition], None] | None = None,
+    cuts: Container[fx.Node] = (),
 ) -> Callable[[list[Any]], Any]:
     """Compiles a functional graph of ATen operators. `weights` are among its placeholders."""
-    parts = partition(module.graph)
+    parts = partition(module.graph, cuts)
     if observe:
         observe(parts)
     for fallback in parts.fallbacks if settings.strict else ():

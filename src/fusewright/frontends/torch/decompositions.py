@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import _decomp
 
-from fusewright.frontends.torch.rules import RULES
+from fusewright.frontends.torch.rules import find_rule
 
 # Core ATen keeps these whole.
 _BEYOND_CORE = """dist grid_sampler_2d narrow_copy permute_copy unbind_copy upsample_bicubic2d
@@ -25,5 +25,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {
         operator: function
         for operator, function in table.items()
-        if not (operator.is_view or operator.name() in RULES or operator._schema.name in RULES)
+        if not (operator.is_view or find_rule(operator))
     }

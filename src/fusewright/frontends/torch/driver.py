@@ -12,8 +12,9 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from fusewright.errors import ArgumentError
+from fusewright.frontends.torch.kinds import is_size_query
 from fusewright.frontends.torch.launch import Launch
-from fusewright.frontends.torch.partition import Partition, is_size_query
+from fusewright.frontends.torch.partition import Partition
 from fusewright.frontends.torch.region import SCALAR_TYPES, Fragment, Seed
 from fusewright.frontends.torch.sizes import expression
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
@@ -10,13 +11,13 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.frontends.torch.kinds import is_size_query, is_view
 from fusewright.frontends.torch.region import Fragment, Region, Traced, describe
 from fusewright.frontends.torch.rules import find_rule
 from fusewright.frontends.torch.sizes import SYMBOLIC
 from fusewright.frontends.torch.tensors import is_plain
 
 aten = torch.ops.aten
-_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,14 @@ class Partition:
     fallbacks: list[Fallback]
 
 
-def partition(graph: fx.Graph) -> Partition:
+def partition(graph: fx.Graph, cuts: Container[fx.Node] = ()) -> Partition:
+    """A region ends before each of the `cuts`, and wherever PyTorch needs a value of it."""
     cutter = _Cutter()
     for node in graph.nodes:
+        if node in cuts:
+            cutter.close()
         cutter.visit(node)
     return cutter.finish()
-
-
-def is_size_query(node: fx.Node) -> bool:
-    return node.target in _SIZE_QUERIES
 
 
 class _Cutter:
@@ -60,14 +60,14 @@ class _Cutter:
         if node.op in ("placeholder", "get_attr"):
             self.traced.sizes.bind(node)
         elif node.op == "output":
-            self._close()
+            self.close()
             self.steps.append(node)
         elif node.target is aten._assert_tensor_metadata.default or self._is_size_arithmetic(node):
             pass
-        elif _is_view(node):
-            self._view(node)
         elif node.target is operator.getitem:
             self._item(node)
+        elif is_view(node):
+            self._view(node)
         elif node.target is aten.copy_.default:
             self._update(node)
         else:
@@ -122,37 +122,40 @@ class _Cutter:
         target, source = node.args[:2]
         node.replace_all_uses_with(target)
         if self.open and self.traced.base(source) in self.open.updates:
-            self._close()
+            self.close()
         try:
             if target.op != "placeholder" or target in self.aliased:
                 raise UnsupportedError("its target is also read under another name")
             self._region(target.meta["val"].device).update(target, source)
         except FusewrightError:
-            self._close()
+            self.close()
             self._leave(node)
 
     def _operator(self, node: fx.Node) -> None:
         results = _tensors(node.meta.get("val"))
         if self.open and self.open.updates:
-            self._close()
+            self.close()
         if not results:  # an assertion, or a number that Python asks for
             self._leave(node)
             return
-        device = results[0].device
-        try:
-            is_chosen = find_rule(node.target).has_library and device.type != "cpu"
-            if not is_chosen:
+        device, rule = results[0].device, find_rule(node.target)
+        if rule is None:
+            self._fall_back(node, "there is no rule for it")
+        elif rule.has_library and device.type != "cpu":
+            self._fall_back(node, "the vendor's library runs it", is_chosen=True)
+        else:
+            try:
                 self._region(device).add(node)
-                return
-            reason = "the vendor's library runs it"
-        except FusewrightError as error:
-            is_chosen, reason = False, str(error)
+            except FusewrightError as error:
+                self._fall_back(node, str(error))
+
+    def _fall_back(self, node: fx.Node, reason: str, is_chosen: bool = False) -> None:
         self.fallbacks.append(Fallback(describe(node), reason, is_chosen))
         self._leave(node)
 
     def _region(self, device: torch.device) -> Region:
         if self.open is None or self.open.device != device:
-            self._close()
+            self.close()
             self.open = Region(self.traced, device)
         return self.open
 
@@ -162,19 +165,15 @@ class _Cutter:
             reads = map(self.traced.base, node.all_input_nodes)
             writes = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
             if writes or self.open.updates or any(x in self.open.members for x in reads):
-                self._close()
+                self.close()
         self.steps.append(node)
         self.traced.sizes.bind(node)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self.open:
             self.open.symbols = tuple(self.traced.sizes.symbols.values())
             self.steps.append(self.open)
         self.open = None
-
-
-def _is_view(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
 def _defines_size(node: fx.Node) -> bool:

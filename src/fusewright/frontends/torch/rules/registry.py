@@ -114,23 +114,23 @@ def rule(*names: str, has_library: bool = False) -> Callable[[_Function], _Funct
     return register
 
 
-def find_rule(target: Any) -> Rule:
-    is_pure = isinstance(target, torch._ops.OpOverload) and not target._schema.is_mutable
-    for name in (target.name(), target._schema.name) if is_pure else ():
-        if name in RULES:
-            return RULES[name]
-    raise UnsupportedError("there is no rule for it")
+def find_rule(target: Any) -> Rule | None:
+    if not isinstance(target, torch._ops.OpOverload) or target._schema.is_mutable:
+        return None
+    return RULES.get(target.name()) or RULES.get(target._schema.name)
 
 
 def lower(
     target: Any, site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Node | None]:
+    found = find_rule(target)
+    assert found
     if all(x is None or 0 in x.shape for x in site.results):
         made: Sequence[Node | None] = [None] * len(site.results)
     else:
         if torch.Tag.pointwise in target.tags:
             args = [site.aligned(x, site.shape) if isinstance(x, Node) else x for x in args]
-        returned = find_rule(target).function(site, *args, **kwargs)
+        returned = found.function(site, *args, **kwargs)
         made = [returned] if isinstance(returned, Node) else returned
     pairs = zip(made, site.results, strict=False)  # some rules serve operators with more results
     return [None if result is None else _fitted(site, x, result) for x, result in pairs]

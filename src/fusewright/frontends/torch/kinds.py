@@ -1,0 +1,27 @@
+"""The kinds of FX node that compute no tensor."""
+
+from __future__ import annotations
+
+import operator
+
+import torch
+from torch import fx
+
+aten = torch.ops.aten
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
+
+
+def is_size_query(node: fx.Node) -> bool:
+    return node.target in _SIZE_QUERIES
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether it is a view, a list of views, or one out of such a list."""
+    whole = node.args[0] if node.target is operator.getitem else node
+    return isinstance(whole.target, torch._ops.OpOverload) and bool(whole.target.is_view)
+
+
+def base_of(node: fx.Node) -> fx.Node:
+    while is_view(node):
+        node = node.args[0]
+    return node

@@ -1,0 +1,54 @@
+"""Finds where to interrupt a backward pass, so that saved tensors go before all gradients exist.
+
+A native call holds its inputs and outputs from start to end. Cuts fall where the least is passed
+on, which is between layers: so identical layers give identical regions, and compile once.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+
+import torch
+from torch import fx
+
+from fusewright.frontends.torch.kinds import base_of
+
+# A region frees at least this much: freeing less is not worth a call.
+_LEAST_BYTES = 4 << 20
+_MOST_REGIONS = 32
+
+
+def waists(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that should start a new region."""
+    nodes = list(graph.nodes)
+    last_use = {base_of(x): k for k, node in enumerate(nodes) for x in node.all_input_nodes}
+    changes, releases = [0] * (len(nodes) + 1), [0] * (len(nodes) + 1)
+    for k, node in enumerate(nodes):
+        end = last_use.get(node, len(nodes) - 1)
+        if end == len(nodes) - 1 or node.name.startswith("primals"):
+            continue  # results and weights stay, wherever the cuts fall
+        size = _bytes(node.meta.get("val"))
+        if node.op == "placeholder":
+            releases[end + 1] += size
+        else:
+            changes[k + 1] += size
+            changes[end + 1] -= size
+    # Both as they stand before each node.
+    passed, freed = list(itertools.accumulate(changes)), list(itertools.accumulate(releases))
+    share, cuts, cut = max(_LEAST_BYTES, freed[-1] // _MOST_REGIONS), set(), 0
+    while (first := bisect.bisect_left(freed, freed[cut] + share)) < len(nodes):
+        end = min(bisect.bisect_left(freed, freed[first] + share), len(nodes))
+        cut = min(range(first, end), key=passed.__getitem__)
+        cuts.add(nodes[cut])
+    return cuts
+
+
+def _bytes(value: object) -> int:
+    """At the sizes that were traced. One that comes from data counts as nothing."""
+    if isinstance(value, tuple | list):
+        return sum(map(_bytes, value))
+    if not isinstance(value, torch.Tensor):
+        return 0
+    count = value.numel()
+    return int(value.element_size() * (count if isinstance(count, int) else count.node.hint or 0))
