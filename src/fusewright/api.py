@@ -11,13 +11,16 @@ from fusewright.compiler.targets import compilation_of, compile_cached
 from fusewright.errors import ArgumentError
 from fusewright.export.platform import Platform
 from fusewright.frontends.description import (
+    Description,
     DescriptionLike,
     Source,
     load_description,
     read_description,
+    read_document,
 )
+from fusewright.graph.printing import format_graph
 from fusewright.options import Attributes, Options, read_options
-from fusewright.runtime.cuda.arrays import device_library
+from fusewright.runtime.cuda.arrays import is_on_device
 from fusewright.tracing import explain_function
 from fusewright.tuning.advice import look_up
 from fusewright.tuning.space import listed_space
@@ -87,10 +90,10 @@ class _ToDevice:
 
     def __call__(self, inputs: tuple[Any, ...], out: Any) -> Any:
         outputs = out if isinstance(out, tuple | list) else [out]
-        if not any(map(device_library, inputs or outputs)):
+        if not any(map(is_on_device, inputs or outputs)):
             return None
         if self.kernel is None:
-            if read_description(self.source).document.process != "cuda":
+            if read_document(self.source).process != "cuda":
                 raise ArgumentError(
                     f"{self.source.name} is not a CUDA description: "
                     "to run it on device arrays, build it with target='cuda'"
@@ -102,13 +105,35 @@ class _ToDevice:
 def _compiled(source: Source, options: Options, target: str) -> Any:
     advice = advice_for(source, options, runs_on_this_cpu=target == "cpu")
 
-    def start() -> Compilation:
-        return advice.steer(_start(source, options, target)).compilation
+    def start(read: Description) -> Compilation:
+        return advice.steer(_compilation(read, options, target)).compilation
 
-    return compile_cached((source, advice.record), target, options, start)
+    def start_built_in() -> Compilation:
+        read = read_description(source, target)
+        if not read.is_built_in:
+            raise _NamesRegistered(read)
+        return start(read)
+
+    # Built-in operators cannot be replaced, so the text is key enough for what has no others.
+    try:
+        return compile_cached((source, advice.record), target, options, start_built_in)
+    except _NamesRegistered as found:
+        read = found.description
+    meaning = source, advice.record, format_graph(read.graph), repr(read.signature)
+    return compile_cached(meaning, target, options, lambda: start(read))
+
+
+@dataclass
+class _NamesRegistered(Exception):
+    """What the description means depends on the operators that are registered now."""
+
+    description: Description
 
 
 def _start(source: Source, options: Options, target: str) -> Compilation:
-    read = read_description(source)
+    return _compilation(read_description(source, target), options, target)
+
+
+def _compilation(read: Description, options: Options, target: str) -> Compilation:
     platform = Platform(enable_atomic_add=read.enable_atomic_add)
     return compilation_of(target)(read.graph, read.signature, options, platform)

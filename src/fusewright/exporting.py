@@ -26,7 +26,9 @@ def export_description(
     target: str | None = None,
 ) -> list[Path]:
     """Writes a kernel's code and JSON, and for a CPU its C header. Returns their paths."""
-    return exported(read_description(description), attrs, target or "cpu").write(folder)
+    return exported(read_description(description, target or "cpu"), attrs, target or "cpu").write(
+        folder
+    )
 
 
 def export_function(

@@ -74,6 +74,15 @@ def description_inputs(
     """Random inputs that keep the promises which a description's caller makes."""
     graph, signature = description.graph, description.signature
     arrays = random_inputs(graph, signature, seed, size)
+    rng, sizes = np.random.default_rng(seed), choose_sizes(signature, size)
+    for port, array in zip(signature.inputs, arrays, strict=True):
+        if (indices := description.indices.get(port.name)) and array.size:
+            last = max(0, _sizes_of((indices.limit,), sizes)[0] - 1)
+            values = rng.integers(0, last, array.size, endpoint=True)
+            if indices.pointers:
+                values = np.sort(values)
+                values[[0, -1]] = 0, last
+            array[...] = values.reshape(array.shape)
     if description.enable_atomic_add:
         read = set(graph.nodes())
         for position in signature.written:

@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (run.run, measure.check, measure.bench, explain.explain, ops.ops, cache.cache):
     app.command()(command)
+app.callback()(ops.load_operators)
 app.command()(build.build)
 app.command()(tune.tune)
 app.command(context_settings=mindspore.SETTINGS)(mindspore.mindspore)

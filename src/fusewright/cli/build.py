@@ -75,4 +75,4 @@ def _is_exported(path: Path) -> bool:
 
 
 def _export(path: Path, attrs: dict[str, Any], target: str) -> Exported:
-    return exported(read_description(path), attrs, target)
+    return exported(read_description(path, target), attrs, target)

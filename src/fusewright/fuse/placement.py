@@ -41,8 +41,8 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
     multiplied: set[Node] = set()
     for node in reversed(nodes):
         if isinstance(node, Call | Gather):  # these address an operand's memory themselves
-            addressed = node.operands if isinstance(node, Call) else node.operands[:1]
-            staged.update(map(without_reshape, addressed))
+            addressed = len(node.operands) - node.carried if isinstance(node, Call) else 1
+            staged.update(map(without_reshape, node.operands[:addressed]))
         is_passed_through = isinstance(node, View) and node not in staged
         for operand in set(node.operands):
             uses[operand] += uses[node] if is_passed_through else 1

@@ -111,6 +111,7 @@ class _Planner:
         renamed = place_updates(self.stages, groups)
         is_read = {*program.inputs, *program.outputs, *program.checks, *renamed}
         is_read.update(b for group in groups for b in group.reads if b not in group.writes)
+        is_read.update(b for step in self.steps if not isinstance(step, Kernel) for b in step.reads)
         steps: list[Step] = [
             group.step(is_read, renamed)
             for group in _in_order(groups)

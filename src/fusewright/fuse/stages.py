@@ -88,8 +88,14 @@ class _Lowering:
         return Stages(program, pairs, frozenset(self.layered), self.numbers)
 
     def _call(self, node: Call, results: Sequence[Node]) -> None:
-        reads = tuple(self.buffers[without_reshape(operand)] for operand in node.operands)
+        kept = len(node.operands) - node.carried
         writes = tuple(self.buffers[result] for result in results)
+        for buffer, operand in zip(writes, node.operands[kept:], strict=False):
+            if operand.size != 0:
+                self._fill(buffer, operand)
+            self.layered.add(buffer)
+        reads = tuple(self.buffers[without_reshape(operand)] for operand in node.operands[:kept])
+        reads += writes[: node.carried]
         origins = {self.graph.origins[x]: None for x in results if x in self.graph.origins}
         self.steps.append(Invocation(node.callee, reads, writes, tuple(origins)))
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.graph.callees.draws import Draw
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
 from fusewright.graph.interpret import Interpreter, Values, compact
@@ -89,7 +90,9 @@ class _Encloser(Interpreter):
         if isinstance(node, Gather | Scatter) and np.any(_is_unsure(operands[1])):
             return _widened(result, node.dtype, True)
         if isinstance(node, Result):
-            result = _hull(result, node.dtype)
+            (source,) = node.operands
+            is_unknown = isinstance(source, Call) and source.callee == Draw(repeatable=False)
+            result = _widened(_hull(result, node.dtype), node.dtype, is_unknown)
             if node.dtype.is_float:
                 size = _magnitude(result)
                 typical = np.nan_to_num(size, posinf=0).mean()

@@ -99,7 +99,8 @@ class Interpreter:
         """A node's value from those of its operands, or an input's from its argument."""
         if isinstance(node, Call):
             pairs = zip(operands, node.operands, strict=True)
-            return node.callee.interpret([_rounded(array, x.dtype) for array, x in pairs])
+            arrays = [_rounded(array, x.dtype) for array, x in pairs]
+            return node.callee.interpret(arrays, self.sizes)
         shape, dtype = self.shape(node.shape), self.storage(node.dtype)
         if 0 in shape:
             return np.empty(shape, dtype.numpy)
@@ -109,14 +110,14 @@ class Interpreter:
         return DType.float64 if self.wide and dtype.is_float else dtype
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
-        return tuple(int(_index(size, self.sizes)) for size in shape)
+        return tuple(int(index_value(size, self.sizes)) for size in shape)
 
     def _value(self, node: Node, operands: list[Any], shape: tuple[int, ...]) -> Any:
         match node:
             case Constant():
                 return np.array(node.value, node.dtype.numpy)
             case Iota():
-                return _index(node.index, self._grid(node.shape))
+                return index_value(node.index, self._grid(node.shape))
             case Elementwise():
                 return self._elementwise(node, operands)
             case View():
@@ -158,7 +159,7 @@ class Interpreter:
 
     def _view(self, node: View, source: Array, shape: tuple[int, ...]) -> Array:
         grid = self._grid(node.shape)
-        position = [_index(index, grid) for index in node.position]
+        position = [index_value(index, grid) for index in node.position]
         for at, size in zip(position, source.shape, strict=True):
             assert np.min(at) >= 0 and np.max(at) < size, f"{node.position} leaves {source.shape}"
         steps = [
@@ -171,7 +172,7 @@ class Interpreter:
         corner = source[(*starts, ...)]
         strides = [
             sum(
-                int(_index(step or 0, grid)) * n
+                int(index_value(step or 0, grid)) * n
                 for step, n in zip(row, source.strides, strict=True)
             )
             for row in steps
@@ -188,16 +189,17 @@ class Interpreter:
         return result
 
 
-def _index(index: Index, values: Mapping[Index, Any]) -> Any:
+def index_value(index: Index, values: Mapping[Index, Any]) -> Any:
     """Evaluates without `substitute`, so that a fault in the algebra cannot hide itself."""
     if isinstance(index, int):
         return index
     if isinstance(index, Symbol | Axis):
         return values[index]
     if isinstance(index, Binary):
-        return _BINARY[index.name](_index(index.left, values), _index(index.right, values))
+        left, right = (index_value(side, values) for side in (index.left, index.right))
+        return _BINARY[index.name](left, right)
     return sum(
-        math.prod(_index(atom, values) for atom in product) * factor
+        math.prod(index_value(atom, values) for atom in product) * factor
         for product, factor in terms_of(index).items()
     )
 

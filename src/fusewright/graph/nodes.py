@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self, TypeAlias, TypeVar
+from typing import Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType, Number
@@ -205,21 +205,34 @@ class Scatter(Node):
     axis: int
 
 
+@runtime_checkable
 class Callee(Protocol):
     """Work that is opaque to the planner. Each back end knows the kinds that it can call."""
 
     @property
     def name(self) -> str: ...
 
-    def interpret(self, operands: list[Array]) -> list[Array]: ...
+    @property
+    def points(self) -> Size:
+        """How many parts it has that can run at once."""
+
+    @property
+    def work(self) -> Size:
+        """About the nanoseconds that one core needs."""
+
+    def interpret(self, operands: list[Array], sizes: Mapping[Index, int]) -> list[Array]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Call(Node):
-    """Has no value itself, so its shape and type mean nothing: `Result`s read it."""
+    """Has no value itself, so its shape and type mean nothing: `Result`s read it.
+
+    The last `carried` operands are the first results, as they are before the callee changes them.
+    """
 
     callee: Callee
     results: tuple[tuple[Shape, DType], ...]
+    carried: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -293,9 +306,11 @@ def size_value(size: Size, dtype: DType = DType.int64) -> Node:
 
 
 def call(
-    callee: Callee, operands: Sequence[Node], results: Sequence[tuple[Shape, DType]]
+    callee: Callee, operands: Sequence[Node], new: Sequence[tuple[Shape, DType]], carried: int = 0
 ) -> list[Node]:
-    made = Call((), DType.bool, tuple(operands), callee, tuple(results))
+    """The carried results, and then the `new` ones."""
+    results = (*((x.shape, x.dtype) for x in operands[len(operands) - carried :]), *new)
+    made = Call((), DType.bool, tuple(operands), callee, results, carried)
     return [Result(shape, dtype, (made,), k) for k, (shape, dtype) in enumerate(results)]
 
 

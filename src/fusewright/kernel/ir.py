@@ -202,6 +202,11 @@ class Invocation:
     writes: tuple[Buffer, ...]
     origins: tuple[str, ...] = ()
 
+    @property
+    def arguments(self) -> list[Buffer]:
+        """The operands, then the results that are not carried."""
+        return [*self.reads, *(buffer for buffer in self.writes if buffer not in self.reads)]
+
 
 Step = Kernel | Invocation
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from fusewright.graph.callees.draws import Draw
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, volume
-from fusewright.graph.nodes import Node, apply, cast, constant, iota
+from fusewright.graph.nodes import Node, apply, call, cast, constant, iota
 from fusewright.graph.views import reshape
 
 # Odd numbers with no pattern in their bits: the fractions of three square roots.
@@ -47,6 +48,10 @@ def normal(shape: Sequence[Size], key: Node) -> Node:
     return radius * apply("cos", share(bits) * math.tau)
 
 
-def standard_normal(shape: Sequence[Size], seed: int, stream: int = 0) -> Node:
-    """Each seed and stream has its own sequence."""
-    return normal(shape, _mixed(_mixed(constant(seed, DType.uint64)) + stream + 1))
+def standard_normal(shape: Sequence[Size], seeds: Sequence[int], stream: int = 0) -> Node:
+    """New noise on each call of the kernel. Unless all seeds are 0, they and the stream fix it."""
+    (count,) = call(Draw(repeatable=any(seeds)), [], [((), DType.uint64)])
+    key = constant(stream + 1, DType.uint64)
+    for seed in seeds:
+        key = _mixed(key) + seed
+    return normal(shape, _mixed(_mixed(key) + count))

@@ -10,12 +10,12 @@ from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.steps import Share, buffers_of, emit_step, step_key
 from fusewright.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg
 from fusewright.backends.llvm.indices import emit_index
-from fusewright.errors import UnsupportedError
 from fusewright.fuse.memory import allocate, phases
 from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Invocation
 from fusewright.schedule.cpu.chain.solver import ChainSchedule
+from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 from fusewright.schedule.cpu.program import ScheduledProgram
 from fusewright.schedule.cpu.solver import PARALLEL_WORK
 from fusewright.schedule.machine import Processor
@@ -143,8 +143,6 @@ class _Emitter:
 
     def _step(self, fn: Function, buffers: Reg, sizes: Reg, number: int, share: Share) -> None:
         step, schedule, key = self.program.steps[number], self.schedules[number], self.keys[number]
-        if isinstance(step, Invocation) and not isinstance(schedule, ChainSchedule):
-            raise UnsupportedError(f"the CPU back end cannot call {step.callee.name}")
         used = buffers_of(step)
         pointers = [self._pointer(fn, buffers, sizes, buffer) for buffer in used]
 
@@ -152,7 +150,8 @@ class _Emitter:
             place = Place(fn, dict(zip(used, pointers, strict=True)), self._bound(sizes))
             emit_step(place, step, schedule, share)
 
-        if self.repeats[key] == 1 and len(self.keys) <= _INLINED_STEPS:
+        is_light = not isinstance(schedule, ContractionSchedule)  # whose stacks must not add up
+        if is_light and self.repeats[key] == 1 and len(self.keys) <= _INLINED_STEPS:
             with fn.scope():
                 emit(fn, sizes, pointers, share)
             return

@@ -1,6 +1,13 @@
 """Reads MindSpore's fused-kernel descriptions into graphs."""
 
-from fusewright.frontends.description.reader import Description, read_description
+from fusewright.frontends.description.reader import Description, read_description, read_document
 from fusewright.frontends.description.source import DescriptionLike, Source, load_description
 
-__all__ = ["Description", "DescriptionLike", "Source", "load_description", "read_description"]
+__all__ = [
+    "Description",
+    "DescriptionLike",
+    "Source",
+    "load_description",
+    "read_description",
+    "read_document",
+]

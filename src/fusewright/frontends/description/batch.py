@@ -33,6 +33,8 @@ def with_batch(
     rows = {k: _rows(signature, k) for k in listed_inputs(text)}
     if not set(signature.written) <= set(rows):
         raise UnsupportedError("an input that is assigned to must be listed")
+    if graph.checks:
+        raise UnsupportedError("an external function cannot be run over a batch")
     totals: dict[int, Symbol] = {height: sizes.new_symbol() for height in sorted({*rows.values()})}
     count = totals[min(totals)] // min(totals)
     inputs, ports = list(graph.inputs), list(signature.inputs)

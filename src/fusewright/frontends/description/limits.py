@@ -13,3 +13,10 @@ SIZE_TERMS = 64  # of a tensor's element count, multiplied out
 SIZE_NESTING = 32  # calls and references within one entry of `symbol_calc_expr`
 SIZE_STEPS = 64  # divisions, minima and maxima within one size
 SIZE_TEXT = 2_000  # characters of one size, as written and once multiplied out
+
+# Of a Custom operator's function.
+SOURCE_CHARACTERS = 1 << 17
+SOURCE_TERMS = 10_000  # statements and expressions, at all levels
+SOURCE_NESTING = 120  # of statements and expressions within one another
+LOOP_DEPTH = RANK
+TUPLE_LENGTH = 256  # counting the items of nested ones

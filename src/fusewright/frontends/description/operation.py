@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,9 +15,17 @@ from fusewright.frontends.description.schema import Document, Integer, Step, Ten
 from fusewright.frontends.description.sizes import Sizes
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size
-from fusewright.graph.nodes import Node
+from fusewright.graph.nodes import Node, cast
+from fusewright.graph.views import reshape
 
 T = TypeVar("T")
+
+
+class Indices(NamedTuple):
+    """Values in `range(limit)`. Row `pointers` rise, and run from one end of it to the other."""
+
+    limit: Size
+    pointers: bool = False
 
 
 @dataclass
@@ -26,6 +34,8 @@ class Operation:
 
     To assign, a row fills `stores`, from the position of a data operand to its new value, and
     `echoes`, from the position of an output that is never written to the operand it stands for.
+    In `checks` it gives the message for each bool scalar that fails the call, and in `indices`
+    what an operand's values mean, so that a test can make up sensible ones.
     """
 
     document: Document
@@ -34,8 +44,11 @@ class Operation:
     sizes: Sizes
     tensors: list[Tensor]
     parameters: Mapping[str, Tensor]
+    target: str
     stores: dict[int, Node] = field(default_factory=dict)
     echoes: dict[int, int] = field(default_factory=dict)
+    checks: dict[Node, str] = field(default_factory=dict)
+    indices: dict[int, Indices] = field(default_factory=dict)
 
     @property
     def result(self) -> Tensor:
@@ -48,6 +61,13 @@ class Operation:
     @cached_property
     def attributes(self) -> dict[str, Any]:
         return self.step.attributes
+
+    def store(self, position: int, target: Node, value: Node) -> Node:
+        """Assigns to the operand `target`, converting and broadcasting the value."""
+        if [n for n in value.shape if n != 1] == [n for n in target.shape if n != 1]:
+            value = reshape(value, target.shape)
+        self.stores[position] = self.sizes.stretch(cast(value, target.dtype), target.shape)
+        return self.stores[position]
 
     def declared_shape(self) -> list[Size | None]:
         return self.sizes.declared(self.result)

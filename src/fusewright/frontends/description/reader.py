@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -9,13 +10,13 @@ import msgspec
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
 from fusewright.frontends.description.batch import with_batch
-from fusewright.frontends.description.operation import Operation
+from fusewright.frontends.description.operation import Indices, Operation
 from fusewright.frontends.description.schema import Document, Step, Tensor, quoted
 from fusewright.frontends.description.sizes import Sizes, check_volume
 from fusewright.frontends.description.source import DescriptionLike, Source, load_description
 from fusewright.frontends.description.table import OPERATORS
 from fusewright.graph.nodes import Graph, Input, Node, View, cast, constant, parameter
-from fusewright.graph.signature import Echo, Port, Signature
+from fusewright.graph.signature import Echo, Failure, Port, Signature
 from fusewright.graph.views import concatenate
 
 
@@ -25,6 +26,12 @@ class Description:
     document: Document
     graph: Graph
     signature: Signature
+    indices: Mapping[str, Indices]  # by tensor name
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the graph follows from the text alone, with no operator of the user's own."""
+        return all(OPERATORS[step.name].is_built_in for step in self.document.steps)
 
     @property
     def enable_atomic_add(self) -> bool:
@@ -34,27 +41,34 @@ class Description:
         return len(unmarked) < len(steps) and "ReduceSum" not in unmarked
 
 
-def read_description(description: DescriptionLike) -> Description:
-    source = load_description(description)
+def read_document(source: Source) -> Document:
     try:
-        document = msgspec.convert(source.json(), Document)
+        return msgspec.convert(source.json(), Document)
     except (msgspec.ValidationError, ValueError) as error:
         raise FusewrightError(f"{source.name}: not a kernel description: {error}") from None
-    reader = _Reader(document)
+
+
+def read_description(description: DescriptionLike, target: str = "cpu") -> Description:
+    """`target` chooses among the implementations of registered operators."""
+    source = load_description(description)
+    document = read_document(source)
+    reader = _Reader(document, target)
     try:
-        return Description(source, document, *reader.read())
+        return Description(source, document, *reader.read(), reader.indices)
     except FusewrightError as error:
         raise type(error)(f"{source.name}: {reader.sizes.place}: {error}") from None
 
 
 class _Reader:
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(self, document: Document, target: str) -> None:
+        self.document, self.target = document, target
         self.sizes = Sizes(document.symbol_calc_expr or {})
         self.values: dict[str, Node] = {}  # by tensor name, as of the operator being read
         self.types: dict[str, str] = {}
         self.echoes: dict[str, str] = {}  # from a fake output to the tensor that it stands for
         self.origins: dict[Node, str] = {}
+        self.checks: dict[Node, str] = {}
+        self.indices: dict[str, Indices] = {}
 
     def read(self) -> tuple[Graph, Signature]:
         document, sizes = self.document, self.sizes
@@ -71,9 +85,10 @@ class _Reader:
         if not results and not written:
             raise GraphError("the kernel has no output")
         updates = tuple((inputs[k], final[k]) for k in written)
-        graph = Graph(inputs, outputs, updates, origins=self.origins)
+        graph = Graph(inputs, outputs, updates, tuple(self.checks), self.origins)
         requirements = tuple(sizes.requirements.values())
-        signature = Signature(document.op, ports, results, written, requirements)
+        failures = tuple(Failure(FusewrightError, message) for message in self.checks.values())
+        signature = Signature(document.op, ports, results, written, requirements, failures)
         if document.dynamic_input_index:
             sizes.place = "dynamic_input_index"
             return with_batch(graph, signature, document.dynamic_input_index, sizes)
@@ -110,11 +125,13 @@ class _Reader:
         for tensor in (*tensors, *step.output_desc):
             if tensor.parts and not row.takes_complex:
                 raise UnsupportedError(f"cannot work on the complex {tensor.label}")
-        op = Operation(self.document, step, number, self.sizes, tensors, constants)
+        op = Operation(self.document, step, number, self.sizes, tensors, constants, self.target)
         built = row.build(op, *map(self._operand, tensors))
         results = [built] if isinstance(built, Node) else built
         if len(results) != len(step.output_desc):
             raise GraphError(f"has {len(results)} outputs, not {len(step.output_desc)}")
+        self.checks |= op.checks
+        self.indices |= {tensors[k].tensor_name: meaning for k, meaning in op.indices.items()}
         for position, value in op.stores.items():
             self.values[self._target(tensors[position])] = value
             self._note(value, f"{step.name} {op.result.tensor_name}")

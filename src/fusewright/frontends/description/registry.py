@@ -19,8 +19,8 @@ B = TypeVar("B", bound=Build)
 class Operator:
     """`build` takes an `Operation` and the data operands, and gives a node for each output.
 
-    In `operands`, `x?` is optional data, `x...` is any number of them, and `[axis]` is a constant
-    that may be given as the attribute of that name instead.
+    In `operands`, `x?` is optional data, `x...` is one or more, `x*` is any number, and `[axis]` is
+    a constant that may be given as the attribute of that name instead.
     """
 
     name: str
@@ -28,6 +28,7 @@ class Operator:
     meaning: str
     build: Build
     takes_complex: bool = False
+    is_built_in: bool = True
 
     @cached_property
     def _slots(self) -> list[str]:
@@ -36,6 +37,8 @@ class Operator:
     def sort_operands(self, given: list[Tensor]) -> tuple[list[Tensor], dict[str, Tensor]]:
         """The data operands, and the constants by name."""
         slots = self._slots
+        if self.operands.endswith("*") or not self.is_built_in:
+            return given, {}
         if len(given) != len(slots):
             if self.operands.endswith("...") and len(given) >= len(slots):
                 return given, {}

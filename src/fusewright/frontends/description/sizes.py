@@ -9,7 +9,17 @@ from fusewright.errors import GraphError, UnsupportedError
 from fusewright.frontends.description import limits
 from fusewright.frontends.description.formulas import Formulas, check_formulas
 from fusewright.frontends.description.schema import Tensor, quoted
-from fusewright.graph.index import Shape, Size, Symbol, at_most, coordinates, maximum, minimum
+from fusewright.graph.index import (
+    Shape,
+    Size,
+    Symbol,
+    at_most,
+    coordinates,
+    maximum,
+    minimum,
+    terms_of,
+    volume,
+)
 from fusewright.graph.nodes import Node, view
 from fusewright.graph.signature import Requirement
 from fusewright.graph.views import reshape
@@ -50,6 +60,16 @@ class Sizes:
         if a != b:
             self.require(a - b, message)
             self.require(b - a, message)
+
+    def require_countable(self, shape: Shape) -> None:
+        """Keeps each product of symbols in the shape within limits, one factor after another."""
+        for size in (*shape, volume(shape)):
+            for atoms, factor in terms_of(size).items():
+                so_far: Size = abs(factor)
+                for atom in atoms if len(atoms) > 1 or factor != 1 else ():
+                    room = limits.ELEMENTS // maximum(so_far, 1)
+                    self.require(room - atom, f"shape {list(shape)} has too many elements")
+                    so_far = so_far * atom
 
     def input_shape(self, tensor: Tensor) -> Shape:
         """Each unknown dimension of an input is a symbol, which a call reads from its argument."""

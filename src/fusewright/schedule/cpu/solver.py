@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fusewright.graph.index import Axis, Size, at_most, estimate
-from fusewright.kernel.ir import Kernel
+from fusewright.graph.nodes import Callee
+from fusewright.kernel.ir import Invocation, Kernel
 from fusewright.schedule.cpu import bandwidth
 from fusewright.schedule.cpu.blocks import LARGEST_BLOCK, inner_blocks, loop_order, outer_blocks
 from fusewright.schedule.cpu.model import Loop, Schedule, Tail
@@ -30,6 +31,12 @@ def plain_schedule(kernel: Kernel) -> Schedule:
     """Scalar loops on one thread, to tell a fault of scheduling from others."""
     outer, inner = (tuple(Loop(a, a.extent) for a in axes) for axes in (kernel.outer, kernel.inner))
     return Schedule(outer, inner)
+
+
+def call_schedule(step: Invocation) -> Schedule:
+    """A block for each of the callee's points."""
+    assert isinstance(step.callee, Callee)
+    return Schedule((Loop(Axis(0, step.callee.points), 1),), (), work=step.callee.work)
 
 
 def work(kernel: Kernel, tile: RegisterTile) -> Size:

@@ -3,6 +3,7 @@
 from fusewright.frontends.description.registry import OPERATORS
 from fusewright.frontends.description.table import (  # noqa: F401
     convolutions,
+    custom,
     effects,
     elementwise,
     indexing,

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from fusewright.errors import UnsupportedError
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.registry import operator
 from fusewright.frontends.description.table.movement import filled_shape
-from fusewright.graph.nodes import Node, cast
+from fusewright.graph.nodes import Node
 from fusewright.graph.views import reshape
 from fusewright.operators.noise import standard_normal
-
-
-def _store(op: Operation, target: Node, value: Node) -> Node:
-    if [n for n in value.shape if n != 1] == [n for n in target.shape if n != 1]:
-        value = reshape(value, target.shape)
-    op.stores[0] = op.sizes.stretch(cast(value, target.dtype), target.shape)
-    return op.stores[0]
 
 
 @operator("Assign", "dst v", "stores v in dst, for later operators too; the output is dst itself")
 def assign(op: Operation, target: Node, value: Node) -> Node:
     op.echoes[0] = 0
-    return _store(op, target, value)
+    return op.store(0, target, value)
 
 
 @operator("InplaceAssign", "dst v r", "stores v in dst, and gives r, or dst with `fake_output`")
 def assign_and_pass(op: Operation, target: Node, value: Node, passed: Node) -> Node:
-    _store(op, target, value)
+    op.store(0, target, value)
     if op.flag("fake_output"):
         op.echoes[0] = 0
     elif passed.size == 1 and -1 not in op.result.shape:
@@ -34,11 +26,8 @@ def assign_and_pass(op: Operation, target: Node, value: Node, passed: Node) -> N
     return passed
 
 
-@operator("StandardNormal", "[shape]", "normal noise: a fixed sequence for each `seed`")
+@operator("StandardNormal", "[shape]", "normal noise, new on each call; a `seed` makes it repeat")
 def noise(op: Operation) -> Node:
-    return standard_normal(filled_shape(op), op.integer("seed", 0), op.number)
-
-
-@operator("Custom", "x...", "not supported")
-def custom(op: Operation, *operands: Node) -> Node:
-    raise UnsupportedError("operators that carry their own source code are not supported")
+    return standard_normal(
+        filled_shape(op), [op.integer(x, 0) for x in ("seed", "seed2")], op.number
+    )
