@@ -18,6 +18,7 @@ from fusewright.graph.index import (
     leaves_of,
     parts_of,
     stride,
+    substitute,
     volume,
 )
 from fusewright.kernel.ir import Kernel, Load, Position, Store, Values
@@ -72,16 +73,17 @@ def _divided_axis(kernel: Kernel) -> tuple[Axis, Size, Size] | None:
 
 def merge_contiguous(kernel: Kernel, numbers: Iterator[int] | None = None) -> Kernel:
     """Joins axes that every index walks as one, and numbers the result from `numbers`, or 0."""
-    assert not kernel.limits
     numbers = numbers or itertools.count()
     walked = indices(kernel)
+    limited = set(kernel.limits).union(*map(axes_of, kernel.limits.values()))
     shifts = [a.shift.axes for a in kernel.stores if a.shift]
     strides = {axis: [stride(index, axis) for index in walked] for axis in kernel.axes}
 
     def continues(high: Axis, low: Axis) -> bool:
         pairs = zip(strides[high], strides[low], strict=True)
         in_step = all(b is not None and a == b * low.extent for a, b in pairs)
-        return in_step and all((high in axes) == (low in axes) for axes in shifts)
+        is_free = limited.isdisjoint((high, low))
+        return in_step and is_free and all((high in axes) == (low in axes) for axes in shifts)
 
     mapping: dict[Axis, Index] = {}
 
@@ -98,7 +100,9 @@ def merge_contiguous(kernel: Kernel, numbers: Iterator[int] | None = None) -> Ke
         return result
 
     outer, inner = merged(kernel.outer), merged(kernel.inner)
-    return with_axes(kernel, outer, inner, mapping)
+    renamed = {old: new for old, new in mapping.items() if isinstance(new, Axis)}
+    limits = {renamed[axis]: substitute(end, mapping) for axis, end in kernel.limits.items()}
+    return replace(with_axes(kernel, outer, inner, mapping), limits=limits)
 
 
 def footprint(access: Load | Store) -> int:

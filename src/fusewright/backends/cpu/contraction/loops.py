@@ -9,7 +9,6 @@ from dataclasses import replace
 from fusewright.backends.cpu.contraction.prefetch import Lookahead, fetch_for_epilogue
 from fusewright.backends.cpu.contraction.tile import emit_tile
 from fusewright.backends.cpu.kernel import emit_kernel
-from fusewright.backends.cpu.memory import LINE
 from fusewright.backends.cpu.outline import outlined
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.llvm.builder import I8, Reg
@@ -21,6 +20,7 @@ from fusewright.schedule.cpu.contraction.model import (
     counter_symbol,
     points,
 )
+from fusewright.schedule.machine import LINE
 
 
 def emit_contraction(

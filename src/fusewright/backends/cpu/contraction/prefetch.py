@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fusewright.backends.cpu.memory import LINE, prefetch
+from fusewright.backends.cpu.memory import prefetch
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.values import access
 from fusewright.backends.llvm.builder import Reg
 from fusewright.backends.llvm.scalar import memory_type
 from fusewright.graph.index import estimate, stride, substitute
+from fusewright.schedule.cpu.contraction.cuts import dense
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule, Prefetch, points
+from fusewright.schedule.machine import LINE
 
 # Takes the position along the last step, and emits the requests for one unrolled stretch of it.
 Requests = Callable[[Reg], None]
@@ -23,7 +25,7 @@ def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
     for axis in tile:
         place = place.at(axis, place.index(0), estimate(axis.extent))
     for load in schedule.awaited:
-        access(place, load).prefetch(0)
+        access(place, load).prefetch(place.index(0))
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,12 @@ class Lookahead:
             turn = self.turn.intrinsic("smin", (lines - 1) // (share * phases))
             corner += turn * place.index(spacing * share * phases)
         start = place.pointers[load.buffer].offset(element, corner)
+        passed = place.index(dense(slower) * last.extent)
 
         def request(position: Reg) -> None:
             pointer = start.offset(element, position * place.index(down))
             if phases > 1:
-                phase = position.binary("udiv", unroll).binary("urem", phases)
+                phase = (passed + position).binary("udiv", unroll).binary("urem", phases)
                 pointer = pointer.offset(element, phase * place.index(spacing * share))
             for step in range(unroll if across == 1 else 1):
                 for line in range(share):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from fusewright.backends.cpu.accumulate import Accumulator
 from fusewright.backends.cpu.contraction.factors import Factors
@@ -25,7 +24,8 @@ from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 _FEW_ROWS = 2
 
 
-class _Span(NamedTuple):
+@dataclass(frozen=True)
+class _Span:
     """A tile's length along one axis. It may stop short of that, at `limit`."""
 
     count: int

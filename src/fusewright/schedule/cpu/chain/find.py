@@ -74,7 +74,7 @@ def _invocation(chain: Chain, members: Sequence[Kernel]) -> Invocation:
 
 def _gathered(steps: Sequence[Step], numbers: Sequence[int], whole: Step) -> list[Step] | None:
     """The steps with `whole` for those that are numbered, unless another must run between them."""
-    before, after = list(steps[: numbers[0]]), []
+    before, after = list(steps[: numbers[0]]), list[Step]()
     members: list[Step] = []
     for k in range(numbers[0], numbers[-1] + 1):
         step = steps[k]

@@ -84,8 +84,7 @@ def tidied(kernel: Kernel, processor: Processor, numbers: Iterator[int]) -> Kern
     A transposition is long code, and each limit would double it. So where it can, the last
     square moves back to end at the limit.
     """
-    if not kernel.limits:
-        return merge_contiguous(kernel, numbers)
+    kernel = merge_contiguous(kernel, numbers)
     tile = choose_tile(kernel, processor)
     if tile.crossing is None or not set(kernel.reads).isdisjoint(kernel.writes):
         return kernel

@@ -117,6 +117,9 @@ class Operand:
                 free -= {window.outer, window.tap}
         return windows
 
+    def window_at(self, tap: Axis) -> Window | None:
+        return next((window for window in self.windows if window.tap == tap), None)
+
     @property
     def _limits(self) -> list[Index]:
         return [limit for axis, limit in self.kernel.limits.items() if axis in self.value.axes]
@@ -143,7 +146,7 @@ class Operand:
         source: dict[Axis, Index] = {}  # the operand's axes in the copy's
         found_at: dict[Axis, Index] = {}  # and the reverse
         limits = {axis: end for axis, end in self.kernel.limits.items() if axis in order}
-        row = []
+        row: list[Axis] = []
         for window in self.windows:
             position = Axis(next(numbers), window.extent)
             source |= window.solve(position)

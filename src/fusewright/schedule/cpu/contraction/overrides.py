@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fusewright.graph.index import Axis
-from fusewright.schedule.cpu.contraction.choice import Choice, Chooser
+from fusewright.schedule.cpu.contraction.choice import Chooser
+from fusewright.schedule.cpu.contraction.product import Choice
 from fusewright.schedule.dim import AxisSpace, Band, Span, Tile, Tiles, extent, fixed_axis
 
 _NAMED_SHAPES = 12

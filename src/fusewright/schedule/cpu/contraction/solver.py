@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fusewright.graph.index import Atom, Axis, Index, Size, ceil_div, estimate, stride, substitute
+from fusewright.graph.index import Axis, Index, Size, ceil_div, estimate, stride, substitute
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Values, cost
 from fusewright.kernel.sweeps import needed
-from fusewright.schedule.cpu.contraction.choice import GROUP_ROWS, Choice, Chooser, Reading
+from fusewright.schedule.cpu.contraction.choice import LONGEST_UNROLLED, Chooser
 from fusewright.schedule.cpu.contraction.cuts import Cut, dense, tidied
 from fusewright.schedule.cpu.contraction.model import (
     ContractionSchedule,
@@ -22,6 +22,7 @@ from fusewright.schedule.cpu.contraction.model import (
 )
 from fusewright.schedule.cpu.contraction.operands import Operand
 from fusewright.schedule.cpu.contraction.overrides import band, choice_for
+from fusewright.schedule.cpu.contraction.product import GROUP_ROWS, Choice, Reading
 from fusewright.schedule.cpu.solver import solve
 from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.machine import Processor
@@ -33,7 +34,7 @@ _WANTED_TILES, _SHORTEST_PART = 64, 4096
 _MOST_SUM_BYTES = 128 << 10
 # Halves that are used no more often than this take longer to fetch than to widen at each use.
 _FEW_USES = 64
-_UNROLL, _LONGEST_UNROLLED = 2, 7
+_UNROLL = 2
 
 
 class ScheduledContraction(NamedTuple):
@@ -92,7 +93,7 @@ class _Rewriter:
         kernel = chooser.kernel
         self.chooser, self.choice, self.lanes = chooser, choice, chooser.lanes
         self.numbers = itertools.count(max(axis.number for axis in kernel.axes) + 1)
-        self.is_dot = choice.steps[-1] in choice.packed
+        self.is_dot = choice.is_dot
         counts = choice.packed | choice.unrolled | choice.chunk
         self.cuts = {
             axis: Cut.of(axis, counts.get(axis, 1), self.numbers, kernel.limits.get(axis))
@@ -107,7 +108,7 @@ class _Rewriter:
         self.unrolled, self.steps = self._within(choice.unrolled), self._within(choice.steps)
         self.packed = self.steps[-1:] if self.is_dot else self._within(choice.packed)
         self.tile = self.unrolled if self.is_dot else self.unrolled + self.packed
-        self.symbols: dict[Atom, Index] = {
+        self.symbols: dict[Axis, Index] = {
             a: counter_symbol(a) for a in self._counters(kernel.axes)
         }
 
@@ -125,9 +126,8 @@ class _Rewriter:
         pairs = zip(chooser.operands, choice.readings, strict=True)
         operands = tuple(self._operand(values, *pair, before) for pair in pairs)
         total = values.total("add", operands, depth + self.steps)
-        stores = values.copy(
-            chooser.kernel.stores, self.mapping, depth + self.steps, {chooser.total: total}.get
-        )
+        swapped: dict[Value, Value] = {chooser.total: total}
+        stores = values.copy(chooser.kernel.stores, self.mapping, depth + self.steps, swapped.get)
         outer = batch + panels + tiles + self.tile
         kernel = Kernel(
             outer, depth + self.steps, tuple(stores), self.limits, chooser.kernel.origins
@@ -152,7 +152,7 @@ class _Rewriter:
             lanes=self.lanes,
             steps=self.steps,
             unroll=self._unroll(),
-            slides=self._slides(),
+            slides=choice.slides,
             factors=tuple(factors),
             sums=sums,
             packing=packing,
@@ -184,8 +184,9 @@ class _Rewriter:
         across = {} if self.is_dot else self.choice.packed
         across = {axis: count for axis, count in across.items() if axis in operand.value.axes}
         steps = self.choice.steps if across or self.is_dot else []
-        uses = self.chooser.count(set(self.chooser.kernel.outer) - operand.value.axes)
-        stored = operand.unwidened if across and uses <= _FEW_USES else operand
+        stored = (
+            operand.unwidened if across and self.chooser.uses(operand) <= _FEW_USES else operand
+        )
         kernel, buffer, offset = stored.copied(across, steps, self.lanes, self.numbers)
         before.append(tidied(kernel, self.chooser.processor, self.numbers))
         return values.cast(
@@ -223,16 +224,9 @@ class _Rewriter:
 
     def _unroll(self) -> int:
         extent = estimate(self.steps[-1].extent)
-        return 1 if self.is_dot else extent if extent <= _LONGEST_UNROLLED else _UNROLL
-
-    def _slides(self) -> bool:
-        """Windows share elements between steps, which pays if registers can hold them."""
-        choice = self.choice
-        vectors = estimate(ceil_div(points(self.packed), self.lanes))
-        held = 2 * vectors * estimate(points(self.unrolled)) + vectors
-        windows = [window for operand in self.chooser.operands for window in operand.windows]
-        overlaps = any(w.tap == choice.steps[-1] and w.outer in choice.unrolled for w in windows)
-        return overlaps and held < self.chooser.processor.registers
+        if self.is_dot or not (self.chooser.is_fused or self.choice.slides):
+            return 1  # separate products would wait in registers that the sums need
+        return extent if extent <= LONGEST_UNROLLED else _UNROLL
 
     def _prefetches(
         self, operands: tuple[Value, ...], tiles: tuple[Axis, ...]
