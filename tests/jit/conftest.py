@@ -1,12 +1,12 @@
 import pytest
 
-from fusewright.frontends.numpy import jitted, segment
+from fusewright.frontends.numpy import jitted, segment, trace
 
 
 @pytest.fixture(autouse=True)
 def trace_small_calls(monkeypatch):
     """Otherwise NumPy would serve most calls that cannot be replayed."""
-    monkeypatch.setattr(jitted, "WORTH_TRACING", 0)
+    monkeypatch.setattr(trace, "_BYTES_FOR_A_STEP", 0)
 
 
 @pytest.fixture

@@ -98,6 +98,15 @@ def test_subclasses(subclass):
         fw.jit(function, strict=True)(*args)
 
 
+def test_numpy_serves_small_calls_that_would_be_traced_again_and_again(monkeypatch):
+    monkeypatch.undo()
+    compiled, pinning = fw.jit(with_a_sort), fw.jit(lambda x, rate: x * float(rate))
+    for k in range(100):
+        assert_same(compiled(normal(12)), with_a_sort(normal(12)))
+        assert_same(pinning(normal(12), k / 7), normal(12) * (k / 7))
+    assert [sum(f._traces.values()) for f in (compiled, pinning)] == [32, 32]
+
+
 def test_work_on_constants_is_no_fallback():
     def function(x):
         taps = np.zeros(4)

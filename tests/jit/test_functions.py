@@ -162,6 +162,7 @@ def test_python_scalars_are_weak_and_numpy_scalars_promote_as_numpy_has_it():
             (single * np.float64(2), single / single.sum(dtype=float), single.sum() * 2.0),
         )
 
+    agree(lambda x: x.clip(3, 300), integers(0, 7, 9, dtype=np.uint8))
     agree(mix, np.float32([0.3, 1.1, 2]), integers(0, 7, 9, dtype=np.uint8))
 
 

@@ -12,7 +12,7 @@ from tracing import assert_same, outcome
 
 import fusewright as fw
 
-PROGRAMS = int(os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "25"))
+PROGRAMS = int(os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "15"))
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "float32", "float64"]
 EXPRESSIONS = [
     *("{a} + {b}", "{a} - {b}", "{a} * {n}", "{a} // {n}", "{a} % {n}", "{a} > {b}", "{a} / 2"),

@@ -88,6 +88,23 @@ def test_closures_defaults_and_modules():
     follows(function, [*changes, lambda: function.__defaults__[0].insert(0, 5)], normal(5))
 
 
+def test_a_function_inside_a_librarys_decorator(monkeypatch):
+    quiet, module = np.errstate(all="ignore")(scaled), sys.modules[__name__]
+    follows(
+        lambda x: quiet(x),
+        [lambda: monkeypatch.setattr(module, "SCALE", 5)],
+        normal(5),
+        replays=False,
+    )
+
+
+def test_a_setting_of_a_library(monkeypatch):
+    def change():
+        monkeypatch.setattr(random, "BPF", 7)
+
+    follows(lambda x: x * random.BPF, [change], normal(5))
+
+
 def test_attributes(monkeypatch):
     layer = Layer()
     changes = [
@@ -284,13 +301,13 @@ def test_errstate_that_raises():
 
 
 def test_threads():
-    counts = {"calls": 0}
+    calls = []
 
     def function(x, k):
         return (x * k).sum(1)
 
     def counting(x):
-        counts["calls"] += 1
+        calls.append(len(x))
         return x + 1
 
     compiled, counted = fw.jit(function, strict=True), fw.jit(counting)
@@ -302,4 +319,4 @@ def test_threads():
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(60)))
-    assert counts["calls"] == 60
+    assert len(calls) == 60

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from types import MethodType
@@ -20,11 +21,11 @@ from fusewright.frontends.numpy.mirror import Wrapper
 from fusewright.frontends.numpy.replay import Gate
 from fusewright.frontends.numpy.run import Run, is_tracing
 from fusewright.frontends.numpy.script import MISS
-from fusewright.frontends.numpy.trace import WORTH_TRACING
 from fusewright.frontends.numpy.trees import leaves
 
 _MOST_GATES = 16
-_MOST_PLAIN_CALLS = 1024
+_MOST_KINDS = 1024
+_MOST_TRACES = 32  # of one kind of call, after which NumPy serves those that no plan fits
 _MOST_LEAVES = 16  # of a container, which suffice to tell small calls from large ones
 
 # A function works on copies of the objects that it changes, so two at once would lose a change.
@@ -47,7 +48,7 @@ class Jitted(Wrapper):
         self.strict, self.freeze = strict, freeze
         self.history = History()
         self._gates: list[Gate] = []
-        self._plain: set[Hashable] = set()  # the kinds of call that NumPy serves best
+        self._traces: Counter[Hashable] = Counter()  # that cost more than they saved
         self._may_store = True
         self.__call__ = self._dispatch
 
@@ -60,7 +61,7 @@ class Jitted(Wrapper):
     def __reduce__(self) -> Any:
         """By name if the name means this object, else as the function that it wraps."""
         name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(self.__module__)
+        found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         return name if found is self else (Jitted, (self.__wrapped__, self.strict, self.freeze))
@@ -74,7 +75,7 @@ class Jitted(Wrapper):
                 self.__call__ = gate.front
                 return result
         kind = _kind(args, kwargs)
-        if kind in self._plain:
+        if self._traces[kind] >= _MOST_TRACES:
             return self.__wrapped__(*args, **kwargs)
         with _storing if self._may_store else nullcontext():
             run = Run(self.__wrapped__, args, kwargs, self.history, self.strict, self.freeze)
@@ -91,12 +92,10 @@ class Jitted(Wrapper):
                 self._gates = [gate, *self._gates[: _MOST_GATES - 1]]
             gate.add(run.plan, run.values, run.constant_bytes)
             self.__call__ = gate.front
-        elif not self.strict:
-            trace = run.trace
-            if run.is_plain or trace.elements < WORTH_TRACING * max(trace.operations, 1):
-                if len(self._plain) >= _MOST_PLAIN_CALLS:
-                    self._plain.clear()
-                self._plain.add(kind)
+        if len(self._traces) >= _MOST_KINDS:
+            self._traces.clear()
+        if not self.strict and (run.is_plain or not run.trace.has_paid):
+            self._traces[kind] += 1 if run.plan else _MOST_TRACES
 
 
 def unbound(function: Any, args: tuple[Any, ...]) -> tuple[Jitted, tuple[Any, ...]]:
@@ -115,4 +114,4 @@ def _kind_of(value: Any) -> Hashable:
         return value.shape, value.strides, value.dtype
     if type(value) in (tuple, list, dict):
         return *map(_kind_of, itertools.islice(leaves(value), _MOST_LEAVES)), None
-    return type(value)
+    return id(type(value))

@@ -43,7 +43,7 @@ def result_order(operands: Sequence[Layout]) -> Order:
         small = [2 if size > 1 and step else 1 for size, step in zip(shape, strides, strict=True)]
         order = memory_order(small, strides)
         models.append(np.empty([small[axis] for axis in order], bool).transpose(inverse(order)))
-    result = np.nditer([*models, None]).operands[-1]  # type: ignore[list-item]
+    result = np.nditer([*models, None]).operands[-1]
     return memory_order(result.shape, result.strides)
 
 

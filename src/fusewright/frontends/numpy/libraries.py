@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import operator
 import site
 import sys
@@ -25,7 +26,7 @@ class Nature(enum.Enum):
 
 _FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _PURE_PACKAGES = {"numpy", "math", "cmath", "operator", "_operator", "itertools", "ml_dtypes"}
-_HARMLESS_MODULES = ("numpy.random", "random", "_random", "time", "datetime", "logging", "warnings")
+_HARMLESS_PACKAGES = {"random", "_random", "time", "datetime", "logging", "warnings"}
 _HARMLESS_NAMES = {"print", "warn", "getenv", "getpid", "urandom"}
 _IMPURE_NUMPY = ("numpy.testing", "numpy.ctypeslib")
 _IMPURE_PREFIXES = ("load", "save", "seterr", "set_", "get", "fromfile", "genfromtxt", "memmap")
@@ -36,9 +37,17 @@ _PURE_BUILTINS = (
 )
 _PURE_VALUES = (
     *_PURE_BUILTINS,
-    *(functools.reduce, functools.partial, SimpleNamespace, OrderedDict, defaultdict),
+    *(
+        operator.getitem,
+        functools.reduce,
+        functools.partial,
+        SimpleNamespace,
+        OrderedDict,
+        defaultdict,
+    ),
     *(np.r_, np.c_, np.s_, np.mgrid, np.ogrid),
 )
+_PURE_IDS = set(map(id, _PURE_VALUES))
 _READ_ANY_ATTRIBUTE = (getattr, hasattr, setattr, operator.attrgetter, operator.methodcaller)
 _PASSIVE_TYPES = (deque, set, frozenset, bytearray, Iterator, Mapping, list)
 
@@ -55,8 +64,18 @@ def module_name(value: Any) -> str:
     return str(value.__module__ if is_code else type(value).__module__)
 
 
+def home_of(function: Any) -> str:
+    """The package of a compiled function, which is the user's wherever it is installed."""
+    package = module_name(inspect.unwrap(function)).partition(".")[0]
+    return "" if package in _PURE_PACKAGES else package
+
+
+def is_fixed(module: ModuleType) -> bool:
+    """Whether nobody is expected to rebind its names."""
+    return module.__name__.partition(".")[0] in (*_PURE_PACKAGES, "scipy", "functools")
+
+
 def is_library(value: Any, home: str) -> bool:
-    """`home` is the package of the compiled function, which is the user's wherever it lies."""
     package = module_name(value).partition(".")[0]
     if package in (home, "__main__"):
         return False
@@ -66,7 +85,8 @@ def is_library(value: Any, home: str) -> bool:
 
 def nature(value: Any) -> Nature:
     module, name = module_name(value), str(getattr(value, "__name__", ""))
-    if module.startswith(_HARMLESS_MODULES) or name in _HARMLESS_NAMES:
+    is_harmless = module.partition(".")[0] in _HARMLESS_PACKAGES or name in _HARMLESS_NAMES
+    if is_harmless or module.startswith("numpy.random"):
         return Nature.HARMLESS
     if any(value is reader for reader in _READ_ANY_ATTRIBUTE):
         return Nature.PASSIVE
@@ -82,10 +102,9 @@ def _is_pure(value: Any, module: str, name: str) -> bool:
         return bool(getattr(owner or value, "types", [""])[0].strip("O->"))  # not `frompyfunc`
     if isinstance(value, type) and issubclass(value, BaseException):
         return True
-    if any(value is known for known in _PURE_VALUES):
+    if id(value) in _PURE_IDS or isinstance(value, np.finfo | np.iinfo):
         return True
-    is_function = isinstance(value, type | FunctionType | BuiltinMethodType | type(np.sum))
-    if not is_function or not isinstance(owner, ModuleType | None):
+    if not isinstance(value, type) and not is_plain_function(value):
         return False
     is_impure = module.startswith(_IMPURE_NUMPY) or name.startswith(_IMPURE_PREFIXES)
     return module.partition(".")[0] in _PURE_PACKAGES and not is_impure
@@ -94,7 +113,7 @@ def _is_pure(value: Any, module: str, name: str) -> bool:
 def _error_state_reader() -> Any:
     """NumPy's own quick route: `geterr` would take longer than all the rest of a call."""
     if hasattr(np, "geterrobj"):
-        return lambda: np.geterrobj()[1]  # type: ignore[attr-defined]
+        return lambda: np.geterrobj()[1]
     return sys.modules["numpy._core.umath"]._extobj_contextvar.get
 
 
@@ -114,9 +133,10 @@ def _is_fatal(_state: object) -> bool:
 def is_plain_function(value: Any) -> bool:
     """Unlike a method or a callable object, it holds none of the user's code or data."""
     if isinstance(value, FunctionType):
-        return (
-            not hasattr(value, "__wrapped__") or module_name(value.__wrapped__) == value.__module__
-        )
+        wrapped = getattr(value, "__wrapped__", None)
+        if wrapped is None:
+            return not value.__closure__
+        return module_name(wrapped).partition(".")[0] == module_name(value).partition(".")[0]
     is_compiled = isinstance(value, BuiltinMethodType | type(np.sum))
     return is_compiled and isinstance(getattr(value, "__self__", None), ModuleType | None)
 

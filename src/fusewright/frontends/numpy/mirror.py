@@ -173,7 +173,7 @@ class Mirror:
         return [self._enter(getattr(value, part), f"{name}.{part}", way.on()) for part in parts]
 
     def _number(self, value: Any, name: str) -> Any:
-        if not self._trace.history.note((self._count, type(value)), value).has_changed:
+        if not self._trace.history.note((self._count, type(value).__name__), value).has_changed:
             self._gate.require_equal(name, value)
             return value
         self._gate.require_type(name, value)
@@ -206,7 +206,7 @@ class Mirror:
         if type(value) is list:
             stand_in[:] = self._items(stand_in, name, way)
         else:
-            self._entries(dict(value), stand_in, name, way)
+            self._entries(dict(stand_in), stand_in, name, way)
         if type(value) is defaultdict:
             (stand_in.default_factory,) = self._parts(value, name, way, "default_factory")
         return stand_in
@@ -284,7 +284,7 @@ class Mirror:
             scope[key] = self._item(real, gate.constant(real), key, way)
             return
         gate.require(f"{gate.constant(key)} not in {gate.constant(real)}")
-        builtins = function.__builtins__  # type: ignore[attr-defined]
+        builtins = function.__builtins__
         if key in builtins:
             scope[key] = self._builtin(builtins[key], way)
         else:
@@ -330,12 +330,21 @@ class Mirror:
             self._attributes(real, vars(stand_in), self._gate.constant(real), way)
             return stand_in
 
+        gate, is_fixed = self._gate, libraries.is_fixed(module)
+        if not is_fixed:
+            self.world.holders.append(Holder(real, vars(stand_in), gate.constant(real)))
+
         def provide(key: str) -> None:
-            if key in libraries.contents(module):
-                found = getattr(module, key)
-                guards = len(self._gate.guards)
-                vars(stand_in)[key] = self._enter(found, self._gate.constant(found), way.on(True))
-                del self._gate.guards[guards:]  # they compare a constant with itself
+            if key in libraries.contents(module):  # `real` lacks those that are loaded on demand
+                found, guards = getattr(module, key), len(gate.guards)
+                source = (
+                    gate.constant(found)
+                    if is_fixed
+                    else gate.call(getattr, name, gate.constant(key))
+                )
+                vars(stand_in)[key] = self._enter(found, source, way.on(True))
+                if is_fixed:
+                    del gate.guards[guards:]
 
         self._owners.append(provide)
         return stand_in

@@ -7,6 +7,7 @@ import gc
 import operator
 from collections import deque
 from contextlib import suppress
+from enum import Enum
 from types import CellType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,8 @@ from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import is_tuple, like_tuple
 from fusewright.frontends.numpy.world import Holder, World
 
-_IMMUTABLE = (type(None), bool, complex, str, bytes, range, type, np.dtype, np.bool_)
+_IMMUTABLE = (type(None), bool, complex, str, bytes, range, type, np.dtype, np.bool_, Enum)
+_FOREIGN_VIEW = "it hands out a view of an array that NumPy has made"
 
 
 class Results:
@@ -71,10 +73,11 @@ class Results:
                 value.clear()
                 value.update(zip(keys, items, strict=True))
             return value, f"dict(zip(({key_names}), ({names})))"
-        if type(value) is np.ndarray and value.flags.owndata and value.dtype != object:
-            if any(value is array for array in self._trace.frozen):
-                return value, script.constant(value)
-            return value, f"{script.constant(value.copy('K'))}.copy('K')"
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            if not value.flags.owndata or not value.flags.writeable:
+                self.not_replayable = _FOREIGN_VIEW
+            is_kept = self.not_replayable is None
+            return value, f"{script.constant(value.copy('K'))}.copy('K')" if is_kept else "None"
         if type(value) in (SimpleNamespace, *self._world.classes) and _is_plain_object(value):
             _, attributes = self.deliver(vars(value))
             return value, script.call(_new_object, script.constant(type(value)), attributes)
@@ -89,7 +92,7 @@ class Results:
     def _array(self, x: Lazy) -> str:
         place = self.places.get(id(x))
         if place is None or place.storage.source is None:
-            self.not_replayable = "it hands out a view of an array that NumPy has made"
+            self.not_replayable = _FOREIGN_VIEW
             return "None"
         expression = place.storage.source
         for step in place.steps:
@@ -132,7 +135,7 @@ class Results:
 
 
 def _is_plain_object(value: Any) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
     return (
         kind.__new__ in (object.__new__, SimpleNamespace.__new__)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.numpy.history import History
-from fusewright.frontends.numpy.libraries import Nature, module_name, nature
+from fusewright.frontends.numpy.libraries import home_of
 from fusewright.frontends.numpy.mirror import Mirror
 from fusewright.frontends.numpy.replay import Planner
 from fusewright.frontends.numpy.results import Results, replace_everywhere
@@ -51,8 +51,7 @@ class Run:
         self.trace = trace = Trace(history, strict, is_repeatable=False)
         code = getattr(function, "__code__", None)
         trace.origin = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
-        home = "" if nature(function) is Nature.PURE else module_name(function).partition(".")[0]
-        mirror = Mirror(trace, home, freeze)
+        mirror = Mirror(trace, home_of(function), freeze)
         self._traced_call = mirror.call(function, args, kwargs)
         self.world = mirror.world
         self._subclassed = self.world.subclassed
@@ -125,18 +124,20 @@ class Run:
 
     def _finish(self, value: Any) -> Any:
         trace, results, script = self.trace, self.results, self.trace.script
-        is_whole = trace.is_repeatable and self.not_replayable is None
         planner, launch = Planner(script, self.world), trace.pending()
-        if is_whole:
+        if trace.is_repeatable and self.not_replayable is None:
             results.places = {id(x): x._place for x in trace.live()}
             planner.launch(launch, trace.segment)
+        else:
+            self.not_replayable = results.not_replayable = (
+                self.not_replayable or "a part of it runs in NumPy"
+            )
         trace.flush(launch)
         trace.is_over = True
         value, expression = results.deliver(value)
         results.store()
         self.not_replayable = self.not_replayable or results.not_replayable
-        if not is_whole or self.not_replayable:
-            self.not_replayable = self.not_replayable or "a part of it runs in NumPy"
+        if self.not_replayable:
             return value
         planner.guard_identities(results.has_stored or self.world.compares_identity)
         script.effects += [*results.lines, f"return {expression}"]
@@ -170,7 +171,7 @@ class Run:
         """The function may have left some in objects. That is slow to mend, so it is done once."""
         known = list(self.world.originals.values())
         self.world.originals.clear()
-        left = self.trace.live()
+        left: list[Any] = self.trace.live()
         reals = [self.trace.real(x) for x in left]
         left += [stand_in for real, _, stand_in in known if stand_in is not real]
         reals += [real for real, _, stand_in in known if stand_in is not real]

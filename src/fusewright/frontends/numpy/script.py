@@ -21,7 +21,7 @@ class Script:
         self._prefix = prefix
 
     def constant(self, value: object) -> str:
-        name = f"c{len(self.constants)}"
+        name = f"{self._prefix}c{len(self.constants)}"
         self.constants[name] = value
         return name
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import operator
 import os
 import sys
@@ -34,8 +34,9 @@ RULES: dict[Any, Callable[..., Any]] = {}
 
 # An unrolled loop is cut into kernels of about this many operations, which then repeat.
 _LONGEST_SEGMENT = 400
-# NumPy gets through about this many elements in the time that one operation takes to trace.
-WORTH_TRACING = 100_000
+# Fusing saves NumPy about as much time on this many bytes of results as one step takes to trace.
+_BYTES_FOR_A_STEP = 1_250_000
+_STEPS_FOR_A_FLUSH = 2
 
 _OWN_CODE = (os.path.dirname(__file__), os.path.dirname(np.__file__))
 _REFUSALS = (FusewrightError, TypeError, ValueError, IndexError, OverflowError, AttributeError)
@@ -65,12 +66,17 @@ class Trace:
         self.events: list[Launch | Fallback] | None = None  # kept only for `explain`
         self.frozen: list[Array] = []
         self.origin = ""
-        self.operations = self.elements = 0
+        self._steps, self._bytes = _STEPS_FOR_A_FLUSH, 0
         self.is_over = self.is_abandoned = False
         self._lazies: list[weakref.ref[Lazy]] = []
         self._instruction: Hashable = None
         self._cut_at: Hashable = None
         self._depth = 0
+
+    @property
+    def has_paid(self) -> bool:
+        """Whether tracing such a call each time is faster than NumPy. Timing would not repeat."""
+        return self._bytes >= _BYTES_FOR_A_STEP * self._steps
 
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self._depth and not self.is_over:
@@ -115,7 +121,7 @@ class Trace:
             self.flush()
             self.is_over = is_scalar_loop
         self.segment.operations += 1
-        self.operations += 1
+        self._steps += 1
 
     # Lazy arrays, and the graph's view of them
 
@@ -172,9 +178,9 @@ class Trace:
             step = operator.methodcaller("transpose", back)
             place = Place(storage, transpose(storage.anchor, back), (step,), sizes)
         self.segment.origins.setdefault(node, self.origin)
-        elements = functools.reduce(operator.mul, sizes.shape(node.shape), 1)
+        elements = math.prod(sizes.shape(node.shape))
         self.segment.elements += elements
-        self.elements += elements
+        self._bytes += elements * node.dtype.itemsize
         x = self.wrap(None, place)
         x._is_scalar = scalar and not node.rank
         return x
@@ -258,6 +264,7 @@ class Trace:
                 x._array = x._place.of(x._place.storage.array)
             x._place = None
         self.segment, self.is_repeatable = Segment(self.history), False
+        self._steps += _STEPS_FOR_A_FLUSH
 
     def _flush_for(self, reason: str | None) -> None:
         if self._depth:  # it would void the nodes that a rule holds, so all of that rule falls back

@@ -45,24 +45,31 @@ def write_description(graph: Graph, signature: Signature, process: str, target: 
         **spell.sizes(),
         **({} if is_dynamic or process == "cpu" else _hints(steps, outputs)),
     }
-    return {"op": _name(steps, body), "platform": "AKG_V2" if is_dynamic else "AKG", **body}
+    return {
+        "op": _name(steps, body),
+        "composite_graph": "fusewright",
+        "id": 0,
+        "platform": "AKG_V2" if is_dynamic else "AKG",
+        **body,
+    }
 
 
 def _write_graph(sheet: Sheet, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     writer = NodeWriter(sheet)
-    for node, tensor in zip(graph.inputs, inputs, strict=True):
-        writer.tensors[node] = sheet.reshape(tensor, tensor.shape)
-    outputs: list[Tensor] = []
-    for node in graph.outputs:
-        x = writer.whole(node)
-        is_own = x.shape == node.shape and x not in (*inputs, *outputs)
-        outputs.append(x if is_own else sheet.copy(x, node.shape))
+    for given, tensor in zip(graph.inputs, inputs, strict=True):
+        writer.tensors[given] = sheet.reshape(tensor, tensor.shape)
+    updated = [node for _, node in graph.updates]
+    made: dict[int, Tensor] = {}
+    for k, node in enumerate(graph.outputs):
+        if node not in updated:
+            x = writer.whole(node)
+            is_own = x.shape == node.shape and x not in (*inputs, *made.values())
+            made[k] = x if is_own else sheet.copy(x, node.shape)
     # An operator sees the assignments before it, so all values are worked out first.
-    values = [writer.whole(node) for _, node in graph.updates]
-    values = [sheet.copy(x, x.shape) if x in (*inputs, *outputs) else x for x in values]
+    values = [sheet.copy(x, x.shape) if x in inputs else x for x in map(writer.whole, updated)]
     targets = [inputs[graph.inputs.index(target)] for target, _ in graph.updates]
     stores = [sheet.op("Assign", pair, pair[0].shape) for pair in zip(targets, values, strict=True)]
-    return outputs or stores
+    return [made.get(k) or stores[updated.index(x)] for k, x in enumerate(graph.outputs)] or stores
 
 
 def _needed(steps: list[Step], outputs: Sequence[Tensor]) -> list[Step]:

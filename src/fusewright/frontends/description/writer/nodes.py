@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.description.writer import expansions
 from fusewright.frontends.description.writer.sheet import Sheet, Tensor, integers
 from fusewright.frontends.description.writer.views import write_index, write_view
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import volume
+from fusewright.graph.index import Size, volume
 from fusewright.graph.nodes import (
     Constant,
     Contract,
@@ -169,20 +170,22 @@ class NodeWriter:
                 reduce("add", node.operands[0] * node.operands[1], node.axes, keepdims=True)
             )
 
-        def grouped(*groups: set[int]) -> tuple[list[int], list[int]]:
+        def grouped(*groups: set[int]) -> tuple[list[int], list[Size]]:
             """All the axes in an order that has these groups last, and the size of each group."""
             listed = [k + node.rank for group in groups for k in sorted(group)]
             order = [k for k in range(node.rank) if k not in listed] + listed
             return order, [volume(full[k] for k in group) for group in groups if group]
 
-        matrices = []
-        for x, groups in ((a, (batch, rows, inner)), (b, (batch, inner, columns))):
+        matrices, settings = [], dict[str, Any](dst_type=node.dtype.name)
+        for side, x, groups in (("a", a, (batch, rows, inner)), ("b", b, (batch, inner, columns))):
             order, shape = grouped(*groups)
             padded = sheet.reshape(x, (*[1] * (node.rank - len(x.shape)), *x.shape))
-            matrices.append(sheet.reshape(sheet.transpose(padded, order), shape))
+            matrix = sheet.reshape(sheet.transpose(padded, order), shape)
+            stored, turn = sheet.before_transpose(matrix)
+            settings[f"transpose_{side}"] = is_turned = turn in ([1, 0], [0, 2, 1])
+            matrices.append(stored if is_turned else matrix)
         order, shape = grouped(batch, rows, columns)
-        plain = {"transpose_a": False, "transpose_b": False, "dst_type": node.dtype.name}
-        product = sheet.op("BatchMatMul" if batch else "MatMul", matrices, shape, None, **plain)
+        product = sheet.op("BatchMatMul" if batch else "MatMul", matrices, shape, None, **settings)
         sizes = [full[k] if k - node.rank in batch | rows | columns else 1 for k in order]
         return sheet.transpose(
             sheet.reshape(product, sizes), sorted(range(node.rank), key=order.__getitem__)

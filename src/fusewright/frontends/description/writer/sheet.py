@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Atom, Binary, Shape, Size, Symbol
 
@@ -36,8 +38,12 @@ class Step(NamedTuple):
 
 class Sheet:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self._makers: dict[str, Step] = {}
         self.formulas: dict[Size, str] = {}  # the name of each size that is known only at launch
+
+    @property
+    def steps(self) -> list[Step]:
+        return list(self._makers.values())
 
     def op(
         self,
@@ -47,23 +53,30 @@ class Sheet:
         dtype: DType | None = None,
         **attributes: Any,
     ) -> Tensor:
-        result = Tensor(f"output_0_{len(self.steps)}", tuple(shape), dtype or operands[0].dtype)
+        result = Tensor(f"output_0_{len(self._makers)}", tuple(shape), dtype or operands[0].dtype)
         groups = [list(operands)] if name == "Concat" else [[x] for x in operands]
-        self.steps.append(Step(name, groups, result, attributes))
+        self._makers[result.name] = Step(name, groups, result, attributes)
         return result
 
     def number(self, value: Number, dtype: DType) -> Tensor:
         if math.isfinite(value):
             return Tensor("", (1,), dtype, value)
         # JSON has no infinities and no NaN.
-        dividend = 0.0 if math.isnan(value) else math.copysign(1, value)
-        return self.op("RealDiv", [self.number(dividend, dtype), self.number(0.0, dtype)], (1,))
+        largest = self.number(float(np.finfo(dtype.widened.numpy).max), dtype.widened)
+        sign = self.number(math.copysign(2, value), dtype.widened)
+        x = self.op("Mul", [self.broadcast(largest, (1,)), sign], (1,))
+        x = self.op("Sub", [x, x], (1,)) if math.isnan(value) else x
+        return self.op("Cast", [x], (1,), dtype, dst_type=dtype.name) if dtype.is_half else x
 
     def copy(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         return self.op("Reshape", [x, integers(shape or (1,))], shape)
 
     def reshape(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
-        return x if x.shape == (tuple(shape) or (1,)) else self.copy(x, shape or (1,))
+        shape = tuple(shape) or (1,)
+        maker = self._makers.get(x.name)
+        if x.shape != shape and maker is not None and maker.name == "Reshape":
+            x = maker.groups[0][0]
+        return x if x.shape == shape else self.copy(x, shape)
 
     def broadcast(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         shape = tuple(shape) or (1,)
@@ -78,7 +91,20 @@ class Sheet:
         long = [axis for axis in order if x.shape[axis] != 1]
         if long == sorted(long):
             return self.reshape(x, shape)
-        return self.op("Transpose", [x, integers(order)], shape)
+        x = self.reshape(x, [size for size in x.shape if size != 1])
+        moved = [sorted(long).index(axis) for axis in long]
+        x, earlier = self.before_transpose(x)
+        moved = [earlier[k] for k in moved]
+        if moved != sorted(moved):
+            x = self.op("Transpose", [x, integers(moved)], [x.shape[k] for k in moved])
+        return self.reshape(x, shape)
+
+    def before_transpose(self, x: Tensor) -> tuple[Tensor, list[int]]:
+        """What x is a transpose of, and the order."""
+        maker = self._makers.get(x.name)
+        if maker is None or maker.name != "Transpose":
+            return x, list(range(len(x.shape)))
+        return maker.groups[0][0], maker.groups[1][0].value
 
     def size_name(self, size: Size) -> str:
         if isinstance(size, int):

@@ -25,7 +25,7 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 # Before NumPy 2, the type that a scalar promotes to depends on its value.
 PROMOTES_BY_VALUE = np.result_type(np.ones(1, np.float32), np.float64(1)) == np.float32
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 
 def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
@@ -100,15 +100,12 @@ def node(trace: Trace, x: Any, dtype: DType) -> Node:
     """An operand, converted. A number becomes an input of the kernel once it has changed."""
     if not is_number(x):
         return cast(trace.read(x), dtype)
-    value, segment = current(x), trace.segment
-    if isinstance(value, np.generic):
-        carrier = type(value)
-    else:
-        carrier = float if dtype.is_float or isinstance(value, float) else dtype.numpy.type
-        if not dtype.is_float and isinstance(value, float):
-            value = np.array(scalars.pinned(x), dtype.numpy)[()]  # NaN, say, is an error
-            x, carrier = value, type(value)
-    value = carrier(value)
+    segment, kind = trace.segment, type(current(x))
+    # NumPy's own conversion of a Python number refuses what an integer type cannot hold.
+    carrier: Any = (
+        kind if issubclass(kind, np.generic) else float if dtype.is_float else dtype.numpy.type
+    )
+    value = carrier(current(x))
     if type(x) is Varying:
         source = x.source if carrier is type(x.value) else trace.script.call(carrier, x.source)
         return cast(segment.feed(Feed(value, source=source)), dtype)

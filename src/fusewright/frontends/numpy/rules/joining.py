@@ -103,7 +103,7 @@ def _border(trace: Trace, x: Node, axis: int, width: Size, mode: str, is_after: 
 
 @rule(np.pad)
 def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **named: Any) -> Any:
-    fill = named.pop("constant_values", 0) if mode == "constant" else 0
+    fill: Any = named.pop("constant_values", 0) if mode == "constant" else 0
     require(mode in ("constant", "edge", "wrap", "reflect", "symmetric") and not named, "this mode")
     require(not is_lazy(fill) or not fill.ndim, "an array of fills")
     x, given = trace.read(array), _pairs(pad_width, array.ndim)
@@ -194,7 +194,8 @@ def grid(trace: Trace, *xi: Any, indexing: str = "xy", sparse: bool = False) -> 
         for x, axis in zip(vectors, axes, strict=True)
     ]
     made = map(trace.new, nodes if sparse else trace.segment.sizes.broadcast(nodes))
-    return type(np.meshgrid())(made)
+    sequence: Any = type(np.meshgrid())  # a list before NumPy 2
+    return sequence(made)
 
 
 def _triangle(is_lower: bool, trace: Trace, m: Lazy, k: Any = 0) -> Any:

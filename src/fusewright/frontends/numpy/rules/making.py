@@ -168,7 +168,7 @@ def _is_long_range(*bounds: Any, dtype: Any = None, **others: Any) -> bool:
 
 
 # These reach no protocol, so a mirrored function is given these in their place.
-MAKERS = {
+MAKERS: dict[Any, Callable[..., Any]] = {
     np.arange: _maker(np.arange, _is_long_range),
     **{f: _maker(f, lambda *_, **__: True) for f in (np.zeros, np.ones, np.empty, np.full)},
     **{

@@ -223,7 +223,9 @@ def peak_to_peak(trace: Trace, a: Any, axis: Any = None, *, keepdims: Any = Fals
 
 @rule(np.count_nonzero)
 def count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    is_builtin = axis is None and not keepdims and type(np.count_nonzero(np.ones(1))) is int
+    is_builtin = (
+        axis is None and not keepdims and not isinstance(np.count_nonzero(np.ones(1)), np.generic)
+    )
     require(not is_builtin, "a count that is a Python int")
     return np.sum(a.astype(bool), axis, np.intp, keepdims=keepdims)
 

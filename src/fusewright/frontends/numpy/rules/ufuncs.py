@@ -136,6 +136,8 @@ def _power(model: Callable[..., Any], base: Any, exponent: Any, dtype: Any) -> f
 
 
 def _operator(ufunc: Any, model: Callable[..., Any], trace: Trace, *inputs: Any) -> Any:
+    is_sequence = any(type(x) in (list, tuple) for x in inputs)
+    require(not is_sequence or not any(is_lazy(x) and x._is_scalar for x in inputs), "a sequence")
     return call_ufunc(ufunc, formulas.NUMPY[ufunc.__name__], model, trace, *inputs)
 
 
@@ -192,8 +194,14 @@ def clip(
     trace: Trace, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named: Any
 ) -> Any:
     least, greatest = named.pop("min", a_min), named.pop("max", a_max)
-    require(least is not None or greatest is not None, "clipping to no bound")
     a, outs = trace.lazy(a), None if out is None else (out,)
+    is_by_ints = type(scalars.current(least)) is type(scalars.current(greatest)) is int
+    if is_by_ints and a.dtype.kind in "iu" and not common.PROMOTES_BY_VALUE:
+        # Where NumPy accepts a bound that lies beyond the type's range, it drops it.
+        np.clip(*map(common.sample, (a, least, greatest)))
+        least = None if least < np.iinfo(a.dtype).min else least
+        greatest = None if greatest > np.iinfo(a.dtype).max else greatest
+    require(least is not None or greatest is not None, "clipping to no bound")
     if least is None or greatest is None:
         bounded = np.minimum if least is None else np.maximum
         return RULES[bounded](trace, a, greatest if least is None else least, out=outs, **named)
@@ -216,10 +224,10 @@ def round_to(trace: Trace, a: Lazy, decimals: Any = 0, out: Any = None) -> Any:
 
 @rule(np.nan_to_num)
 def replace_nan(
-    trace: Trace, x: Lazy, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    trace: Trace, x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     require(copy and x.ndim, "working in place")
-    result = np.copy(x)  # type: ignore[no-untyped-call]
+    result = np.copy(x)
     if x.dtype.kind == "f":
         limits = np.finfo(x.dtype)
         np.copyto(result, nan, where=np.isnan(x))

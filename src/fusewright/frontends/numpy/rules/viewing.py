@@ -20,7 +20,7 @@ from fusewright.graph.views import reshape, transpose
 
 
 def integers(value: Any) -> list[int]:
-    is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    is_sequence = isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim > 0)
     return [operator.index(n) for n in (value if is_sequence else [value])]
 
 
