@@ -130,6 +130,14 @@ def test_a_contraction_takes_the_register_tiles_that_it_names():
     assert_right(description, *dims)
 
 
+def test_chunks_of_a_split_sum_are_not_unrolled():
+    d = Writer()
+    description = d.finish(d.op("ReduceSum", d.input([1_000_003]), shape=[1], axis=[0]))
+    with pytest.raises(ScheduleError, match="chunks that differ in length"):
+        fw.build(description, {"dim": "0 0 4 2"})
+    assert_right(description, "0 0 4 4 0 1 6 2")
+
+
 def test_elementwise_results_keep_their_bits():
     d = Writer()
     description = d.finish(d.op("Tanh", d.op("Exp", d.input([1000]))))

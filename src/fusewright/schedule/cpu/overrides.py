@@ -6,7 +6,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from fusewright.graph.index import Axis, Size, estimate
+from fusewright.graph.index import Axis, Size, axes_of, estimate
 from fusewright.kernel.ir import Kernel
 from fusewright.schedule.cpu.model import Loop, Schedule
 from fusewright.schedule.cpu.vectors import RegisterTile
@@ -44,6 +44,8 @@ def _space(kernel: Kernel, schedule: Schedule, loop: Loop) -> AxisSpace:
     inner = Span(1, min(whole, points), reason="it is held in registers")
     if _is_ordered(kernel) and axis not in schedule.packed:
         inner = Span(1, 1, reason="scans and scatters are not unrolled")
+    if any(axis in axes_of(limit) for limit in kernel.limits.values()):
+        inner = Span(1, 1, reason="it counts chunks that differ in length")
     block = whole if loop.block == axis.extent else min(whole, max(1, estimate(loop.block)))
     chosen = Tile(block, min(block, loop.tile))
     return AxisSpace(axis, role(kernel, axis), outer, inner, chosen)
@@ -61,14 +63,17 @@ def _registers(kernel: Kernel, tile: RegisterTile) -> int:
 
 def with_inner_tiles(kernel: Kernel, tile: RegisterTile, tiles: Tiles) -> RegisterTile:
     """Where no second level is asked for, the solver's tile shrinks to divide the outer one."""
-    counts = dict(tile.counts)
+    counts, asked = dict(tile.counts), set()
     for axis, (outer, inner) in tiles.items():
         if inner != outer and (inner > 1 or axis not in tile.packed):
             counts[axis] = inner
+            asked.add(axis)
         elif outer < extent(axis):
             counts[axis] = math.gcd(outer, counts.get(axis, 1))
     # A row's partial totals must fill their registers, so these narrow to suit the tile.
     lanes = math.gcd(tile.lanes, counts[tile.packed[0]]) if len(tile.packed) == 1 else tile.lanes
+    if tile.by_row and (rows := kernel.outer[-1]) not in asked and counts[rows] > lanes:
+        counts[rows] = math.gcd(counts[rows], lanes)  # a register holds one total for each row
     packed = tile.packed if lanes > 1 else ()
     counts = {axis: count for axis, count in counts.items() if count > 1 or axis in packed}
     by_row = tile.by_row and 1 < counts.get(kernel.outer[-1], 1) <= lanes
