@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-from fusewright.backends.cuda.abi import Extents, Launches
+from fusewright.backends.cuda.abi import Action, Check, Extents, Launch, Launches
 from fusewright.backends.cuda.program import Geometry, emit_launches, emit_single_launch
 from fusewright.backends.cuda.ptx import architecture, to_ptx
 from fusewright.backends.cuda.simulated import translate
@@ -24,7 +24,7 @@ from fusewright.runtime.cuda.driver import installed_gpu
 from fusewright.runtime.cuda.kernel import CudaKernel
 from fusewright.runtime.cuda.simulator import SimulatedKernel
 from fusewright.runtime.system import host_processor
-from fusewright.schedule.cuda.model import Gpu
+from fusewright.schedule.cuda.model import Budget, Gpu
 from fusewright.schedule.cuda.program import ScheduledProgram, block_threads, schedule_program
 
 _LARGEST_BLOCK, _MOST_THREADS = (1024, 1024, 64), 1024
@@ -33,6 +33,14 @@ _MOST_MULTIPROCESSORS = 1 << 16
 
 
 class CudaCompilation(Compilation):
+    has_vendor_library: ClassVar[bool] = True
+    tuned_attributes = ("dim", "bind_block", "bind_thread")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.options.bind_block or self.options.bind_thread:
+            _ = self.geometry  # refused at once, like a `dim`
+
     @staticmethod
     def machine(options: Options) -> object:
         return None if options.compute_capability else installed_gpu()
@@ -71,16 +79,16 @@ class CudaCompilation(Compilation):
         grid = _extents("bind_block", self.options.bind_block, _LARGEST_GRID, _MOST_BLOCKS)
         return Geometry(block or (block_threads(self.plan.program), 1, 1), grid)
 
+    def _scheduled(self, vendor_products: bool) -> ScheduledProgram:
+        atomics = self.options.enable_atomic_add
+        atomics = self._platform.enable_atomic_add if atomics is None else atomics
+        budget = Budget(self.gpu, self.geometry.threads, atomics, vendor_products)
+        return schedule_program(self.plan.program, budget, not self.options.schedule)
+
     @cached_property
     def scheduled(self) -> ScheduledProgram:
-        atomics = self.options.enable_atomic_add
-        return schedule_program(
-            self.plan.program,
-            self.gpu,
-            self.geometry.threads,
-            plain=not self.options.schedule,
-            float_atomics=self._platform.enable_atomic_add if atomics is None else atomics,
-        )
+        chosen = self.options.vendor_products
+        return self._scheduled(self.has_vendor_library if chosen is None else chosen)
 
     @cached_property
     def module(self) -> tuple[Module, Launches]:
@@ -94,12 +102,13 @@ class CudaCompilation(Compilation):
         positions = iter(range(len(signature.ports)))
         arguments = *signature.inputs, *signature.results
         slots = [next(positions) if isinstance(x, Port) else None for x in arguments]
-        count = self.gpu.multiprocessors
-        return emit_single_launch(self.scheduled, signature, self.geometry, name, slots, count)
+        scheduled, count = self._scheduled(vendor_products=False), self.gpu.multiprocessors
+        return emit_single_launch(scheduled, signature, self.geometry, name, slots, count)
 
     def export(self) -> dict[str, bytes]:
         module, program = self.single_launch
         ptx, (launch,) = to_ptx(module, self.gpu.capability).encode(), program.launches
+        assert isinstance(launch, Launch)
         keys: dict[str, object] = {"architecture": f"sm_{self.gpu.capability}"}
         for stem, extents in (("blockIdx", launch.grid), ("threadIdx", launch.block)):
             keys |= {f"{stem}.{name}": size for name, size in zip("xyz", extents, strict=True)}
@@ -113,7 +122,7 @@ class CudaCompilation(Compilation):
         yield from super().stages()
         yield "schedules", format_program(self.scheduled.program, self._schedule_note)
         module, program = self.module
-        lines = [f"{x.name}: {list(x.grid)} blocks of {list(x.block)}" for x in program.launches]
+        lines = map(_format_action, program.launches)
         yield "launches", "\n".join([*lines, f"workspace: {program.workspace} bytes"])
         yield "LLVM IR", str(module)
         yield "PTX", to_ptx(module, self.gpu.capability)
@@ -123,6 +132,8 @@ class CudaCompilation(Compilation):
 
 
 class SimulatedCudaCompilation(CudaCompilation):
+    has_vendor_library = False
+
     @staticmethod
     def machine(options: Options) -> object:
         return host_processor()
@@ -134,6 +145,12 @@ class SimulatedCudaCompilation(CudaCompilation):
     @staticmethod
     def load(artefact: Any) -> Any:
         return SimulatedKernel(*artefact)
+
+
+def _format_action(action: Action) -> str:
+    if isinstance(action, Launch):
+        return f"{action.name}: {list(action.grid)} blocks of {list(action.block)}"
+    return "a check is read back" if isinstance(action, Check) else "a call of a library"
 
 
 def _capability(text: str) -> int:

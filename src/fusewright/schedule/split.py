@@ -24,7 +24,7 @@ from fusewright.kernel.ir import Buffer, Kernel, Store, Total, Value, Values
 from fusewright.kernel.sweeps import is_swept, sweeps
 
 
-class _Chunks:
+class Chunks:
     """`axis` as `number * size + within`."""
 
     def __init__(self, kernel: Kernel, axis: Axis, size: Size) -> None:
@@ -55,7 +55,7 @@ def split_totals(kernel: Kernel, axis: Axis, size: Size, in_memory: bool = False
 
     With `in_memory` the first kernel has no inner axes, and accumulates in the partial results.
     """
-    chunks, first = _Chunks(kernel, axis, size), sweeps(kernel)[0]
+    chunks, first = Chunks(kernel, axis, size), sweeps(kernel)[0]
     partials = {total: chunks.partial(total, kernel.outer) for total in first.totals}
     later = [store for store in kernel.stores if store not in first.stores]
     inner = tuple(swap_in(kernel.inner, axis, [chunks.within]))
@@ -101,7 +101,7 @@ def _remainder(kernel: Kernel) -> list[Kernel]:
 
 def split_serial(kernel: Kernel, axis: Axis, size: Size) -> list[Kernel]:
     """Makes chunks of an outer axis that stores accumulate along, each with results of its own."""
-    chunks = _Chunks(kernel, axis, size)
+    chunks = Chunks(kernel, axis, size)
     stores, finishing = [], []
     for store in kernel.stores:
         if store.reducer is None:

@@ -9,28 +9,64 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fusewright.graph.index import Size, Symbol
+from fusewright.graph.callees.external import ExternalCall
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Shape, Size, Symbol
 
 Extents = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class Launch:
-    """`parameters` are positions in the frame. A launch of no blocks is left out.
-
-    `checks` pairs the number of each check that is known afterwards with its place in the
-    workspace. If that byte is set, the later launches must not run.
-    """
+    """`parameters` are positions in the frame. A launch of no blocks is left out."""
 
     name: str
     grid: tuple[Size, int, int]
     block: Extents
     parameters: tuple[int, ...]
-    checks: tuple[tuple[int, Size], ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """The call ends with this failure of the signature, if a byte of the workspace is set."""
+
+    failure: int
+    offset: Size
+
+
+@dataclass(frozen=True)
+class View:
+    """A strided array within the memory that a word of the frame points to. It counts bytes."""
+
+    word: int
+    dtype: DType
+    start: Size
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(frozen=True)
+class Multiplication:
+    """`result = left @ right` on stacks of matrices, by the library of the caller's arrays."""
+
+    left: View
+    right: View
+    result: View
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A user's function, which gets the stream. Each buffer is a word of the frame plus bytes."""
+
+    callee: ExternalCall
+    buffers: tuple[tuple[int, Size], ...]
+
+
+Action = Launch | Multiplication | HostCall | Check
 
 
 @dataclass(frozen=True)
 class Launches:
-    launches: tuple[Launch, ...]
+    launches: tuple[Action, ...]
     symbols: tuple[Symbol, ...]
     workspace: Size  # in bytes

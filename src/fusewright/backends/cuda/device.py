@@ -18,8 +18,13 @@ MULTIPLY = {
     DType.float16: "llvm.nvvm.mma.m16n8k16.row.col.f32.f32",
     DType.bfloat16: "llvm.nvvm.mma.m16n8k16.row.col.bf16",
 }
+LOAD_TILES = {
+    is_turned: f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' * is_turned}.b16.p3"
+    for is_turned in (False, True)
+}
 HALF_PAIRS = {DType.float16: F16.times(2), DType.bfloat16: I32}
 FOUR_FLOATS = Type("{ float, float, float, float }")
+FOUR_WORDS = Type("{ i32, i32, i32, i32 }")
 DEVICE_SCOPE = 'syncscope("device")'
 
 
@@ -57,6 +62,13 @@ def shuffle(value: Reg, distance: int, members: int) -> Reg:
         return moved(bits.convert("zext", I32)).convert("trunc", bits.type).bitcast(value.type)
     low, high = (moved(x.convert("trunc", I32)).convert("zext", I64) for x in (bits, bits >> 32))
     return (high << 32 | low).bitcast(value.type)
+
+
+def load_tiles(row: Reg, is_turned: bool) -> list[Reg]:
+    """`ldmatrix`: four tiles of 8 x 8 halves from shared memory. Lane 8k + i points to row i of
+    tile k. Of each tile, transposed if `is_turned`, a lane gets two columns of row lane // 4."""
+    result = row.fn.call(LOAD_TILES[is_turned], FOUR_WORDS, [row])
+    return [row.fn.emit(I32, f"extractvalue {result}, {k}") for k in range(4)]
 
 
 def multiply_tiles(

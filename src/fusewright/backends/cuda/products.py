@@ -10,7 +10,7 @@ from fusewright.backends.cuda import device
 from fusewright.backends.cuda.block import Team
 from fusewright.backends.cuda.kernel import emit_stores
 from fusewright.backends.cuda.place import Place, pack
-from fusewright.backends.llvm.builder import I32, Reg, Variable
+from fusewright.backends.llvm.builder import Reg, Variable
 from fusewright.backends.llvm.math.lanes import variables
 from fusewright.backends.llvm.scalar import constant, fused_multiply_add, memory_type
 from fusewright.graph.index import Axis, exact_quotient
@@ -171,27 +171,36 @@ class _TensorCores(_Product):
         height, width = schedule.rows.tile // 2, schedule.columns.tile // 4
         top = Team(4 * WARP, 2).rank(self.thread) * height
         across = Team(WARP, 4).rank(self.thread)
-        line, self.pair = Team(4, 8).rank(self.thread), Team(1, 4).rank(self.thread)
+        line, pair = Team(4, 8).rank(self.thread), Team(1, 4).rank(self.thread)
         self.rows = [top + line + k for k in range(0, height, 8)]
-        self.columns = [across * (width // 2) + self.pair + k for k in range(0, width // 2, 4)]
-        self.read_columns = [across * width + line + k for k in range(0, width, 8)]
+        self.columns = [across * (width // 2) + pair + k for k in range(0, width // 2, 4)]
+        self.corners = top, across * width
 
     def pitches(self, factor: Factor) -> dict[Axis, int]:
-        return {factor.axis: self.schedule.depth + self.padding, self.inner: 1}
+        """As in memory. The padding puts eight rows in eight different sets of banks."""
+        if factor.layout[0].axis == self.inner:
+            return {factor.axis: self.schedule.depth + self.padding, self.inner: 1}
+        return {factor.axis: 1, self.inner: factor.tile + self.padding}
+
+    def _square(self, side: int, array: Reg, line: int, level: int) -> list[Reg]:
+        """16 lines of a factor from the warp's corner on, 16 deep, in the order of `a`."""
+        factor = self.factors[side]
+        pitches = self.pitches(factor)
+        along, deep = pitches[factor.axis], pitches[self.inner]
+        row, later, deeper = (Team(*team).rank(self.thread) for team in ((1, 8), (8, 2), (16, 2)))
+        own = (
+            (self.corners[side] + later * 8) * along + deeper * (8 * deep) + row * max(along, deep)
+        )
+        start = array.offset(self.type, own).offset(self.type, line * along + level * deep)
+        return device.load_tiles(start, is_turned=along == 1)
 
     def multiply(self, arrays: Sequence[Reg], sums: Sequence[Sequence[Variable]]) -> None:
-        depth = self.schedule.depth
-
-        def words(array: Reg, lines: Sequence[Reg], level: int) -> list[Reg]:
-            starts = [
-                array.offset(I32, x * ((depth + self.padding) // 2) + self.pair) for x in lines
-            ]
-            return [device.load(x.offset(I32, level // 2 + k), I32) for k in (0, 4) for x in starts]
-
-        for level in range(0, depth, 16):
-            right = [words(arrays[1], [column], level) for column in self.read_columns]
+        for level in range(0, self.schedule.depth, 16):
+            lines = range(0, 8 * len(self.columns), 16)
+            squares = [self._square(1, arrays[1], line, level) for line in lines]
+            right = [words[half::2] for words in squares for half in range(2)]
             for first in range(0, len(self.rows), 2):
-                left = words(arrays[0], self.rows[first : first + 2], level)
+                left = self._square(0, arrays[0], 8 * first, level)
                 for b, upper, lower in zip(right, sums[first], sums[first + 1], strict=True):
                     held = [x.value.extract(k) for x in (upper, lower) for k in range(2)]
                     held = device.multiply_tiles(self.schedule.dtype, left, b, held)

@@ -9,8 +9,18 @@ from itertools import accumulate
 from math import prod
 
 from fusewright.backends.cuda import device
-from fusewright.backends.cuda.abi import Extents, Launch, Launches
+from fusewright.backends.cuda.abi import (
+    Action,
+    Check,
+    Extents,
+    HostCall,
+    Launch,
+    Launches,
+    Multiplication,
+    View,
+)
 from fusewright.backends.cuda.block import Block, SharedMemory
+from fusewright.backends.cuda.calls import emit_invocation
 from fusewright.backends.cuda.kernel import emit_kernel
 from fusewright.backends.cuda.place import Place
 from fusewright.backends.cuda.products import emit_product
@@ -19,6 +29,7 @@ from fusewright.backends.llvm.builder import I8, I32, I64, VOID, Module, Reg, Ty
 from fusewright.backends.llvm.indices import emit_index
 from fusewright.errors import UnsupportedError
 from fusewright.fuse.memory import allocate, phases
+from fusewright.graph.callees.external import ExternalCall
 from fusewright.graph.index import (
     Axis,
     Index,
@@ -32,7 +43,14 @@ from fusewright.graph.index import (
 from fusewright.graph.signature import Signature
 from fusewright.kernel.axes import indices
 from fusewright.kernel.ir import Buffer, Invocation, Kernel
-from fusewright.schedule.cuda.model import ACCESS_BYTES, Part, ProductSchedule, power_below
+from fusewright.schedule.cuda.model import (
+    ACCESS_BYTES,
+    LibraryProduct,
+    Matrices,
+    Part,
+    ProductSchedule,
+    power_below,
+)
 from fusewright.schedule.cuda.program import ScheduledProgram
 
 MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
@@ -59,9 +77,20 @@ def emit_launches(
 ) -> tuple[Module, Launches]:
     """A kernel for each phase of the program."""
     emitter = _Emitter(scheduled, signature, geometry)
-    groups = [group for phase in emitter.phases for group in emitter.within_limit(phase)]
-    launches = [emitter.launch(f"{name}{number}", group) for number, group in enumerate(groups)]
-    return emitter.module, Launches(tuple(launches), emitter.symbols, emitter.arena.size)
+    actions: list[Action] = []
+    for phase, checks in zip(emitter.phases, emitter.checks(), strict=True):
+        own = []
+        for part in phase:
+            if isinstance(part.work, LibraryProduct):
+                actions.append(emitter.multiplication(part.work))
+            elif call := emitter.host_call(part):
+                actions.append(call)
+            else:
+                own.append(part)
+        for parts in emitter.within_limit(own) if own else ():
+            actions.append(emitter.launch(f"{name}{len(actions)}", parts))
+        actions += checks
+    return emitter.module, Launches(tuple(actions), emitter.symbols, emitter.arena.size)
 
 
 def emit_single_launch(
@@ -112,10 +141,34 @@ class _Emitter:
             grid = _MOST_BLOCKS, 1, 1
         with self._kernel(name, parameters, parts) as block:
             self._phase(block, parts, grid)
-        written = {buffer for part in parts for buffer in part.step.writes}
-        checks = [(k, b) for k, b in enumerate(self.program.checks) if b in written]
-        places = tuple((k, self.arena.offsets[buffer]) for k, buffer in checks)
-        return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters), places)
+        return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters))
+
+    def checks(self) -> list[list[Check]]:
+        """For each phase, those that no later one writes."""
+        last = {b: k for k, parts in enumerate(self.phases) for x in parts for b in x.step.writes}
+        known: list[list[Check]] = [[] for _ in self.phases]
+        for failure, buffer in enumerate(self.program.checks):
+            known[last[buffer]].append(Check(failure, self.arena.offsets[buffer]))
+        return known
+
+    def host_call(self, part: Part) -> HostCall | None:
+        step = part.work
+        if not isinstance(step, Invocation) or not isinstance(step.callee, ExternalCall):
+            return None
+        assert not step.callee.reports, "the description was read for a CPU"
+        words = [self.slots.get(buffer, self.workspace) for buffer in step.arguments]
+        offsets = [self.arena.offsets.get(buffer, 0) for buffer in step.arguments]
+        return HostCall(step.callee, tuple(zip(words, offsets, strict=True)))
+
+    def multiplication(self, product: LibraryProduct) -> Multiplication:
+        def view(matrices: Matrices) -> View:
+            buffer, itemsize = matrices.buffer, matrices.buffer.dtype.itemsize
+            start = self.arena.offsets.get(buffer, 0) + matrices.start * itemsize
+            strides = tuple(step * itemsize for step in matrices.strides)
+            word = self.slots.get(buffer, self.workspace)
+            return View(word, buffer.dtype, start, matrices.shape, strides)
+
+        return Multiplication(*map(view, (product.left, product.right, product.result)))
 
     def single_launch(self, name: str, slots: Sequence[int | None], resident: int) -> Launch:
         # An unused parameter may be given any word.
@@ -198,7 +251,9 @@ def _buffers(parts: Sequence[Part]) -> list[Buffer]:
 def _emit_part(block: Block, part: Part, number: Reg) -> None:
     work = part.work
     if isinstance(work, Invocation):
-        raise UnsupportedError(f"the CUDA back end cannot call {work.callee.name}")
+        emit_invocation(block, work, number)
+        return
+    assert not isinstance(work, LibraryProduct)
     integer = index_type(work.kernel)
     sizes = {symbol: size.convert("trunc", integer) for symbol, size in block.sizes.items()}
     place = Place(replace(block, sizes=sizes), integer, work.kernel.limits)

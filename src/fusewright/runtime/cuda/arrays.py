@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fusewright.graph.dtypes import DType
+
+if TYPE_CHECKING:
+    from fusewright.runtime.cuda.launcher import SizedView
 
 
 class Traits(NamedTuple):
@@ -40,6 +43,9 @@ class ArrayLibrary(Protocol):
     def copy(self, target: Any, source: Any) -> None: ...
 
     def mark_written(self, arrays: list[Any]) -> None: ...
+
+    def multiply(self, arrays: Sequence[Any], views: list[SizedView]) -> None:
+        """Writes the matrix product of the first two views to the third."""
 
 
 class _Torch:
@@ -72,6 +78,17 @@ class _Torch:
         """So that autograd notices if it had saved one of them."""
         self.torch.autograd.graph.increment_version(arrays)
 
+    def multiply(self, arrays: Sequence[Any], views: list[SizedView]) -> None:
+        def strided(view: SizedView) -> Any:
+            array, size = arrays[view.word], view.dtype.itemsize
+            start = (array.storage_offset() * array.element_size() + view.start) // size
+            made = array.new_empty(0, dtype=getattr(self.torch, view.dtype.name))
+            strides = [step // size for step in view.strides]
+            return made.set_(array.untyped_storage(), start, view.shape, strides)
+
+        left, right, result = map(strided, views)
+        self.torch.bmm(left, right, out=result)
+
 
 class _CuPy:
     def __init__(self, cupy: Any) -> None:
@@ -102,23 +119,22 @@ class _CuPy:
     def mark_written(self, arrays: list[Any]) -> None:
         pass
 
+    def multiply(self, arrays: Sequence[Any], views: list[SizedView]) -> None:
+        with arrays[views[0].word].device:
+            left, right, result = (
+                self.cupy.ndarray(x.shape, x.dtype, arrays[x.word].data + x.start, x.strides)
+                for x in views
+            )
+            self.cupy.matmul(left, right, out=result)
 
-_KINDS: dict[str, Callable[[Any], ArrayLibrary]] = {
-    "torch": functools.cache(_Torch),
-    "cupy": functools.cache(_CuPy),
-}
+
+_KINDS: dict[str, Callable[[Any], ArrayLibrary]] = {"torch": _Torch, "cupy": _CuPy}
 
 
 def imported_libraries() -> list[ArrayLibrary]:
     return [kind(sys.modules[name]) for name, kind in _KINDS.items() if sys.modules.get(name)]
 
 
-def device_library(value: object) -> ArrayLibrary | None:
-    """The library of an array that lies on a CUDA device."""
-    for library in imported_libraries():
-        if (
-            isinstance(value, library.array_type)
-            and Traits._make(library.traits(value)).device >= 0
-        ):
-            return library
-    return None
+def is_on_device(value: object) -> bool:
+    is_cupy = isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return is_cupy or getattr(value, "is_cuda", False) is True

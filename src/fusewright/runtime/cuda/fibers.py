@@ -100,6 +100,8 @@ def emit(module: Module) -> None:
     _machine(sleep)["fault"] = Fault.DEADLOCK
     _wait(sleep, _ENDED)
     _emit_shuffle(module.function(stand_in(device.SHUFFLE), I32, [I32] * 4, ""))
+    for is_turned, name in device.LOAD_TILES.items():
+        _emit_load_tiles(module.function(stand_in(name), device.FOUR_WORDS, [PTR], ""), is_turned)
     for dtype, name in device.MULTIPLY.items():
         parameters = [device.HALF_PAIRS[dtype]] * 6 + [F32] * 4
         _emit_multiply(module.function(stand_in(name), device.FOUR_FLOATS, parameters, ""), dtype)
@@ -266,7 +268,24 @@ def _emit_multiply(fn: Function, dtype: DType) -> None:
             row, column = (post.lane >> 2) + 8 * (k // 2), (post.lane & 3) * 2 + k % 2
             a = element(row, depth, (row >> 3) + (depth >> 3) * 2)
             held.value += a * element(column, depth, (depth >> 3) + 4)
-    result = fn.poison(device.FOUR_FLOATS)
-    for k, held in enumerate(sums):
-        result = fn.emit(result.type, f"insertvalue {result}, {held.value}, {k}")
+    _return_all([held.value for held in sums])
+
+
+def _emit_load_tiles(fn: Function, is_turned: bool) -> None:
+    row = fn.call(CHECK, PTR, [fn.parameters[0], *[fn.const(I64, 16)] * 2])
+    post = _Post([row.offset(I32, k).load(I32) for k in range(4)])
+
+    def element(tile: int, pair: int) -> Reg:
+        place = post.lane >> 2, (post.lane & 3) * 2 + pair
+        line, column = place[::-1] if is_turned else place
+        return post.read(line + 8 * tile, column >> 1).binary("lshr", (column & 1) * 16) & 0xFFFF
+
+    _return_all([element(tile, 0) | element(tile, 1) << 16 for tile in range(4)])
+
+
+def _return_all(values: list[Reg]) -> None:
+    fn = values[0].fn
+    result = fn.poison(fn.result)
+    for k, value in enumerate(values):
+        result = fn.emit(result.type, f"insertvalue {result}, {value}, {k}")
     fn.ret(result)

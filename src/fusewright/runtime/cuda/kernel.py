@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -14,7 +16,7 @@ from fusewright.backends.cuda.abi import Launches
 from fusewright.errors import ArgumentError, DeviceError
 from fusewright.graph.signature import Echo, Port, Signature
 from fusewright.runtime.arguments import Arguments
-from fusewright.runtime.cuda.arrays import ArrayLibrary, Traits, device_library, imported_libraries
+from fusewright.runtime.cuda.arrays import ArrayLibrary, Traits, imported_libraries, is_on_device
 from fusewright.runtime.cuda.driver import load_module
 from fusewright.runtime.cuda.launcher import Launcher, SizedLaunches
 from fusewright.schedule.cuda.model import ACCESS_BYTES
@@ -44,11 +46,12 @@ class CudaKernel:
         self._count = count = len(signature.inputs)
         self._outputs = [k for k, slot in enumerate(signature.results) if isinstance(slot, Port)]
         self._written = [*signature.written, *range(count, count + len(self._outputs))]
+        self._first_written = min(self._written, default=count)
         self._results = [
             slot.input if isinstance(slot, Echo) else count + self._outputs.index(k)
             for k, slot in enumerate(signature.results)
         ]
-        self._library: ArrayLibrary | None = None
+        self._library: Any = None  # that of the latest call
         self._launchers: dict[int, Launcher] = {}
         self._calls: dict[tuple[object, ...], _Call] = {}
 
@@ -66,35 +69,41 @@ class CudaKernel:
                 return self._call_carefully(inputs, out)
             arrays += [out[k] for k in self._outputs]
         try:
-            call = self._calls[len(inputs), *map(self._library.traits, arrays)]  # type: ignore[union-attr]
-        except (KeyError, AttributeError):
+            call = self._calls.get((len(inputs), *map(self._library.traits, arrays)))
+        except AttributeError:  # the first call, or something that is not such an array
+            call = None
+        if call is None:
             return self._call_carefully(inputs, out)
-        addresses = list(map(call.library.address, arrays))
-        if self._unfit(call, addresses):
+        address = call.library.address
+        addresses = list(map(address, arrays))
+        writes_given = self._first_written < len(arrays)
+        is_suspect = writes_given or functools.reduce(operator.or_, addresses, 0) % ACCESS_BYTES
+        if is_suspect and self._unfit(call, addresses):
             return self._call_carefully(inputs, out)
-        if written := [arrays[k] for k in self._written if k < len(arrays)]:
-            call.library.mark_written(written)
+        if writes_given:
+            call.library.mark_written([arrays[k] for k in self._written if k < len(arrays)])
         for make in call.makers[len(arrays) :]:
-            arrays.append(make())
-            addresses.append(call.library.address(arrays[-1]))
-        self._run(call, addresses)
-        return tuple([arrays[k] for k in self._results])
+            arrays.append(made := make())
+            addresses.append(address(made))
+        self._run(call, arrays, addresses)
+        return tuple(map(arrays.__getitem__, self._results))
 
-    def _run(self, call: _Call, addresses: Sequence[int]) -> None:
-        workspace = call.make_workspace() if call.make_workspace else None
-        start = 0 if workspace is None else call.library.address(workspace)
-        call.launcher.run(call.sized, addresses, start, call.library.stream(call.device))
+    def _run(self, call: _Call, arrays: list[Any], addresses: list[int]) -> None:
+        """Adds the workspace to both lists."""
+        library = call.library
+        arrays.append(call.make_workspace() if call.make_workspace else None)
+        addresses.append(library.address(arrays[-1]) if call.make_workspace else 0)
+        call.launcher.run(call.sized, arrays, addresses, library.stream(call.device))
 
     def _unfit(self, call: _Call, addresses: Sequence[int]) -> list[int]:
         """The dense arrays that are misaligned, or are written and meet another."""
         unfit = [k for k, address in enumerate(addresses) if address % ACCESS_BYTES]
-        if self._written and self._written[0] < len(addresses):
-            reach = farthest = 0
-            for start, k in sorted(zip(addresses, range(len(addresses)), strict=True)):
-                if start < reach and call.nbytes[k]:
-                    unfit += [x for x in (k, farthest) if x in self._written]
-                if (end := start + call.nbytes[k]) > reach:
-                    reach, farthest = end, k
+        reach = farthest = 0
+        for k in sorted(range(len(addresses)), key=addresses.__getitem__):
+            if addresses[k] < reach and call.nbytes[k]:
+                unfit += [x for x in (k, farthest) if x in self._written]
+            if (end := addresses[k] + call.nbytes[k]) > reach:
+                reach, farthest = end, k
         return unfit
 
     def _call_carefully(self, inputs: Sequence[Any], out: Any) -> tuple[Any, ...]:
@@ -121,7 +130,7 @@ class CudaKernel:
                 stand_in(k)
         for k in set(self._unfit(call, list(map(library.address, arrays)))):
             stand_in(k)
-        self._run(call, list(map(library.address, arrays)))
+        self._run(call, arrays, list(map(library.address, arrays)))
         changed = [k for k in self._written if given[k] is not None]
         library.mark_written([given[k] for k in changed])
         for k in changed:
@@ -162,8 +171,9 @@ class CudaKernel:
             self._launchers[device] = Launcher(
                 load_module(self.ptx, device), self.launches, signature
             )
-        sized = self._launchers[device].sized(arguments.sizes)
+        sized = self._launchers[device].sized(arguments.sizes, library.multiply)
         layouts = [(arguments.shape(port), port.dtype) for port in signature.ports]
+        workspace = (sized.workspace,), np.dtype(np.uint8)
         call = _Call(
             library,
             device,
@@ -171,7 +181,7 @@ class CudaKernel:
             sized,
             [library.maker(shape, dtype, device) for shape, dtype in layouts],
             [math.prod(shape) * dtype.itemsize for shape, dtype in layouts],
-            library.maker((sized.workspace,), np.dtype("u1"), device) if sized.workspace else None,
+            None if self.launches.workspace == 0 else library.maker(*workspace, device),
         )
         order = [*(f"input {k}" for k in range(self._count)), *(f"out[{k}]" for k in self._outputs)]
         return call, [traits.get(place) for place in order]
@@ -181,10 +191,11 @@ class CudaKernel:
 
 
 def _library_of(values: Sequence[object]) -> ArrayLibrary:
-    found = [*filter(None, map(device_library, values)), *imported_libraries()]
-    if not found:
+    """That of the first device array. If there is none, any that has been imported."""
+    libraries, first = imported_libraries(), next(filter(is_on_device, values), None)
+    if not libraries:
         raise DeviceError("a CUDA kernel takes and makes PyTorch or CuPy arrays: import either")
-    return found[0]
+    return next((x for x in libraries if isinstance(first, x.array_type)), libraries[0])
 
 
 def _without_memory(library: ArrayLibrary, traits: Traits) -> Any:

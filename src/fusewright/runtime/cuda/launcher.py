@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from fusewright.backends.cuda.abi import Launches
-from fusewright.graph.index import Atom, evaluate
-from fusewright.graph.signature import Signature
+import numpy as np
+
+from fusewright.backends.cuda.abi import Action, Check, HostCall, Launch, Launches, Multiplication
+from fusewright.errors import FusewrightError
+from fusewright.graph.callees.external import ExternalCall
+from fusewright.graph.index import Atom, Size, evaluate
+from fusewright.graph.signature import Failure, Signature
 
 
 class LoadedModule(Protocol):
@@ -25,13 +30,28 @@ class LoadedModule(Protocol):
         """Waits for the stream, and tests a byte of device memory."""
 
 
+class SizedView(NamedTuple):
+    """A `View`, once the symbols have values."""
+
+    word: int
+    dtype: np.dtype[Any]
+    start: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+Multiply = Callable[[Sequence[Any], list[SizedView]], None]
+# Takes the arrays and their addresses, which are the ports and then the workspace, and the stream.
+_Step = Callable[[Sequence[Any], Sequence[int], int], None]
+
+
 @dataclass(frozen=True)
 class SizedLaunches:
     """What is left to do once the symbols have values."""
 
     sizes: tuple[int, ...]
     workspace: int
-    steps: tuple[tuple[Any, tuple[int, ...], int, tuple[tuple[int, int], ...]], ...]
+    steps: tuple[_Step, ...]
 
 
 class Launcher:
@@ -39,34 +59,88 @@ class Launcher:
 
     def __init__(self, module: LoadedModule, launches: Launches, signature: Signature) -> None:
         self._module, self._launches, self._signature = module, launches, signature
-        self._functions = [module.function(launch.name) for launch in launches.launches]
         words = len(signature.ports) + 1 + len(launches.symbols)
         self._frame, self._fill = (ctypes.c_uint64 * words)(), struct.Struct(f"{words}Q").pack_into
         start = ctypes.addressof(self._frame)
-        self._parameters = [
-            (ctypes.c_void_p * len(x.parameters))(*(start + 8 * slot for slot in x.parameters))
-            for x in launches.launches
-        ]
+        kernels = [step for step in launches.launches if isinstance(step, Launch)]
+        self._functions = {x.name: module.function(x.name) for x in kernels}
+        self._parameters = {
+            x.name: (ctypes.c_void_p * len(x.parameters))(*(start + 8 * k for k in x.parameters))
+            for x in kernels
+        }
         self._lock = threading.Lock()
 
-    def sized(self, sizes: Mapping[Atom, int]) -> SizedLaunches:
-        steps = []
-        each = zip(self._launches.launches, self._functions, self._parameters, strict=True)
-        for launch, function, parameters in each:
-            shape = tuple(evaluate(extent, sizes) for extent in (*launch.grid, *launch.block))
-            checks = tuple((k, evaluate(offset, sizes)) for k, offset in launch.checks)
-            if shape[0]:
-                steps.append((function, shape, ctypes.addressof(parameters), checks))
+    def sized(self, sizes: Mapping[Atom, int], multiply: Multiply) -> SizedLaunches:
+        steps = [self._step(action, sizes, multiply) for action in self._launches.launches]
         values = tuple(sizes[symbol] for symbol in self._launches.symbols)
-        return SizedLaunches(values, evaluate(self._launches.workspace, sizes), tuple(steps))
+        workspace = evaluate(self._launches.workspace, sizes)
+        return SizedLaunches(values, workspace, tuple(filter(None, steps)))
 
-    def run(self, sized: SizedLaunches, arrays: Sequence[int], workspace: int, stream: int) -> None:
-        """`arrays` has the address of each of the signature's ports."""
+    def _step(self, action: Action, sizes: Mapping[Atom, int], multiply: Multiply) -> _Step | None:
+        """None if there is nothing to do at these sizes."""
+
+        def known(*values: Size) -> tuple[int, ...]:
+            return tuple(evaluate(value, sizes) for value in values)
+
+        match action:
+            case Launch(name=name):
+                launch, function = self._module.launch, self._functions[name]
+                shape = known(*action.grid, *action.block)
+                words = ctypes.addressof(self._parameters[name])
+                if shape[0]:
+                    return lambda _, __, stream: launch(function, shape, stream, words)
+            case Multiplication():
+                views = [
+                    SizedView(
+                        x.word,
+                        x.dtype.numpy,
+                        evaluate(x.start, sizes),
+                        known(*x.shape),
+                        known(*x.strides),
+                    )
+                    for x in (action.left, action.right, action.result)
+                ]
+                if all(views[-1].shape):
+                    return lambda arrays, _, __: multiply(arrays, views)
+            case HostCall():
+                buffers = [(word, evaluate(start, sizes)) for word, start in action.buffers]
+                return functools.partial(_call_host, action.callee, buffers, sizes)
+            case Check():
+                failure = self._signature.failures[action.failure]
+                return functools.partial(
+                    _check, self._module, evaluate(action.offset, sizes), failure
+                )
+        return None
+
+    def run(
+        self, sized: SizedLaunches, arrays: Sequence[Any], addresses: Sequence[int], stream: int
+    ) -> None:
+        """`arrays` and their `addresses` are the signature's ports and then the workspace."""
         with self._lock:
-            self._fill(self._frame, 0, *arrays, workspace, *sized.sizes)
-            for function, shape, parameters, checks in sized.steps:
-                self._module.launch(function, shape, stream, parameters)
-                for number, offset in checks:
-                    if self._module.is_set(workspace + offset, stream):
-                        failure = self._signature.failures[number]
-                        raise failure.error(failure.message)
+            self._fill(self._frame, 0, *addresses, *sized.sizes)
+            for step in sized.steps:
+                step(arrays, addresses, stream)
+
+
+def _call_host(
+    callee: ExternalCall,
+    buffers: list[tuple[int, int]],
+    sizes: Mapping[Atom, int],
+    _: Sequence[Any],
+    addresses: Sequence[int],
+    stream: int,
+) -> None:
+    if callee.invoke([addresses[word] + start for word, start in buffers], sizes, stream):
+        raise FusewrightError(callee.failure)
+
+
+def _check(
+    module: LoadedModule,
+    offset: int,
+    failure: Failure,
+    _: Sequence[Any],
+    addresses: Sequence[int],
+    stream: int,
+) -> None:
+    if module.is_set(addresses[-1] + offset, stream):
+        raise failure.error(failure.message)

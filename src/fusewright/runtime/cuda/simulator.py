@@ -15,11 +15,12 @@ from fusewright.backends.cuda.abi import Launches
 from fusewright.backends.cuda.simulated import SimulatedCode, entry, hook
 from fusewright.backends.llvm.builder import Module
 from fusewright.backends.llvm.objects import compile_module
+from fusewright.graph.dtypes import DType
 from fusewright.graph.signature import Echo, Signature
 from fusewright.runtime.arguments import Arguments, Array
 from fusewright.runtime.cache import cached
 from fusewright.runtime.cuda import fibers
-from fusewright.runtime.cuda.launcher import Launcher
+from fusewright.runtime.cuda.launcher import Launcher, SizedView
 from fusewright.runtime.loader import Library
 from fusewright.runtime.native.records import global_name
 from fusewright.runtime.system import host_processor
@@ -84,7 +85,7 @@ class SimulatedModule:
     def __init__(self, code: SimulatedCode) -> None:
         with _LOCK:
             self._gpu, self._code, self._library = _gpu(), code, Library(code.code)
-        address = self._library.address
+        self.address = address = self._library.address
         for name in code.hooks:
             pointer = ctypes.c_void_p.from_address(address(hook(name)))
             pointer.value = self._gpu.library.address(fibers.stand_in(name))
@@ -94,7 +95,7 @@ class SimulatedModule:
     def function(self, name: str) -> tuple[int, int, int]:
         """Its entry, and the start and size of its shared memory."""
         size = self._code.shared.get(shared := f"{name}_shared", 0)
-        return self._library.address(entry(name)), size and self._library.address(shared), size
+        return self.address(entry(name)), size and self.address(shared), size
 
     def launch(
         self, function: tuple[int, int, int], shape: Sequence[int], stream: int, parameters: int
@@ -114,8 +115,8 @@ class SimulatedKernel:
 
     def __init__(self, code: SimulatedCode, launches: Launches, signature: Signature) -> None:
         self.signature, self._parts = signature, (code, launches, signature)
-        self._module = SimulatedModule(code)
-        self._launcher = Launcher(self._module, launches, signature)
+        self.module = SimulatedModule(code)
+        self._launcher = Launcher(self.module, launches, signature)
 
     def __reduce__(self) -> tuple[type[SimulatedKernel], tuple[object, ...]]:
         return SimulatedKernel, self._parts
@@ -132,10 +133,21 @@ class SimulatedKernel:
                     np.empty(arguments.shape(slot), slot.dtype) if array is None else array
                 )
                 arrays.append(results[-1])
-        sized = self._launcher.sized(arguments.sizes)
+        sized = self._launcher.sized(arguments.sizes, _multiply)
         arrays.append(np.full(sized.workspace, 0xFF, np.uint8))
-        *addresses, workspace = (array.ctypes.data for array in arrays)
+        addresses = [array.ctypes.data for array in arrays]
         with _LOCK:
-            self._module.memory = [(array.ctypes.data, array.nbytes) for array in arrays]
-            self._launcher.run(sized, addresses, workspace, 0)
+            self.module.memory = [(array.ctypes.data, array.nbytes) for array in arrays]
+            self._launcher.run(sized, arrays, addresses, 0)
         return arguments.deliver(fitted, results)
+
+
+def _multiply(arrays: Sequence[Array], views: list[SizedView]) -> None:
+    """NumPy stands in for the vendor's library."""
+    left, right, result = (
+        np.ndarray(x.shape, x.dtype, arrays[x.word].reshape(-1).view("u1")[x.start :], 0, x.strides)
+        for x in views
+    )
+    wide = DType.of(left.dtype).widened.numpy
+    with np.errstate(all="ignore"):
+        result[...] = left.astype(wide) @ right.astype(wide)

@@ -24,10 +24,11 @@ from fusewright.graph.index import (
 )
 from fusewright.kernel.axes import footprint, with_axes
 from fusewright.kernel.ir import Kernel, Load, Store
-from fusewright.schedule.cuda.model import ACCESS_BYTES
+from fusewright.schedule.cuda.model import ACCESS_BYTES, power_below
 from fusewright.schedule.tiling import leading_accesses, memory_order
 
 _MOST_LANES = 8
+_MOST_IN_FLIGHT = 64  # elements of one group; more would leave registers for too few threads
 _GROUP, _LANE = 1 << 20, 1 << 21  # numbers that no kernel's axes have
 
 
@@ -89,9 +90,10 @@ def heavy(accesses: Iterable[Load | Store], axis: Axis) -> list[Load | Store]:
     return [access for access, size in sizes if 8 * size >= largest]
 
 
-def widest_lanes(accesses: Iterable[Load | Store]) -> int:
+def widest_lanes(accesses: Sequence[Load | Store]) -> int:
     itemsize = max((access.buffer.dtype.itemsize for access in accesses), default=ACCESS_BYTES)
-    return min(_MOST_LANES, ACCESS_BYTES // itemsize)
+    affordable = power_below(_MOST_IN_FLIGHT // max(1, len(accesses)))
+    return min(_MOST_LANES, ACCESS_BYTES // itemsize, affordable)
 
 
 def vector_lanes(accesses: Iterable[Load | Store], axis: Axis, most: int = _MOST_LANES) -> int:

@@ -150,10 +150,10 @@ def tile_layout(fast: Axis, slow: Axis, tiles: dict[Axis, int], lanes: int, thre
     return Loop(fast, near, lanes, groups // near), Loop(slow, far, 1, tiles[slow] // far)
 
 
-def schedule_scatter(kernel: Kernel, budget: Budget, float_atomics: bool) -> Schedule:
+def schedule_scatter(kernel: Kernel, budget: Budget) -> Schedule:
     """Updates that may meet are added atomically, or else by one thread, in their order."""
     (store,) = kernel.stores
-    if store.reducer == "add" and adds_atomically(store.buffer.dtype, float_atomics):
+    if store.reducer == "add" and adds_atomically(store.buffer.dtype, budget):
         flat = joined(kernel, [kernel.outer])
         return Schedule(flat, (Loop(flat.outer[0], budget.threads),), atomic=flat.stores)
     serial = [axis for axis in kernel.outer if axis in kernel.serial]
@@ -179,6 +179,6 @@ def _owned(store: Store, owner: Axis) -> Store:
     return replace(store, condition=values.op("and", store.condition, is_own))
 
 
-def adds_atomically(dtype: DType, float_atomics: bool) -> bool:
+def adds_atomically(dtype: DType, budget: Budget) -> bool:
     """Integer sums do not depend on their order."""
-    return dtype.itemsize >= 4 and (float_atomics or dtype.is_integer)
+    return dtype.itemsize >= 4 and (budget.float_atomics or dtype.is_integer)

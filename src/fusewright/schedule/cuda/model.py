@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Axis, Size
-from fusewright.kernel.ir import Invocation, Kernel, Load, Store, Total, Value
+from fusewright.graph.index import Axis, Shape, Size
+from fusewright.kernel.ir import Buffer, Invocation, Kernel, Load, Store, Total, Value
 from fusewright.schedule.tiling import tile_count
 
 WARP = 32
@@ -31,6 +31,8 @@ class Budget:
 
     gpu: Gpu
     threads: int
+    float_atomics: bool = False  # also the caller's word that an input which gets a sum is zero
+    vendor_products: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,10 +124,33 @@ class ProductSchedule:
 
 
 @dataclass(frozen=True)
-class Part:
-    """Work for a range of blocks. `chosen` is 1, or 0 at sizes that another part is made for."""
+class Matrices:
+    """A stack of matrices in a buffer. `start` and `strides` count elements."""
 
-    work: Schedule | ProductSchedule | Invocation
+    buffer: Buffer
+    start: Size
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(frozen=True)
+class LibraryProduct:
+    """`result = left @ right`, which is what `kernel` says, done by the vendor's library."""
+
+    kernel: Kernel
+    left: Matrices
+    right: Matrices
+    result: Matrices
+
+
+@dataclass(frozen=True)
+class Part:
+    """Work for a range of blocks. `chosen` is 1, or 0 at sizes that another part is made for.
+
+    For an invocation it is the number of blocks.
+    """
+
+    work: Schedule | ProductSchedule | LibraryProduct | Invocation
     chosen: Size = 1
 
     @property
@@ -134,11 +159,12 @@ class Part:
 
     @property
     def blocks(self) -> Size:
-        return self.chosen * (
-            1 if isinstance(self.work, Invocation) else tile_count(self.work.tiles)
-        )
+        tiles = self.work.tiles if isinstance(self.work, Schedule | ProductSchedule) else {}
+        return self.chosen * tile_count(tiles)
 
     def __str__(self) -> str:
+        if isinstance(self.work, LibraryProduct):
+            return "by the vendor's library"
         how = "" if isinstance(self.work, Invocation) else f"; {self.work}"
         return f"{self.blocks} blocks{how}"
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, estimate, volume
-from fusewright.kernel.ir import Const, Kernel, Load, Op, Total, Value, Values, cost
+from fusewright.kernel.ir import Kernel, Load, Total, Value, cost
 from fusewright.kernel.sweeps import needed
 from fusewright.schedule.cuda.axes import joined, slowest_first, vector_lanes
+from fusewright.schedule.cuda.halves import as_halves
 from fusewright.schedule.cuda.maps import tile_layout
-from fusewright.schedule.cuda.model import Budget, Factor, ProductSchedule
+from fusewright.schedule.cuda.model import Budget, Factor, LibraryProduct, ProductSchedule
 from fusewright.schedule.cuda.reductions import chunk_size
+from fusewright.schedule.cuda.vendor import library_product
 from fusewright.schedule.split import split_totals
 from fusewright.schedule.tiling import memory_order, tile_count
 
@@ -25,8 +24,10 @@ _LEAST_CHUNK_STEPS = 8
 _LONGEST_SUM = 1 << 14
 
 
-def schedule_product(kernel: Kernel, budget: Budget) -> tuple[ProductSchedule, list[Kernel]] | None:
-    """The product, and the kernels that finish it if its sum was cut into chunks."""
+def schedule_product(
+    kernel: Kernel, budget: Budget
+) -> tuple[ProductSchedule | LibraryProduct, list[Kernel]] | None:
+    """The product, and any kernels that must follow it."""
     if not kernel.is_contraction or budget.threads != THREADS:
         return None
     total = _product(kernel)
@@ -45,6 +46,8 @@ def schedule_product(kernel: Kernel, budget: Budget) -> tuple[ProductSchedule, l
     # Which factors are contiguous along the sum is plainest before the axes are joined.
     is_deep = [_fastest(kernel, operand) in kernel.inner for operand in total.operands]
     flat = joined(kernel, [batch, rows, columns], summed)
+    if budget.vendor_products and (found := library_product(flat, _product(flat))):
+        return found
     schedule = _tiled(flat, is_deep, budget)
 
     (inner,), blocks = flat.inner, max(1, estimate(tile_count(schedule.tiles)))
@@ -55,7 +58,7 @@ def schedule_product(kernel: Kernel, budget: Budget) -> tuple[ProductSchedule, l
     chunks = max(chunks, -(-length // _LONGEST_SUM) if not schedule.dtype.is_half else 1)
     if chunks < 2:
         return schedule, []
-    head, *rest = split_totals(flat, inner, chunk_size(inner.extent, schedule.depth, chunks, 1))
+    head, *rest = split_totals(flat, inner, chunk_size(inner.extent, schedule.depth, chunks))
     return _tiled(head, is_deep, budget, vector_lanes_of=schedule), rest
 
 
@@ -82,7 +85,7 @@ def _tiled(
     """A chunk of a sum has the vectors of the whole, since the last chunk ends where that does."""
     *_, rows, columns, inner = kernel.axes
     total = _product(kernel)
-    halves = _as_halves(total.operands) if budget.gpu.capability >= _TENSOR_CORES_FROM else None
+    halves = as_halves(total.operands) if budget.gpu.capability >= _TENSOR_CORES_FROM else None
     depth = _TENSOR_DEPTH if halves else _DEPTH
     outside = needed(kernel, [value for store in kernel.stores for value in store.operands])
     heaviest = max(sum(map(cost, part)) for part in (outside, needed(kernel, [*total.operands])))
@@ -104,25 +107,3 @@ def _tiled(
         layout = tile_layout(fast, slow, {axis: tile, inner: depth}, lanes, THREADS)
         factors[axis] = Factor(value, axis, tile, layout)
     return ProductSchedule(kernel, total, factors[rows], factors[columns], depth)
-
-
-def _as_halves(operands: tuple[Value, ...]) -> list[Value] | None:
-    """The factors in a half type, if both are widened from it."""
-    for dtype in (DType.float16, DType.bfloat16):
-        narrow = [half for value in operands if (half := _narrowed(value, dtype))]
-        if operands[0].dtype is DType.float32 and len(narrow) == len(operands):
-            return narrow
-    return None
-
-
-def _narrowed(value: Value, dtype: DType) -> Value | None:
-    match value:
-        case Op(primitive="cast", operands=(source,)) if source.dtype is dtype:
-            return source
-        case Const() if dtype.convert(value.value) == value.value:
-            return Values().const(dtype, value.value)
-        case Op(primitive="select", operands=(condition, *sides)):
-            chosen, otherwise = (_narrowed(side, dtype) for side in sides)
-            if chosen and otherwise:
-                return replace(value, dtype=dtype, operands=(condition, chosen, otherwise))
-    return None

@@ -11,24 +11,30 @@ from fusewright.graph.index import (
     Index,
     Size,
     Symbol,
+    ceil_div,
     estimate,
     leaves_of,
     minimum,
     substitute,
 )
+from fusewright.graph.nodes import Callee
 from fusewright.kernel.axes import with_axes
 from fusewright.kernel.ir import Buffer, Kernel, Load, Program, Step, Store, Total
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cuda import products
 from fusewright.schedule.cuda.axes import fastest_first, heavy, joined, widest_lanes
+from fusewright.schedule.cuda.halves import with_narrow_scratch
 from fusewright.schedule.cuda.maps import adds_atomically, schedule_map, schedule_scatter
-from fusewright.schedule.cuda.model import Budget, Gpu, Loop, Part, Schedule
+from fusewright.schedule.cuda.model import Budget, LibraryProduct, Loop, Part, Schedule
 from fusewright.schedule.cuda.reductions import (
+    for_chunks,
     resident_points,
     row_length,
     schedule_reduction,
-    split_reduction,
+    wanted_chunk,
 )
+from fusewright.schedule.cuda.scans import split_scan
+from fusewright.schedule.split import split_totals
 
 _THREADS, _THREADS_FOR_LONG_ROWS = products.THREADS, 512
 # Rows whose length is known only at launch get one tiling up to this length, and one above.
@@ -55,15 +61,12 @@ def block_threads(program: Program) -> int:
     return _THREADS
 
 
-def schedule_program(
-    program: Program, gpu: Gpu, threads: int, plain: bool, float_atomics: bool
-) -> ScheduledProgram:
-    """`float_atomics` is the caller's word that an input which receives a sum holds zeros."""
+def schedule_program(program: Program, budget: Budget, plain: bool) -> ScheduledProgram:
     read = {buffer for step in program.steps for buffer in step.reads}
-    zeroed = set(program.inputs) - read if float_atomics and not program.checks else set()
-    scheduler = _Scheduler(Budget(gpu, threads), float_atomics, zeroed)
+    zeroed = set(program.inputs) - read if budget.float_atomics and not program.checks else set()
+    scheduler = _Scheduler(budget, zeroed)
     parts: list[tuple[Part, ...]] = []
-    for step in program.steps:
+    for step in with_narrow_scratch(program).steps:
         parts += scheduler.plain(step) if plain else scheduler.steps(step)
     return ScheduledProgram(replace(program, steps=tuple(p[0].step for p in parts)), tuple(parts))
 
@@ -71,7 +74,6 @@ def schedule_program(
 @dataclass(frozen=True)
 class _Scheduler:
     budget: Budget
-    float_atomics: bool
     zeroed: set[Buffer]
 
     def plain(self, step: Step) -> Iterator[tuple[Part, ...]]:
@@ -85,11 +87,15 @@ class _Scheduler:
 
     def steps(self, step: Step) -> Iterator[tuple[Part, ...]]:
         if not isinstance(step, Kernel):
-            yield (Part(step),)
+            assert isinstance(step.callee, Callee)
+            yield (Part(step, ceil_div(step.callee.points, self.budget.threads)),)
         elif step.stores[0].shift:
-            yield (Part(schedule_scatter(step, self.budget, self.float_atomics)),)
+            yield (Part(schedule_scatter(step, self.budget)),)
         elif not step.inner:
-            yield tuple(map(Part, schedule_map(step, self.budget)))
+            for kernel, fits in _by_alignment(step) if len(step.outer) > 1 else [(step, 1)]:
+                yield tuple(Part(work, fits) for work in schedule_map(kernel, self.budget))
+        elif _is_for_library(step, self.budget):
+            yield from self._sweeping(step)
         else:
             for kernel, fits in _by_alignment(step):
                 yield from _where(fits, self._sweeping(kernel))
@@ -103,18 +109,27 @@ class _Scheduler:
         length = row_length(kernel)
         if not isinstance(length, int):
             schedule = schedule_reduction(kernel, self.budget, _TYPICAL_LONG_ROW)
-        if split := split_reduction(schedule, self.budget):
-            head, rest = split
-            if atomic := self._added_in_place(head, rest):
-                head, rest = atomic, []
-            yield (Part(head),)
-            yield from self._finishing(rest)
+        size = wanted_chunk(schedule, self.budget)
+        if size and kernel.is_scan and (scans := split_scan(schedule.kernel, size)):
+            yield (Part(for_chunks(schedule, scans[0])),)
+            yield from self._finishing([scans[1]])
+            yield (Part(for_chunks(schedule, scans[2])),)
+        elif size and not kernel.is_scan:
+            yield from self._split(schedule, size)
         elif isinstance(length, int):
             yield (Part(schedule),)
         else:
             is_long = minimum(1, length // (_SHORT_ROW + 1))
             yield (Part(schedule, is_long),)
             yield (Part(schedule_reduction(kernel, self.budget, _TYPICAL_SHORT_ROW), 1 - is_long),)
+
+    def _split(self, schedule: Schedule, size: Size) -> Iterator[tuple[Part, ...]]:
+        first, *rest = split_totals(schedule.kernel, schedule.kernel.inner[0], size)
+        head = for_chunks(schedule, first)
+        if atomic := self._added_in_place(head, rest):
+            head, rest = atomic, []
+        yield (Part(head),)
+        yield from self._finishing(rest)
 
     def _finishing(self, kernels: list[Kernel]) -> Iterator[tuple[Part, ...]]:
         """The first of these combines the chunks, which are few enough not to be split again."""
@@ -135,7 +150,7 @@ class _Scheduler:
             match store.value:
                 case Total(reducer="add", operands=(Load(buffer=partial),), dtype=dtype) if (
                     store.buffer in self.zeroed
-                    and adds_atomically(dtype, self.float_atomics)
+                    and adds_atomically(dtype, self.budget)
                     and partial not in moved
                 ):
                     moved[partial] = replace(store, offset=substitute(store.offset, row))
@@ -147,6 +162,11 @@ class _Scheduler:
         )
         atomic = tuple(store for store in stores if store.buffer in self.zeroed & set(last.writes))
         return replace(head, kernel=replace(kernel, stores=stores), atomic=atomic)
+
+
+def _is_for_library(kernel: Kernel, budget: Budget) -> bool:
+    product = products.schedule_product(kernel, budget) if budget.vendor_products else None
+    return product is not None and isinstance(product[0], LibraryProduct)
 
 
 def _where(fits: Size, steps: Iterator[tuple[Part, ...]]) -> Iterator[tuple[Part, ...]]:

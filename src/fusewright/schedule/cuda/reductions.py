@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fusewright.graph.index import Axis, Size, ceil_div, estimate, maximum, volume
+from fusewright.graph.index import Size, ceil_div, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cuda.axes import fastest_first, heavy, joined, slowest_first, vector_lanes
@@ -17,7 +17,6 @@ from fusewright.schedule.cuda.model import (
     power_above,
     power_below,
 )
-from fusewright.schedule.split import split_totals
 from fusewright.schedule.tiling import even_share, tile_count
 
 _ROW_REGISTERS = 96  # of a thread, for the rows that stay there between sweeps
@@ -37,7 +36,7 @@ def row_length(kernel: Kernel) -> Size:
 def resident_points(kernel: Kernel) -> int:
     """How much of a row each thread can keep in registers."""
     streams = {load.buffer for axis in kernel.inner for load in heavy(kernel.loads, axis)}
-    words = max(1, max(value.dtype.itemsize for value in kernel.values if value.axes) // 4)
+    words = max([4, *(value.dtype.itemsize for value in kernel.values if value.axes)]) // 4
     registers = _ROW_REGISTERS // ((len(streams) + 1) * words)
     return min(_RESIDENT_POINTS, registers, _RESIDENT_COST // body_cost(kernel))
 
@@ -83,32 +82,38 @@ def _inner_loop(kernel: Kernel, threads: int, lanes: int, groups: int) -> Loop:
     return Loop(inner, threads, lanes, each if fits else min(unroll, each))
 
 
-def chunk_size(extent: Size, tile: int, chunks: int, least_steps: int) -> Size:
+def chunk_size(extent: Size, tile: int, chunks: int) -> Size:
     """A multiple of `tile` that cuts `extent` into about `chunks` pieces."""
     steps = ceil_div(extent, tile)
-    size = maximum(least_steps, ceil_div(steps, chunks))
+    size = maximum(1, ceil_div(steps, chunks))
     return tile * (even_share(steps, size) if isinstance(size, int) else size)
 
 
-def split_reduction(schedule: Schedule, budget: Budget) -> tuple[Schedule, list[Kernel]] | None:
-    """Partial totals for chunks of the row, and the kernels that finish, if blocks are too few."""
+def wanted_chunk(schedule: Schedule, budget: Budget) -> Size | None:
+    """The length to cut rows to, if blocks would be too few or a thread's sums too long."""
     kernel, multiprocessors = schedule.kernel, budget.gpu.multiprocessors
     (inner,) = kernel.inner
-    loop = next(loop for loop in schedule.layout if loop.axis == inner)
+    tile = next(loop.tile for loop in schedule.layout if loop.axis == inner)
     blocks = max(1, estimate(tile_count(schedule.tiles)))
     # A row of unknown length may be long, which matters if there are known to be few rows.
     is_open = not isinstance(inner.extent, int) and isinstance(kernel.outer[0].extent, int)
-    steps = _LONGEST_SUM if is_open else -(-estimate(inner.extent) // loop.tile)
-    # Later sweeps would have to read the row again, so that needs a better reason.
-    enough = 2 * multiprocessors if len(sweeps(kernel)) == 1 else multiprocessors // 2
-    is_idle = blocks < enough and steps > _LAUNCH_STEPS
-    if kernel.is_scan or not (is_idle or steps > _LONGEST_SUM):
+    steps = _LONGEST_SUM if is_open else -(-estimate(inner.extent) // tile)
+    # Reading the row a second time needs a better reason.
+    reads_once = len(sweeps(kernel)) == 1 and not kernel.is_scan
+    enough = 2 * multiprocessors if reads_once else multiprocessors // 2
+    is_idle = blocks < enough and steps > _LAUNCH_STEPS * (1 if reads_once else 2)
+    if not is_idle and (steps <= _LONGEST_SUM or kernel.is_scan):
         return None
     chunks = max(-(-2 * _WAVES * multiprocessors // blocks), -(-steps // _LONGEST_SUM))
-    head, *rest = split_totals(kernel, inner, chunk_size(inner.extent, loop.tile, chunks, 2))
-    layout = [replace(x, axis=head.inner[0]) if x is loop else x for x in schedule.layout]
-    return Schedule(head, (*layout, *map(Loop, _chunk_axes(head, kernel)))), rest
+    return chunk_size(inner.extent, tile, chunks)
 
 
-def _chunk_axes(head: Kernel, whole: Kernel) -> list[Axis]:
-    return [axis for axis in head.outer if axis not in whole.outer]
+def for_chunks(schedule: Schedule, chunked: Kernel) -> Schedule:
+    """The same layout, for a kernel whose rows are chunks of the schedule's."""
+    whole = schedule.kernel
+    layout = [
+        replace(loop, axis=chunked.inner[0]) if loop.axis in whole.inner else loop
+        for loop in schedule.layout
+    ]
+    numbering = [Loop(axis) for axis in chunked.outer if axis not in whole.outer]
+    return Schedule(chunked, (*layout, *numbering))

@@ -1,0 +1,7 @@
+import pytest
+from gpus import TARGETS
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return request.param
