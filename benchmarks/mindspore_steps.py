@@ -2,15 +2,15 @@
 
     python benchmarks/mindspore_steps.py [mlp] [transformer] [--rounds 3]
 
-Run it with a Python that has MindSpore and NumPy 1.26. Each run is a new process with empty
-caches, and the compilers take turns. Kernel compilation lasts from the first description that
-MindSpore writes to the last kernel that it gets, so it includes starting the build server.
+Run it with a Python that has MindSpore, NumPy 1.26 and `decorator`, which AKG imports.
+Each run is a new process with empty caches, and the compilers take turns. Kernel compilation lasts
+from the first description that MindSpore writes to the last kernel that it gets, so it includes
+starting the build server.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,11 +19,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fusewright.mindspore.environment import variables
+
+OURS, SETTINGS = variables(), ("MS_DEV_GRAPH_KERNEL_FLAGS", "GOMP_SPINCOUNT")
 COMPILERS = {
     "unfused": [],
     "AKG": ["env", "MS_DEV_GRAPH_KERNEL_FLAGS=--opt_level=2"],
+    "AKG, our settings": ["env", *(f"{key}={OURS[key]}" for key in SETTINGS if key in OURS)],
     "fusewright": [sys.executable, "-m", "fusewright", "mindspore", "--"],
 }
+COLUMNS = ("Median, ms", "10th percentile, ms", "Kernels", "Compiling, s", "First step, s", "Loss")
 WARM_UP_STEPS = 3
 
 
@@ -92,7 +97,7 @@ def train(name, seconds):
         start = time.perf_counter()
         losses.append(float(step(*data).asnumpy()))
         times.append(time.perf_counter() - start)
-    report = {"step": statistics.median(times[WARM_UP_STEPS:]), "first": times[0]}
+    report = {"steps": times[WARM_UP_STEPS:], "first": times[0]}
     Path("report.json").write_text(json.dumps(report | {"loss": losses[WARM_UP_STEPS]}))
 
 
@@ -101,7 +106,8 @@ def measure(name, compiler, seconds):
         child = [sys.executable, __file__, name, "--child", "--seconds", str(seconds)]
         caches = {"MS_COMPILER_CACHE_PATH": folder, "FUSEWRIGHT_CACHE_DIR": f"{folder}/cache"}
         environment = os.environ | caches | {"GLOG_v": "3"}
-        subprocess.run([*COMPILERS[compiler], *child], cwd=folder, env=environment, check=True)
+        command = [*COMPILERS[compiler], *child]
+        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
         report = json.loads(Path(folder, "report.json").read_text())
         asked, made = (
             [path.stat().st_mtime for path in Path(folder).glob(f"**/akg_kernel_meta/*.{suffix}")]
@@ -109,6 +115,14 @@ def measure(name, compiler, seconds):
         )
     assert len(asked) == len(made), f"{compiler} compiled {len(made)} of {len(asked)} kernels"
     return report | {"kernels": len(made), "compile": max(made) - min(asked) if made else 0}
+
+
+def figures(reports):
+    """MindSpore's steps vary by a factor of two within one run, so two quantiles are shown."""
+    steps = np.concatenate([report["steps"] for report in reports])
+    yield from (f"{1e3 * step:.1f}" for step in np.quantile(steps, [0.5, 0.1]))
+    for key, digits in (("kernels", 0), ("compile", 2), ("first", 2), ("loss", 5)):
+        yield f"{np.median([report[key] for report in reports]):.{digits}f}"
 
 
 def main():
@@ -121,16 +135,14 @@ def main():
     if arguments.child:
         train(*arguments.networks, arguments.seconds)
         return
-    print("| Network | Compiler | Step, ms | Kernels | Compiling them, s | First step, s | Loss |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Network | Compiler |", " | ".join(COLUMNS), "|")
+    print("|---" * (2 + len(COLUMNS)) + "|")
     for name in arguments.networks or NETWORKS:
         runs = {compiler: [] for compiler in COMPILERS}
         for compiler in [*COMPILERS] * arguments.rounds:
             runs[compiler].append(measure(name, compiler, arguments.seconds))
         for compiler, reports in runs.items():
-            row = {key: statistics.median(run[key] for run in reports) for key in reports[0]}
-            figures = f"{1e3 * row['step']:.1f} | {row['kernels']:.0f} | {row['compile']:.2f}"
-            print(f"| {name} | {compiler} | {figures} | {row['first']:.2f} | {row['loss']:.5f} |")
+            print(f"| {name} | {compiler} |", " | ".join(figures(reports)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,9 +26,7 @@ def export_description(
     target: str | None = None,
 ) -> list[Path]:
     """Writes a kernel's code and JSON, and for a CPU its C header. Returns their paths."""
-    return exported(read_description(description, target or "cpu"), attrs, target or "cpu").write(
-        folder
-    )
+    return exported(description, attrs, target or "cpu").write(folder)
 
 
 def export_function(
@@ -54,7 +52,8 @@ def export_function(
     return Exported(name, compilation.export()).write(folder)
 
 
-def exported(description: Description, attrs: Attributes, target: str) -> Exported:
+def exported(source: DescriptionLike, attrs: Attributes, target: str) -> Exported:
+    description = read_description(source, target)
     graph, signature = description.graph, description.signature
     options = read_options(attrs)
     compilation = compilation_of(target)(graph, signature, options, _platform(description))

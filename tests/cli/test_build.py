@@ -1,5 +1,7 @@
+import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +104,22 @@ def test_a_folder_builds_alike_in_parallel_without_any_tool_and_past_a_bad_file(
     assert len(os.listdir(tmp_path / "out")) == 24
     for path in fw.export_description(tmp_path / "in/1/5.info", tmp_path / "alone"):
         assert path.read_bytes() == (tmp_path / "out" / path.name).read_bytes()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_build_leaves_whole_kernels_and_no_worker(how, tmp_path):
+    for k in range(400):
+        save(tmp_path / f"in/{k}.info", negation(f"k{k}"))
+    command = [sys.executable, "-m", "fusewright", "build", "in", "-j", "2", "-o", "out"]
+    process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE)
+    process.stdout.readline()
+    process.send_signal(how)
+    process.communicate(timeout=30)  # which waits for all that hold the pipe
+    manifests = [*tmp_path.glob("out/*.json")]
+    assert 0 < len(manifests) < 400
+    for path in manifests:
+        library = path.with_suffix(".so").read_bytes()
+        assert about(path)["sha256"] == hashlib.sha256(library).hexdigest()
 
 
 def test_building_twice_into_the_descriptions_folder(fusewright):

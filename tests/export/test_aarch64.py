@@ -44,7 +44,7 @@ def check(in_c):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_examples(path, in_c):
     description = read_description(path)
-    kernel = in_c(exported(description, {"processor": "neon"}, "cpu").files)
+    kernel = in_c(exported(path, {"processor": "neon"}, "cpu").files)
     reference = Reference(description.graph, description.signature, description_inputs(description))
     assert reference.mismatch(kernel) is None
 

@@ -85,14 +85,14 @@ def test_enabling_after_akg_has_run_is_refused(tmp_path):
 
 
 def test_the_users_settings_are_kept_and_enabling_twice_changes_nothing(tmp_path):
-    own = {ROOT: "mine", FLAGS: "--disable_cluster_ops=Exp", "OMP_WAIT_POLICY": "active"}
+    own = {ROOT: "mine", FLAGS: "--disable_expand_ops=GeLU", "OMP_WAIT_POLICY": "active"}
     os.environ |= own | {"PYTHONPATH": "/a:/b"}
     fw.mindspore.enable()
     once = dict(os.environ)
     fw.mindspore.enable()
     assert os.environ == once
     assert Path(once[ROOT]).is_relative_to(tmp_path / "mine")
-    assert once[FLAGS] == "--opt_level=2 --disable_cluster_ops=Exp"
+    assert once[FLAGS] == "--opt_level=2 --disable_expand_ops=GeLU"
     assert once["PYTHONPATH"].endswith(":/a:/b")
     assert "GOMP_SPINCOUNT" not in once
 

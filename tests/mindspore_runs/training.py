@@ -19,7 +19,7 @@ ms.set_context(mode=ms.GRAPH_MODE)
 ms.set_device("CPU")
 rng = np.random.default_rng(0)
 
-network = nn.SequentialCell(nn.Dense(24, 1024), nn.GELU(), nn.Dense(1024, 5))
+network = nn.SequentialCell(nn.Dense(24, 1024), nn.LayerNorm((1024,)), nn.GELU(), nn.Dense(1024, 5))
 for weight in network.trainable_params():
     weight.set_data(Tensor(0.1 * rng.standard_normal(weight.shape, "f")))
 optimizer = nn.Momentum(network.trainable_params(), 0.01, 0.9)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -13,10 +13,9 @@ from fusewright.cli import options
 from fusewright.cli.terminal import for_each, say
 from fusewright.compiler.targets import compilation_of
 from fusewright.errors import FusewrightError
-from fusewright.export.files import Exported, is_manifest
+from fusewright.export.files import is_manifest
 from fusewright.export.workers import workers
 from fusewright.exporting import exported
-from fusewright.frontends.description import read_description
 from fusewright.options import read_options
 from fusewright.runtime.system import available_threads
 
@@ -51,7 +50,8 @@ def build(
     if processor:
         settings["processor"] = _SPELLINGS.get(processor.lower(), processor.lower())
     read_options(settings)  # a mistake is reported once, not for each file
-    compilation_of(target or "cpu")
+    chosen = target or "cpu"
+    compilation_of(chosen)
     written: dict[str, tuple[Path, bytes]] = {}
 
     def write_one(path: Path) -> None:
@@ -66,13 +66,9 @@ def build(
         written[kernel.name] = first, manifest
 
     with workers(jobs or available_threads(), len(files)) as executor:
-        builds = {path: executor.submit(_export, path, settings, target or "cpu") for path in files}
+        builds = {path: executor.submit(exported, path, settings, chosen) for path in files}
         for_each(files, write_one)
 
 
 def _is_exported(path: Path) -> bool:
     return path.suffix == ".json" and is_manifest(path)
-
-
-def _export(path: Path, attrs: dict[str, Any], target: str) -> Exported:
-    return exported(read_description(path, target), attrs, target)

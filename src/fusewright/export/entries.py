@@ -68,17 +68,17 @@ def emit_entries(binary: Binary) -> Module:
 
 def _bind(given: Reg, binary: Binary) -> dict[Atom, Reg]:
     """Reads the sizes, and returns from the function unless they are valid."""
-    fn, bound = given.fn, {}
-    valid = fn.const(I1, True)
+    fn, valid = given.fn, given.fn.const(I1, True)
+    bound: dict[Atom, Reg] = {}
     for k, symbol in enumerate(binary.symbols):
         bound[symbol] = value = given.offset(I64, k).load(I64)
         valid &= (value >= symbol.least) & (value < _MOST_BYTES)
     sizes = [size for port in binary.ports for size in port.shape if not isinstance(size, int)]
     for size in (*sizes, *(requirement.size for requirement in binary.signature.requirements)):
-        valid &= emit_index(fn, size, dict(bound.items())) >= 0
+        valid &= emit_index(fn, size, bound) >= 0
     if valid.literal is None:
         return_if(~valid, fn.const(I32, BAD_SIZES))
-    return dict(bound.items())
+    return bound
 
 
 def _emit_shape(fn: Function, binary: Binary) -> None:
@@ -138,7 +138,7 @@ def _emit_call(fn: Function, binary: Binary) -> None:
 def _copy_lengths(buffers: Reg, binary: Binary, bound: dict[Atom, Reg]) -> Reg:
     """For each input its bytes, if it is only read and overlaps one that is written; else 0.
 
-    MindSpore passes a parameter twice where a kernel reads its old value and assigns a new one.
+    A caller may pass one parameter twice: to be read, and to be assigned to.
     """
     fn, inputs, written = buffers.fn, binary.signature.inputs, binary.signature.written
     sizes = _words(fn, [emit_index(fn, _bytes(port), bound) for port in inputs])

@@ -14,6 +14,12 @@ from fusewright.runtime.system import host_processor, mapped_files
 KERNELS = "akg_kernel_meta"  # the folder that MindSpore makes under the root
 ROOT = "MS_COMPILER_CACHE_PATH"
 _FLAGS = "MS_DEV_GRAPH_KERNEL_FLAGS"
+# Each is left out if the user has a flag on its topic. MindSpore's own layer norm is slow on a CPU.
+# Its softmax stays, since the expanded one gives NaN and not 0 for a row that is all masked.
+_OUR_FLAGS = {
+    "opt_level": "--opt_level=2",
+    "expand_ops": "--enable_expand_ops=LayerNorm,LayerNormGrad",
+}
 _FOLDER = "fusewright_kernel_meta"
 _STARTUP = str(Path(__file__).with_name("startup"))
 # MindSpore runs fused kernels on OpenMP's threads and its other operators on a pool of its own.
@@ -38,11 +44,12 @@ def enable() -> None:
 def variables() -> dict[str, str]:
     """Each keeps what the user has put in it."""
     flags = os.environ.get(_FLAGS, "")
+    added = [flag for topic, flag in _OUR_FLAGS.items() if topic not in flags]
     others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     paths = [_STARTUP, *(path for path in others if path != _STARTUP)]
     waiting = {} if {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys() else _BRIEF_SPIN
     return waiting | {
-        _FLAGS: flags if "--opt_level" in flags else f"--opt_level=2 {flags}".rstrip(),
+        _FLAGS: " ".join([*added, flags]).rstrip(),
         ROOT: str(_root()),
         "PYTHONPATH": os.pathsep.join(paths) if any(others) else _STARTUP,
         "FUSEWRIGHT_PYTHON": sys.executable,

@@ -17,7 +17,7 @@ from pathlib import Path
 from fusewright.errors import FusewrightError, UnsupportedError
 from fusewright.export.workers import workers
 from fusewright.exporting import exported
-from fusewright.frontends.description import Source, read_description
+from fusewright.frontends.description import Source, read_document
 from fusewright.graph.printing import printable
 from fusewright.mindspore.environment import KERNELS, ROOT
 from fusewright.runtime.system import available_threads
@@ -60,13 +60,13 @@ def _build_all(descriptions: Sequence[str], folder: Path, attrs: dict[str, objec
 def _build(source: Source, folder: Path, attrs: dict[str, object]) -> None:
     if folder.parent != Path(os.environ.get(ROOT, "")):
         raise FusewrightError("MindSpore chose this folder before fusewright was enabled")
-    description = read_description(source)
-    process = description.document.process
+    document = read_document(source)
+    process = document.process
     if process not in ("cpu", "cuda"):
         raise UnsupportedError(f"MindSpore cannot load what fusewright makes for {process}")
-    if not all(isinstance(n, int) for port in description.signature.inputs for n in port.shape):
+    if any(size < 0 for tensor in document.inputs for size in tensor.shape):
         raise UnsupportedError("MindSpore would not pass its dynamic sizes")
-    exported(description, {"processor": "host"} | attrs, process).write(folder)
+    exported(source, {"processor": "host"} | attrs, process).write(folder)
 
 
 def main() -> None:

@@ -45,8 +45,9 @@ def trace_whole(
         arguments = map_leaves(_dense_copy, tuple(example))
         run = _WholeRun(plain, arguments, {}, history, strict=True, freeze=False)
         run.result()
-        if (launch := run.launch) is None:
+        if run.launch is None:
             raise UnsupportedError(run.not_replayable or "it is too long, or a part needs NumPy")
+        launch = run.launch
     graph = _closed(launch, _arrays(arguments))
     conditions = run.trace.segment.sizes.conditions
     signature = replace(
@@ -101,9 +102,9 @@ def _closed(launch: Launch, arguments: Sequence[Array]) -> Graph:
             new[node] = _constant(node, feed)
     if not graph.outputs and not graph.updates:
         raise UnsupportedError("it neither returns an array nor writes to one")
-    for node in graph.nodes():
-        if any(operand in new for operand in node.operands):
-            new[node] = replace(node, operands=tuple(new.get(x, x) for x in node.operands))
+    for user in graph.nodes():
+        if any(operand in new for operand in user.operands):
+            new[user] = replace(user, operands=tuple(new.get(x, x) for x in user.operands))
     return Graph(
         tuple(inputs[id(array)] for array in arguments),
         tuple(new.get(x, x) for x in graph.outputs),
