@@ -147,10 +147,11 @@ class Expressions(ABC):
         if not isinstance(whole, tuple):
             raise GraphError(f"{described(whole)} has no items")
         if isinstance(key, ast.Slice):
-            ends = [self.value(part) if part else None for part in (key.lower, key.upper, key.step)]
-            if not all(isinstance(end, int | None) for end in ends) or ends[2] == 0:
+            parts = [self.value(x) if x else None for x in (key.lower, key.upper, key.step)]
+            ends = [end for end in parts if isinstance(end, int | None)]
+            if len(ends) < len(parts) or ends[2] == 0:
                 raise GraphError("a tuple's slice needs constant integers, and a step other than 0")
-            return whole[slice(*ends)]
+            return whole[ends[0] : ends[1] : ends[2]]
         index = integer(self.value(key))
         if isinstance(index, int):
             if not -len(whole) <= index < len(whole):
