@@ -138,6 +138,13 @@ def test_chunks_of_a_split_sum_are_not_unrolled():
     assert_right(description, "0 0 4 4 0 1 6 2")
 
 
+def test_two_outer_axes_can_be_unrolled():
+    d = Writer()
+    x = d.op("Add", d.input([6, 10, 64]), d.input([6, 1, 64]))
+    sums = d.op("ReduceSum", x, shape=[6, 10, 1], axis=[2], keep_dims=True)
+    assert_right(d.finish(d.op("Mul", x, sums)), "0 0 6 2 0 1 10 4", "0 0 6 3 0 1 1 1")
+
+
 def test_elementwise_results_keep_their_bits():
     d = Writer()
     description = d.finish(d.op("Tanh", d.op("Exp", d.input([1000]))))

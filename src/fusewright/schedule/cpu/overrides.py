@@ -76,7 +76,8 @@ def with_inner_tiles(kernel: Kernel, tile: RegisterTile, tiles: Tiles) -> Regist
         counts[rows] = math.gcd(counts[rows], lanes)  # a register holds one total for each row
     packed = tile.packed if lanes > 1 else ()
     counts = {axis: count for axis, count in counts.items() if count > 1 or axis in packed}
-    by_row = tile.by_row and 1 < counts.get(kernel.outer[-1], 1) <= lanes
+    tiled = [axis for axis in kernel.outer if axis in counts]
+    by_row = tile.by_row and tiled == [kernel.outer[-1]] and counts[tiled[0]] <= lanes
     return replace(tile, lanes=lanes, packed=packed, counts=counts, by_row=by_row)
 
 
