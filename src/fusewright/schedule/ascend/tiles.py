@@ -180,33 +180,49 @@ class _Lowering:
         )
 
     def _apply(self, primitive: str, dtype: DType, dims: Dims, operands: list[Operand]) -> Tile:
-        if primitive == "select" and dtype is DType.bool:
-            condition, *sides = operands
-            sides = [self._as_number(side) for side in sides]
-            return self._as_mask(self._apply(primitive, DType.float16, dims, [condition, *sides]))
-        # The vendor's CPU lowering takes `vnot` for a copy, so that its results cannot be checked.
-        if primitive == "not" and dtype is DType.bool:
-            zero = Scalar(DType.float16, 0.0)
-            return self._apply("eq", dtype, dims, [self._as_number(operands[0]), zero])
-        if primitive == "not":
-            return self._apply("sub", dtype, dims, [Scalar(dtype, -1), *operands])
-        if primitive == "neg":
-            return self._apply("mul", dtype, dims, [*operands, Scalar(dtype, dtype.convert(-1))])
-        if primitive == "copysign":
-            size = self._apply("abs", dtype, dims, operands[:1])
-            sign = self._apply("and", dtype, dims, [operands[1], Scalar(dtype, -0.0)])
-            return self._add("or", dtype, dims, size, sign)
+        if composed := self._composed(primitive, dtype, dims, operands):
+            return composed
         if primitive in _COMMUTES and isinstance(operands[0], Scalar):
             operands = operands[::-1]
-        has_tile = any(isinstance(x, Tile) for x in operands)
-        scalars = _SCALARS.get(primitive, ()) if has_tile else ()
-        if dtype is DType.int64:  # the device lacks some of the routines for these
-            scalars = ()
+        # The device lacks some of the routines for int64 scalars.
+        takes_scalars = dtype is not DType.int64 and any(isinstance(x, Tile) for x in operands)
+        scalars = _SCALARS.get(primitive, ()) if takes_scalars else ()
         spread = [
             x if isinstance(x, Scalar) and k in scalars else self._filled(x, dims)
             for k, x in enumerate(operands)
         ]
         return self._add(primitive, dtype, dims, *spread)
+
+    def _composed(
+        self, primitive: str, dtype: DType, dims: Dims, operands: list[Operand]
+    ) -> Tile | None:
+        """A primitive that has no sound instruction, from those that have.
+
+        The vendor's CPU lowering takes `vnot` for a copy, and its passes fail on a mask that
+        selects both int64 and other values.
+        """
+
+        def apply(name: str, *arguments: Operand, giving: DType = dtype) -> Tile:
+            return self._apply(name, giving, dims, list(arguments))
+
+        first, *rest = operands
+        match primitive, dtype:
+            case "select", DType.bool:
+                numbers = map(self._as_number, rest)
+                return self._as_mask(apply("select", first, *numbers, giving=DType.float16))
+            case "select", DType.int64:
+                sides = Scalar(DType.int32, 1), Scalar(DType.int32, 0)
+                is_chosen = apply("cast", apply("select", first, *sides, giving=DType.int32))
+                return apply("add", rest[1], apply("mul", apply("sub", *rest), is_chosen))
+            case "not", DType.bool:
+                return apply("eq", self._as_number(first), Scalar(DType.float16, 0.0))
+            case "not", _:
+                return apply("sub", Scalar(dtype, -1), first)
+            case "neg", _:
+                return apply("mul", first, Scalar(dtype, dtype.convert(-1)))
+            case "copysign", _:
+                return apply("or", apply("abs", first), apply("and", *rest, Scalar(dtype, -0.0)))
+        return None
 
     def _filled(self, operand: Operand, dims: Dims) -> Tile:
         if isinstance(operand, Tile) and operand.dims == dims:
