@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fusewright.backends.cpu.program import emit_program
 from fusewright.compiler.cpu import CpuCompilation
-from fusewright.errors import GraphError
+from fusewright.errors import GraphError, ScheduleError
 from fusewright.fuse.freeze import constant_buffers, split_constant
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph
@@ -28,6 +28,8 @@ def compile_frozen(
     The first takes the frozen inputs in order, and gives flat arrays. The second takes all the
     inputs and then those arrays, and gives what the signature says.
     """
+    if options.dim:
+        raise ScheduleError("dim cannot be used with frozen inputs, which change the bands")
     numbers = sorted(set(frozen))
     for k in numbers:
         if k in signature.written or not isinstance(graph.inputs[k].size, int):
