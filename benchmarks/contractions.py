@@ -1,6 +1,6 @@
 """Times float32 matrix products against NumPy's, and convolutions against PyTorch's.
 
-    python benchmarks/contractions.py [products] [layers] [convolutions] [--only TEXT]
+    python benchmarks/contractions.py [products] [compilation] [layers] [convolutions] [--only TEXT]
 
 The two sides take turns, each on all cases, and the best time of each counts.
 """
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusewright.compiler import compile_graph
+from fusewright.compiler.cpu import CpuCompilation
 from fusewright.compiler.frozen import compile_frozen
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, apply, parameter
@@ -24,6 +25,7 @@ from fusewright.graph.views import transpose
 from fusewright.operators.products import matmul
 from fusewright.operators.windows import Slide, convolution
 from fusewright.options import Options
+from fusewright.runtime.kernel import Kernel
 from fusewright.timing import time_calls
 
 # Batch, rows, depth, columns, and which operands are stored transposed.
@@ -72,6 +74,7 @@ CONVOLUTIONS = [
     (96, 96, 56, 7, 1, 96),
     (384, 384, 14, 7, 1, 384),
 ]
+SUITES = ["products", "compilation", "layers", "convolutions"]
 ROUNDS = 3
 RNG = np.random.default_rng(0)
 
@@ -87,29 +90,43 @@ def random(*shape):
     return RNG.random(shape, np.float32) - np.float32(0.5)
 
 
-def compiled(function, arrays, frozen=()):
-    """A call of `function` on `arrays`, into one result that is kept."""
-    inputs = tuple(parameter(array.shape, DType.float32) for array in arrays)
-    graph = Graph(inputs, (function(*inputs),))
-    ports = [Port("x", x.dtype.numpy, x.shape) for x in (*inputs, *graph.outputs)]
-    signature = Signature("contraction", tuple(ports[:-1]), tuple(ports[-1:]))
+def traced(function, shapes):
+    inputs = tuple(parameter(shape, DType.float32) for shape in shapes)
+    return Graph(inputs, (function(*inputs),))
+
+
+def signature_of(graph):
+    ports = [Port("x", x.dtype.numpy, x.shape) for x in (*graph.inputs, *graph.outputs)]
+    return Signature("contraction", tuple(ports[:-1]), tuple(ports[-1:]))
+
+
+def compiled(graph, arrays, frozen=()):
+    """A call on `arrays`, into one result that is kept."""
     if frozen:
-        prepare, kernel = compile_frozen(graph, signature, Options(), frozen)
+        prepare, kernel = compile_frozen(graph, signature_of(graph), Options(), frozen)
         arrays = (*arrays, *prepare(*(arrays[k] for k in frozen)))
     else:
-        kernel = compile_graph(graph, signature, Options())
+        kernel = compile_graph(graph, signature_of(graph), Options())
     out = kernel(*arrays)
     return lambda: kernel(*arrays, out=out)[0]
 
 
+def orders(flipped):
+    return [(0, 2, 1) if side in flipped else (0, 1, 2) for side in "ab"]
+
+
+def product_graph(batch, rows, depth, columns, flipped):
+    a = (batch, depth, rows) if "a" in flipped else (batch, rows, depth)
+    b = (batch, columns, depth) if "b" in flipped else (batch, depth, columns)
+    return traced(lambda *sides: matmul(*map(transpose, sides, orders(flipped))), (a, b))
+
+
 def product(batch, rows, depth, columns, flipped):
-    a = random(batch, depth, rows) if "a" in flipped else random(batch, rows, depth)
-    b = random(batch, columns, depth) if "b" in flipped else random(batch, depth, columns)
-    orders = [(0, 2, 1) if side in flipped else (0, 1, 2) for side in "ab"]
-    ours = compiled(lambda x, y: matmul(*map(transpose, (x, y), orders)), (a, b))
+    graph = product_graph(batch, rows, depth, columns, flipped)
+    arrays = [random(*x.shape) for x in graph.inputs]
     out = np.empty((batch, rows, columns), np.float32)
-    theirs = functools.partial(np.matmul, *map(np.transpose, (a, b), orders), out=out)
-    return 2 * batch * rows * depth * columns, ours, theirs
+    theirs = functools.partial(np.matmul, *map(np.transpose, arrays, orders(flipped)), out=out)
+    return 2 * batch * rows * depth * columns, compiled(graph, arrays), theirs
 
 
 def layer(rows, depth, columns):
@@ -118,12 +135,12 @@ def layer(rows, depth, columns):
     def gelu(y, tanh):
         return 0.5 * y * (1 + tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y * y * y)))
 
-    def graph(x, weights, bias):
+    def function(x, weights, bias):
         y = matmul(x, transpose(weights, (1, 0))) + bias
         return gelu(y, functools.partial(apply, "tanh"))
 
     x, weights, bias = arrays = random(rows, depth), random(columns, depth), random(columns)
-    ours = compiled(graph, arrays, frozen=(1, 2))
+    ours = compiled(traced(function, [array.shape for array in arrays]), arrays, frozen=(1, 2))
     return 2 * rows * depth * columns, ours, lambda: gelu(x @ weights.T + bias, np.tanh)
 
 
@@ -135,11 +152,11 @@ def convolve(channels, outputs, side, window, stride, groups, layout, weighting)
     shapes = (1, channels, side, side), (outputs, channels // groups, window, window)
     arrays = [random(*(shape[k] for k in order)) for shape in shapes]
     slides = [Slide(back[k], window, stride, 1, window // 2, window // 2) for k in (2, 3)]
-    ours = compiled(
+    graph = traced(
         lambda x, weights: convolution(x, transpose(weights, back), slides, back[1]),
-        arrays,
-        frozen=(1,) if weighting == "frozen" else (),
+        [array.shape for array in arrays],
     )
+    ours = compiled(graph, arrays, frozen=(1,) if weighting == "frozen" else ())
     x, weights = (torch.from_numpy(array).permute(back) for array in arrays)
 
     def theirs():
@@ -168,13 +185,27 @@ def report(title, make, settings, only):
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}\n")
 
 
+def report_compilation():
+    """Through the whole pipeline and past the cache, once the imports are paid for."""
+    seconds = []
+    for shape in (PRODUCTS[0], *PRODUCTS):
+        graph = product_graph(*shape)
+        start = time.perf_counter()
+        Kernel(CpuCompilation(graph, signature_of(graph), Options()).artefact())
+        seconds.append(time.perf_counter() - start)
+    middle, longest = statistics.median(seconds[1:]), max(seconds[1:])
+    print(f"compiling a product: median {middle * 1e3:.0f} ms, longest {longest * 1e3:.0f} ms")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=["products", "layers", "convolutions"])
+    parser.add_argument("suites", nargs="*", default=SUITES)
     parser.add_argument("--only", default="", help="the cases whose settings hold this text")
     options = parser.parse_args()
     if "products" in options.suites:
         report("products", product, PRODUCTS, options.only)
+    if "compilation" in options.suites:
+        report_compilation()
     if "layers" in options.suites:
         report("layers", layer, LAYERS, options.only)
     if "convolutions" in options.suites:

@@ -17,6 +17,8 @@ from fusewright.schedule.machine import LINE
 
 # Takes the position along the last step, and emits the requests for one unrolled stretch of it.
 Requests = Callable[[Reg], None]
+# The tiles of a group share the fetching of its next panel, but a thread may get only some.
+_MOST_TURNS, _UNKNOWN_TURNS = 12, 4
 
 
 def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
@@ -49,26 +51,35 @@ class Lookahead:
             there = there.at(axis, place.bound[axis])
         element, per_line = memory_type(load.dtype), LINE // load.dtype.itemsize
         corner = there.index(substitute(load.offset, dict.fromkeys((*wanted.along, last), 0)))
-        across, down = (stride(load.offset, axis) or 0 for axis in (wanted.along[-1], last))
-        # Each turn takes other lines. Where lines run along the steps, those take turns too.
-        phases = 1 if across == 1 else max(1, per_line // unroll)
-        spacing = per_line if across == 1 else across
-        lines = -(-estimate(points(wanted.along)) // (per_line if across == 1 else 1))
-        share = -(-lines // (phases * (estimate(schedule.group) if wanted.shared else 1)))
-        if wanted.shared:
-            turn = self.turn.intrinsic("smin", (lines - 1) // (share * phases))
-            corner += turn * place.index(spacing * share * phases)
         start = place.pointers[load.buffer].offset(element, corner)
-        passed = place.index(dense(slower) * last.extent)
+        across, down = (stride(load.offset, axis) or 0 for axis in (wanted.along[-1], last))
+        width, group = estimate(points(wanted.along)), schedule.group if wanted.shared else 1
+        turns = min(group, _MOST_TURNS) if isinstance(group, int) else _UNKNOWN_TURNS
+        turn = self.turn.intrinsic("smin", turns - 1) if turns > 1 else place.index(0)
 
-        def request(position: Reg) -> None:
-            pointer = start.offset(element, position * place.index(down))
-            if phases > 1:
-                phase = (passed + position).binary("udiv", unroll).binary("urem", phases)
-                pointer = pointer.offset(element, phase * place.index(spacing * share))
-            for step in range(unroll if across == 1 else 1):
-                for line in range(share):
-                    distance = place.index(step * down + line * spacing)
-                    prefetch(pointer.offset(element, distance), level=2)
+        def by_rows(position: Reg) -> None:
+            """Each step has lines of its own, and each turn takes a stretch of the steps."""
+            lines = -(-width // per_line)
+            first = ((turn * place.index(last.extent) + position) * lines).binary("udiv", turns)
+            for k in range(-(-unroll * lines // turns)):
+                row, line = ((first + k).binary(name, lines) for name in ("udiv", "urem"))
+                is_dense = down == lines * per_line
+                distance = (
+                    (first + k) * per_line
+                    if is_dense
+                    else row * place.index(down) + line * per_line
+                )
+                prefetch(start.offset(element, distance), level=2)
 
-        return request
+        def by_columns(position: Reg) -> None:
+            """Lines run along the steps, so the steps within one line take turns too."""
+            phases = max(1, per_line // unroll)
+            share = -(-width // (phases * turns))
+            step = place.index(dense(slower) * last.extent) + position
+            phase = turn * phases + step.binary("udiv", unroll).binary("urem", phases)
+            phase = phase.intrinsic("smin", (width - 1) // share) if turns > 1 else phase
+            first = position * place.index(down) + phase * place.index(across * share)
+            for k in range(share):
+                prefetch(start.offset(element, first + place.index(across * k)), level=2)
+
+        return by_rows if across == 1 else by_columns

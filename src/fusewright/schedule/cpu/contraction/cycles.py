@@ -26,7 +26,7 @@ _LOAD, _STRADDLING_LOAD = 0.5, 1.0
 _COPY, _TRANSPOSITION, _NEAR_TRIP, _FAR_TRIP = 1.5, 4.5, 3, 10
 _SECOND_CACHE_BYTES = 22  # a cycle
 # Each shape of tile is more code to compile, and many rows are many streams to fetch.
-_SURCHARGE = 0.005
+_SURCHARGE = 0.012
 
 
 def cycles(product: Product, choice: Choice) -> float:
@@ -37,7 +37,7 @@ def cycles(product: Product, choice: Choice) -> float:
     tiles = sum(number * _tile(product, choice, counts, loads) for counts, number in shapes)
     tiles *= product.count([axis for axis in kernel.outer if axis not in tile])
     extra_rows = max(0, math.prod(choice.unrolled.values()) - MOST_LOOSE_ROWS)
-    tiles *= 1 + (len(shapes) + extra_rows / 2) * _SURCHARGE
+    tiles *= 1 + (len(shapes) + extra_rows / 5) * _SURCHARGE
     # Stores are as wide as the tile is along the result's fastest axis.
     stores = product.count(kernel.outer) / min(product.lanes, tile.get(product.stored[0], 1))
     stores *= _COPY if product.stored[0] in choice.packed else _TRANSPOSITION
