@@ -40,7 +40,7 @@ def random_dim(bands, choose):
     return format_dim(dim)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", [*range(100), 268, 1108])
 def test_an_accepted_tiling_changes_no_result(seed):
     choose = random.Random(seed)
     case = random_case(seed, choose.choice([5_000, 100_000]), symbolic=seed % 4 == 0)

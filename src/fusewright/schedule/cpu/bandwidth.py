@@ -72,7 +72,7 @@ def fills_lines(store: Store, tile: RegisterTile) -> bool:
             break
     strides = [stride(store.offset, axis) for axis in axes_of(store.offset) - inside]
     are_aligned = all(not isinstance(step, int) or step % per_line == 0 for step in strides)
-    return run % per_line == 0 and are_aligned and None not in strides
+    return tile.lanes > 1 and run % per_line == 0 and are_aligned and None not in strides
 
 
 def fits_stage(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
