@@ -1,19 +1,17 @@
-"""Times `fw.jit` beside NumPy, JAX, Numba and numexpr, and checks each against NumPy's results.
+"""Times `fw.jit` beside NumPy, JAX, Numba and numexpr, and checks each against NumPy's results."""
 
-Each engine has a process of its own, so that no other's threads spin beside it.
-"""
-
+import itertools
 import json
-import statistics
-import subprocess
-import sys
+import math
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Annotated
 
 import numpy as np
 import numpy_cases
 import numpy_peers
 import typer
+from harness import hand_back, in_own_process, machine, markdown_table, write_section
 
 import fusewright as fw
 from fusewright.timing import format_seconds, time_calls
@@ -47,65 +45,63 @@ def check(results, program, arguments):
         np.testing.assert_allclose(got, wanted, atol=1e-3 * np.abs(wanted).max())
 
 
-def measure(engine, only, sizes):
-    """Seconds a call, by case."""
-    times = {}
+def measure(engine, size):
     for dtype in (np.float32, np.float64):
-        for size in sizes:
-            for program, make in numpy_cases.arguments(size, dtype).items():
-                if only and program.__name__ not in only:
-                    continue
-                arguments = make()
-                if call := ENGINES[engine](program, arguments):
-                    if size < max(SIZES):
-                        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
-                        check(call(), program, copies)
-                    case = f"{program.__name__} {dtype.__name__} {size}"
-                    times[case] = time_calls(call, 0.03).median
-    return times
+        for program, make in numpy_cases.arguments(size, dtype).items():
+            arguments = make()
+            if call := ENGINES[engine](program, arguments):
+                if size < max(SIZES):
+                    copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+                    check(call(), program, copies)
+                case = f"{program.__name__} {dtype.__name__} {size}"
+                hand_back([case, time_calls(call, 0.03).median])
 
 
 def report(times):
-    ours, gains = times["fusewright"], {}
-    print(f"{'':38}" + "".join(f"{name:>12}" for name in times) + "   best peer / ours")
-    for case, seconds in ours.items():
-        cells = (format_seconds(row[case]) if case in row else "-" for row in times.values())
-        peers = [times[peer][case] for peer in PEERS if case in times.get(peer, ())]
-        gains[case] = min(peers, default=seconds) / seconds
-        print(f"{case:38}" + "".join(f"{cell:>12}" for cell in cells) + f"{gains[case]:10.2f}")
-    for group in ("", *map(str, SIZES), "float32", "float64"):
-        if chosen := [gain for case, gain in gains.items() if not group or group in case.split()]:
-            mean = statistics.geometric_mean(chosen)
-            print(f"{group or 'all'}: {mean:.2f} times as fast as the best peer")
-    if "numpy" in times:
-        ratios = [times["numpy"][case] / seconds for case, seconds in ours.items()]
-        mean = statistics.geometric_mean(ratios)
-        print(f"{mean:.1f} times as fast as NumPy, and at least {min(ratios):.2f} times")
+    ours = times["fusewright"]
+    gains = {
+        case: min(times[peer].get(case, math.inf) for peer in PEERS) / seconds
+        for case, seconds in ours.items()
+    }
+    columns = [f"{dtype} {size}" for dtype in ("float32", "float64") for size in SIZES]
+    programs = dict.fromkeys(case.split()[0] for case in ours)
+
+    def cell(case):
+        return f"{format_seconds(ours[case])}, {gains[case]:.1f}x"
+
+    rows = [[name, *(cell(f"{name} {column}") for column in columns)] for name in programs]
+    means = (geometric_mean(gains[f"{name} {column}"] for name in programs) for column in columns)
+    rows.append(["Geometric mean", *(f"{mean:.1f}x" for mean in means)])
+    over_numpy = [times["numpy"][case] / seconds for case, seconds in ours.items()]
+    return (
+        f"{markdown_table(['Program', *columns], rows)}\n\n"
+        f"Over all {len(ours)} cases: {geometric_mean(gains.values()):.1f}x the best peer, and "
+        f"{geometric_mean(over_numpy):.0f}x NumPy (at least {min(over_numpy):.1f}x).\n"
+        f"Measured on {machine()}."
+    )
 
 
 def main(
     engine: Annotated[list[str], typer.Option(help="The engines to time.")] = tuple(ENGINES),
-    only: Annotated[list[str], typer.Option(help="The programs to time.")] = (),
-    size: Annotated[list[int], typer.Option(help="Elements.")] = SIZES,
+    size: Annotated[list[int], typer.Option(help="The element counts to time.")] = SIZES,
     keep: Annotated[Path | None, typer.Option(help="A file of times to read and add to.")] = None,
+    write: Annotated[bool, typer.Option(help="Put the table into docs/numpy.md.")] = False,
     worker: Annotated[bool, typer.Option(hidden=True)] = False,
 ):
     if worker:
-        print(json.dumps(measure(engine[0], only, size)))
+        measure(engine[0], size[0])
         return
     times = json.loads(keep.read_text()) if keep and keep.exists() else {}
-    for name in engine:
-        options = [
-            f"--engine={name}",
-            *(f"--only={p}" for p in only),
-            *(f"--size={n}" for n in size),
-        ]
-        output = subprocess.check_output([sys.executable, __file__, "--worker", *options])
-        times[name] = times.get(name, {}) | json.loads(output)
+    for count, name in itertools.product(size, engine):
+        found = in_own_process(__file__, "--worker", f"--engine={name}", f"--size={count}")
+        times[name] = times.get(name, {}) | dict(found)
         if keep:
             keep.write_text(json.dumps(times))
-    if "fusewright" in times:
-        report(times)
+    timed = {(name, int(case.split()[2])) for name, cases in times.items() for case in cases}
+    if timed >= set(itertools.product(ENGINES, SIZES)):
+        print(table := report(times))
+        if write:
+            write_section("numpy.md", "programs", table)
 
 
 if __name__ == "__main__":

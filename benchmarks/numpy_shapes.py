@@ -1,8 +1,11 @@
 """Times `fw.jit` over 200 shapes, beside code for each shape alone, and the cost of a call."""
 
 import statistics
+from typing import Annotated
 
 import numpy as np
+import typer
+from harness import markdown_table, write_section
 from numpy_cases import gelu, heat_step, layer_norm, softmax, standardise_columns
 
 import fusewright as fw
@@ -22,7 +25,7 @@ def seconds(function, values):
     return time_calls(lambda: function(*values), 0.005).best
 
 
-def over_shapes(program, label, shapes):
+def over_shapes(program, shapes):
     segment._loaded.clear()
     general = fw.jit(program, strict=True)
     for shape in shapes:
@@ -34,9 +37,7 @@ def over_shapes(program, label, shapes):
         ours, theirs = map(min, zip(*rounds, strict=True))
         ratios.append(ours / theirs)
     mean = statistics.geometric_mean(ratios)
-    print(
-        f"{program.__name__:20} {label:17} {compiles} compiles, {mean:.2f} times the time, at most {max(ratios):.2f}"
-    )
+    return f"{mean:.2f} (at most {max(ratios):.2f}), {compiles} compiles"
 
 
 def call_costs():
@@ -52,16 +53,28 @@ def call_costs():
 
     layer, soft, scale = Layer(), fw.jit(softmax), fw.jit(lambda x, rate: x * (1 - rate))
     calls = {
-        "softmax": lambda: soft(x),
-        "a method": lambda: layer.forward(x),
-        "a number that changes": lambda: scale(x, next(rates) / 7),
+        "Softmax": lambda: soft(x),
+        "A method that reads two arrays of its object": lambda: layer.forward(x),
+        "A number that is new on each call": lambda: scale(x, next(rates) / 7),
     }
-    for label, call in calls.items():
-        print(f"a call, {label}: {format_seconds(time_calls(call, 0.05).median)}")
+    rows = [[name, format_seconds(time_calls(call, 0.05).median)] for name, call in calls.items()]
+    return markdown_table(["Warm call on 16 elements", "Time"], rows)
+
+
+def main(write: Annotated[bool, typer.Option(help="Put the tables into docs/numpy.md.")] = False):
+    rows = [
+        [
+            program.__name__,
+            over_shapes(program, [(n, 256) for n in RANDOM.integers(64, 1024, 200)]),
+            over_shapes(program, RANDOM.integers(64, 1024, (200, 2)).tolist()),
+        ]
+        for program in (gelu, softmax, layer_norm, heat_step, standardise_columns)
+    ]
+    shapes = markdown_table(["Program", "Rows change", "Rows and columns change"], rows)
+    print(tables := f"{shapes}\n\n{call_costs()}")
+    if write:
+        write_section("numpy.md", "shapes", tables)
 
 
 if __name__ == "__main__":
-    call_costs()
-    for program in (gelu, softmax, layer_norm, heat_step, standardise_columns):
-        over_shapes(program, "rows change", [(n, 256) for n in RANDOM.integers(64, 1024, 200)])
-        over_shapes(program, "both axes change", RANDOM.integers(64, 1024, (200, 2)).tolist())
+    typer.run(main)

@@ -169,11 +169,11 @@ def test_writes_before_the_functions_own_error_are_kept():
 
 
 def test_results_are_fresh_each_time():
-    compiled = agree(lambda a: (a + 0, a.copy(), np.zeros(3), np.eye(2)), normal(3))
+    compiled = agree(lambda a: (a + 0, a.copy(), np.zeros(3), np.tri(2)), normal(3))
     first = compiled(normal(3))
     for result in first:
         result[...] = 7
-    assert_same(compiled(normal(3)), (normal(3), normal(3), np.zeros(3), np.eye(2)))
+    assert_same(compiled(normal(3)), (normal(3), normal(3), np.zeros(3), np.tri(2)))
     assert all((result == 7).all() for result in first)
 
 
@@ -189,7 +189,7 @@ def test_scalars_and_arrays_without_dimensions():
 
 def test_real_arrays_that_change_between_uses():
     def accumulate(a):
-        weights, out = np.eye(4)[0], np.eye(4)
+        weights, out = np.linspace(0, 1, 4), np.tri(4)
         first = a * weights
         weights[1] = 5
         out[2] = first

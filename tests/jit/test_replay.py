@@ -118,6 +118,12 @@ def test_attributes(monkeypatch):
     follows(lambda x: layer(x), changes, normal(5))
 
 
+def test_an_attribute_that_comes_and_goes():
+    options = types.SimpleNamespace(slow=1)
+    changes = [lambda: vars(options).update(fast=vars(options).pop("slow"))]
+    follows(lambda x: x * 2 if hasattr(options, "fast") else x + 1, changes, normal(5))
+
+
 def test_a_method_serves_every_instance(traces):
     layers = [Layer(), Layer()]
     layers[1].weights *= 3

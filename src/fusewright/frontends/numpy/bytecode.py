@@ -1,11 +1,12 @@
-"""The names that a function's code mentions. The code itself is only ever run by Python."""
+"""What is read off a function's code. The code itself is only ever run by Python."""
 
 from __future__ import annotations
 
 import dis
 import functools
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FrameType
 
 
 @dataclass
@@ -51,3 +52,18 @@ def _scan(code: CodeType, outside: set[str], found: Mentions) -> None:
             found.attributes["__match_args__"] = None
         found.compares_identity |= operation == "IS_OP" and previous != "LOAD_CONST"
         previous = operation
+
+
+def position(frame: FrameType) -> Hashable:
+    """Of the expression that is being run. Its offset may move as Python specialises the code."""
+    return _positions(frame.f_code)[frame.f_lasti // 2]
+
+
+@functools.lru_cache(256)
+def _positions(code: CodeType) -> list[Hashable]:
+    return list(code.co_positions())
+
+
+def is_subscripting(frame: FrameType) -> bool:
+    operation = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return operation in ("STORE_SUBSCR", "STORE_SLICE", "BINARY_SUBSCR")

@@ -23,7 +23,7 @@ from fusewright.frontends.numpy.run import Run, is_tracing
 from fusewright.frontends.numpy.script import MISS
 from fusewright.frontends.numpy.trees import leaves
 
-_MOST_GATES = 16
+_MOST_GATES = 64
 _MOST_KINDS = 1024
 _MOST_TRACES = 32  # of one kind of call, after which NumPy serves those that no plan fits
 _MOST_LEAVES = 16  # of a container, which suffice to tell small calls from large ones

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dis
 import math
 import operator
 import sys
@@ -12,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.bytecode import is_subscripting
 from fusewright.frontends.numpy.scalars import ARITHMETIC, COMPARISONS, TracedArray
 from fusewright.frontends.numpy.storage import Place
 from fusewright.graph.primitives import Array
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.trace import Trace
-
-_SUBSCRIPTS = {"STORE_SUBSCR", "STORE_SLICE", "BINARY_SUBSCR"}
 
 
 class Lazy(TracedArray):
@@ -107,9 +105,7 @@ class Lazy(TracedArray):
         return self._trace.dispatch(function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        caller = sys._getframe(1)
-        is_subscript = dis.opname[caller.f_code.co_code[caller.f_lasti]] in _SUBSCRIPTS
-        array = self._trace.release(self, is_expected=is_subscript)
+        array = self._trace.release(self, is_expected=is_subscripting(sys._getframe(1)))
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __reduce_ex__(self, protocol: Any) -> Any:

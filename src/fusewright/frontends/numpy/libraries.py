@@ -38,6 +38,7 @@ _PURE_BUILTINS = (
 _PURE_VALUES = (
     *_PURE_BUILTINS,
     *(
+        hasattr,
         operator.getitem,
         functools.reduce,
         functools.partial,
@@ -48,7 +49,7 @@ _PURE_VALUES = (
     *(np.r_, np.c_, np.s_, np.mgrid, np.ogrid),
 )
 _PURE_IDS = set(map(id, _PURE_VALUES))
-_READ_ANY_ATTRIBUTE = (getattr, hasattr, setattr, operator.attrgetter, operator.methodcaller)
+_READ_ANY_ATTRIBUTE = (getattr, setattr, operator.attrgetter, operator.methodcaller)
 _PASSIVE_TYPES = (deque, set, frozenset, bytearray, Iterator, Mapping, list)
 
 
@@ -62,6 +63,11 @@ def module_name(value: Any) -> str:
         return module_name(value.__self__)
     is_code = isinstance(value, type) or "cython_function" in type(value).__name__
     return str(value.__module__ if is_code else type(value).__module__)
+
+
+def name_of(value: Any) -> str:
+    name, owner = getattr(value, "__name__", type(value).__name__), getattr(value, "__self__", None)
+    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else str(name)
 
 
 def home_of(function: Any) -> str:

@@ -28,7 +28,6 @@ import numpy as np
 
 from fusewright.frontends.numpy import libraries, standins
 from fusewright.frontends.numpy.bytecode import mentions
-from fusewright.frontends.numpy.libraries import Nature
 from fusewright.frontends.numpy.scalars import NUMBER_TYPES, Varying
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import is_tuple, like_tuple
@@ -83,7 +82,8 @@ class Mirror:
         self._names: dict[str, None] = {}
         self._owners: list[Callable[[str], None]] = []
         self._classes: dict[type, bool] = {}  # whether code can get at the class itself
-        self._sets_attributes = self._takes_types = False
+        self._namespaces: dict[str, dict[str, Any]] = {}
+        self._sets_attributes = self._takes_types = self._probes_attributes = False
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The copies of the function and of its arguments."""
@@ -101,6 +101,8 @@ class Mirror:
                     self._owners[k](name)
             for kind in list(self._classes) if self._takes_types else ():
                 self._class(kind)
+        for name, namespace in self._namespaces.items() if self._probes_attributes else ():
+            self._gate.require(f"[*{name}] == {self._gate.constant([*namespace])}")
         self._owners.clear()  # they refer back to this object, and so would keep the arrays alive
         self.world.classes = {kind for kind, is_reachable in self._classes.items() if is_reachable}
         if self._sets_attributes and self.world.classes:
@@ -284,44 +286,19 @@ class Mirror:
             scope[key] = self._item(real, gate.constant(real), key, way)
             return
         gate.require(f"{gate.constant(key)} not in {gate.constant(real)}")
-        builtins = function.__builtins__
+        builtins = function.__builtins__  # type: ignore[attr-defined]
         if key in builtins:
-            scope[key] = self._builtin(builtins[key], way)
+            value = builtins[key]
+            scope[key] = value if _is_atom(value) else self._library(value, None, way)
         else:
             del scope[key]
 
-    def _builtin(self, value: Any, way: Way) -> Any:
-        if value is type or value is id:
-            reason = f"it calls {value.__name__}"
-            self.world.demote(Reach.UNTRACEABLE, reason, value is type and way.is_copied)
-            self._takes_types = True
-            return standins.type_stand_in
-        if any(value is f for f in (eval, exec, globals, locals, vars, dir, __import__)):
-            self.world.demote(Reach.UNTRACEABLE, f"it calls {value.__name__}")
-        return value if _is_atom(value) else self._library(value, None, way)
-
     def _library(self, value: Any, name: str | None, way: Way) -> Any:
-        world, trace, nature = self.world, self._trace, libraries.nature(value)
-        if nature is Nature.PURE:
-            if name is not None:
-                self._gate.require_same(name, value)
-            return standins.pure_stand_in(value, trace)
-        reason = f"it uses {getattr(value, '__name__', type(value).__name__)}"
-        is_function = callable(value) and not isinstance(value, type)
-        if nature is Nature.HARMLESS:
-            world.demote(Reach.VOLATILE, reason)
-            if is_function:
-                return standins.barrier(value, trace, is_harmless=True)
-            return standins.harmless_stand_in(value, trace)
-        if nature is Nature.PASSIVE:
-            world.demote(Reach.OPEN, reason)
-        elif way.is_copied and is_function and libraries.is_plain_function(value):
-            world.demote(Reach.VOLATILE, reason)
-            world.demote(Reach.RISKY, reason, only_unmirrored=True)
-            return standins.barrier(value, trace, is_harmless=False)
-        else:
-            world.demote(Reach.RISKY, reason)
-        return value
+        self._takes_types |= value is type
+        self._probes_attributes |= value is hasattr
+        if name is not None:
+            self._gate.require_same(name, value)
+        return standins.for_library(value, way.is_copied, self.world, self._trace)
 
     def _module(self, module: ModuleType, name: str, way: Way) -> Any:
         self._gate.require_same(name, module)
@@ -331,12 +308,15 @@ class Mirror:
             return stand_in
 
         gate, is_fixed = self._gate, libraries.is_fixed(module)
+        vars(stand_in)["__getattr__"] = functools.partial(getattr, module)
         if not is_fixed:
             self.world.holders.append(Holder(real, vars(stand_in), gate.constant(real)))
 
         def provide(key: str) -> None:
             if key in libraries.contents(module):  # `real` lacks those that are loaded on demand
                 found, guards = getattr(module, key), len(gate.guards)
+                if is_fixed and not callable(found) and not isinstance(found, ModuleType):
+                    return
                 source = (
                     gate.constant(found)
                     if is_fixed
@@ -352,6 +332,7 @@ class Mirror:
     def _attributes(self, real: dict[str, Any], stand_in: Any, source: str, way: Way) -> None:
         name = self._gate.assign(source)
         self._gate.require(f"len({name}) == {len(real)}")
+        self._namespaces[name] = real
         stand_in |= real
         self.world.holders.append(Holder(real, stand_in, name))
 

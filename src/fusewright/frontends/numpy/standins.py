@@ -10,15 +10,46 @@ import numpy as np
 
 from fusewright.frontends.numpy import scalars
 from fusewright.frontends.numpy.lazy import is_lazy
-from fusewright.frontends.numpy.libraries import Nature, module_name, nature
+from fusewright.frontends.numpy.libraries import (
+    Nature,
+    is_plain_function,
+    module_name,
+    name_of,
+    nature,
+)
 from fusewright.frontends.numpy.rules.making import MAKERS
 from fusewright.frontends.numpy.trace import Trace
+from fusewright.frontends.numpy.world import Reach, World
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
+_SEE_THROUGH = (id, eval, exec, globals, locals, vars, dir, __import__)
 
 
-def pure_stand_in(function: Any, trace: Trace) -> Any:
-    """Most reach the trace through NumPy's protocols, and need none."""
+def for_library(value: Any, is_copied: bool, world: World, trace: Trace) -> Any:
+    """Also tells `world` what it means for a function to reach the value."""
+    kind, reason = nature(value), f"it uses {name_of(value)}"
+    is_function = callable(value) and not isinstance(value, type)
+    if value is type:
+        world.demote(Reach.UNTRACEABLE, reason, only_unmirrored=is_copied)
+        return lambda of, *rest: type(of, *rest) if rest else of.__class__
+    if any(value is function for function in _SEE_THROUGH):
+        world.demote(Reach.UNTRACEABLE, reason)
+    elif kind is Nature.PURE:
+        return _pure(value, trace)
+    elif kind is Nature.HARMLESS:
+        world.demote(Reach.VOLATILE, reason)
+        return _barrier(value, trace, True) if is_function else _harmless(value, trace)
+    elif is_copied and is_function and kind is Nature.UNKNOWN and is_plain_function(value):
+        world.demote(Reach.VOLATILE, reason)
+        world.demote(Reach.RISKY, reason, only_unmirrored=True)
+        return _barrier(value, trace, is_harmless=False)
+    else:
+        world.demote(Reach.OPEN if kind is Nature.PASSIVE else Reach.RISKY, reason)
+    return value
+
+
+def _pure(function: Any, trace: Trace) -> Any:
+    """Most reach the trace through NumPy's protocols, and need no stand-in."""
     if any(function is maker for maker in MAKERS):
         return lambda *args, **kwargs: MAKERS[function](trace, *args, **kwargs)
     if module_name(function) != math.__name__:
@@ -30,11 +61,7 @@ def pure_stand_in(function: Any, trace: Trace) -> Any:
     return on_numbers
 
 
-def type_stand_in(value: Any, *rest: Any) -> Any:
-    return type(value, *rest) if rest else value.__class__
-
-
-def barrier(function: Callable[..., Any], trace: Trace, is_harmless: bool) -> Callable[..., Any]:
+def _barrier(function: Callable[..., Any], trace: Trace, is_harmless: bool) -> Callable[..., Any]:
     """Gives the function real arrays and numbers."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -49,15 +76,15 @@ def barrier(function: Callable[..., Any], trace: Trace, is_harmless: bool) -> Ca
         if is_harmless and not lazy:
             result = with_arrays()
         else:
-            name = getattr(function, "__name__", type(function).__name__)
-            reason = f"{name} is not compiled" if lazy and function is not print else None
+            is_expected = function is print or not lazy
+            reason = None if is_expected else f"{name_of(function)} is not compiled"
             result = trace.escape(with_arrays, tuple(lazy.values()), {}, reason)
-        return harmless_stand_in(result, trace)
+        return _harmless(result, trace)
 
     return call
 
 
-def harmless_stand_in(value: Any, trace: Trace) -> Any:
+def _harmless(value: Any, trace: Trace) -> Any:
     return _Generator(value, trace) if isinstance(value, _GENERATORS) else value
 
 
@@ -74,7 +101,7 @@ class _Generator:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.generator, name)
         is_method = callable(found) and nature(found) is Nature.HARMLESS
-        return barrier(found, self._trace, is_harmless=True) if is_method else found
+        return _barrier(found, self._trace, is_harmless=True) if is_method else found
 
 
 def without_stand_in(value: Any) -> Any:

@@ -15,9 +15,10 @@ import numpy as np
 
 from fusewright.errors import FusewrightError, UnsupportedError
 from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.bytecode import position
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
-from fusewright.frontends.numpy.libraries import errors_are_fatal
+from fusewright.frontends.numpy.libraries import errors_are_fatal, name_of
 from fusewright.frontends.numpy.scalars import pinned
 from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.segment import CheckFailed, EmptyArray, Feed, Launch, Segment
@@ -40,6 +41,7 @@ _STEPS_FOR_A_FLUSH = 2
 
 _OWN_CODE = (os.path.dirname(__file__), os.path.dirname(np.__file__))
 _REFUSALS = (FusewrightError, TypeError, ValueError, IndexError, OverflowError, AttributeError)
+_LOOK_AT_MEMORY = {np.may_share_memory, np.shares_memory, "strides", "base", "setflags"}
 _PLAIN_VALUES = (np.number, np.bool_, np.dtype, int, float, complex, str, bytes, type(None))
 
 
@@ -83,7 +85,7 @@ class Trace:
             self._begin_operation()
         if self.is_over:
             return function(*self.real(args), **self.real(kwargs))
-        name, rule = _name(function), RULES.get(function)
+        name, rule = name_of(function), RULES.get(function)
         reason: str | None = f"{name} is not compiled"
         if function is bool:
             reason = "a branch on data"
@@ -107,7 +109,7 @@ class Trace:
         while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
             frame = frame.f_back
         self.origin = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        self._instruction = self.origin, frame.f_lasti
+        self._instruction = self.origin, position(frame)
 
     def _begin_operation(self) -> None:
         self._locate()
@@ -120,7 +122,6 @@ class Trace:
                 self._restart()
             self.flush()
             self.is_over = is_scalar_loop
-        self.segment.operations += 1
         self._steps += 1
 
     # Lazy arrays, and the graph's view of them
@@ -150,7 +151,8 @@ class Trace:
             assert x._array is not None
             storage = self.segment.borrow(x._array, site or self.site())
             window = transpose(storage.anchor, layout.inverse(storage.order))
-            x._place = Place(storage, window, (), self.segment.sizes, x._array.flags.writeable)
+            is_writable = not x._array.__array_interface__["data"][1]  # `flags` may warn
+            x._place = Place(storage, window, (), self.segment.sizes, is_writable)
         return x._place
 
     def read(self, operand: Any) -> Node:
@@ -179,6 +181,7 @@ class Trace:
             place = Place(storage, transpose(storage.anchor, back), (step,), sizes)
         self.segment.origins.setdefault(node, self.origin)
         elements = math.prod(sizes.shape(node.shape))
+        self.segment.operations += 1
         self.segment.elements += elements
         self._bytes += elements * node.dtype.itemsize
         x = self.wrap(None, place)
@@ -199,6 +202,7 @@ class Trace:
         place = self.place(target)
         if target._is_scalar or not place.is_writable:
             raise UnsupportedError("the array is read-only")
+        self.segment.operations += 1
         self.segment.origins.setdefault(value, self.origin)
         if target._is_exposed or self._is_aliased(place.storage):
             result = self.new(value)
@@ -301,20 +305,16 @@ class Trace:
         """
         if self.is_over:
             return function(*self.real(args), **self.real(kwargs))
-        if is_pure and self.is_repeatable and not errors_are_fatal():
+        given = list(leaves((args, kwargs)))
+        calls_back = not is_pure or any(callable(x) and type(x) is not type for x in given)
+        if self.is_repeatable and not calls_back and not errors_are_fatal():
             with suppress(Exception):
                 return self._on_constants(function, args, kwargs)
         self._flush_for(reason)
-        given = list(leaves((args, kwargs)))
         result = function(*self.real(args), **self.real(kwargs))
         self.note(reason)
         operands = {id(x._array): x for x in given if is_lazy(x)}
-        is_contained = all(
-            type(x) is np.ndarray or isinstance(x, _PLAIN_VALUES) for x in leaves(result)
-        )
-        if not (is_pure and is_contained) or any(
-            callable(x) and type(x) is not type for x in given
-        ):
+        if calls_back or not all(map(_is_plain, leaves(result))):
             for x in operands.values():
                 self.expose(x._array)
         foreign = [x for x in given if isinstance(x, np.ndarray) and not is_lazy(x)]
@@ -347,8 +347,7 @@ class Trace:
             raise UnsupportedError  # `ufunc.at` writes even to read-only arrays
         result = function(*map_leaves(value, pinned(args)), **map_leaves(value, pinned(kwargs)))
         for x in leaves(result):
-            is_fresh = type(x) is np.ndarray and not any(np.may_share_memory(x, c) for c in copies)
-            if not is_fresh and not isinstance(x, _PLAIN_VALUES):
+            if not _is_plain(x) or any(np.may_share_memory(x, copy) for copy in copies):
                 raise UnsupportedError
         return result
 
@@ -374,10 +373,6 @@ class Trace:
             self.events.append(Fallback(self.origin, reason))
 
 
-_LOOK_AT_MEMORY = {np.may_share_memory, np.shares_memory, "strides", "base", "setflags"}
-
-
-def _name(function: Any) -> str:
-    name: str = getattr(function, "__name__", type(function).__name__)
-    owner = getattr(function, "__self__", None)
-    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
+def _is_plain(value: Any) -> bool:
+    """Whether it gives no hidden access to an array's memory."""
+    return type(value) is np.ndarray or isinstance(value, _PLAIN_VALUES)

@@ -5,6 +5,7 @@ that is an error, it raises before it writes anything, and NumPy then has the la
 """
 
 from fusewright.frontends.numpy.rules import (
+    composites,
     indexing,
     joining,
     making,
@@ -14,4 +15,13 @@ from fusewright.frontends.numpy.rules import (
     viewing,
 )
 
-__all__ = ["indexing", "joining", "making", "products", "reductions", "ufuncs", "viewing"]
+__all__ = [
+    "composites",
+    "indexing",
+    "joining",
+    "making",
+    "products",
+    "reductions",
+    "ufuncs",
+    "viewing",
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,10 @@ from fusewright.frontends.numpy.scalars import current, pinned
 from fusewright.frontends.numpy.segment import EmptyArray
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import leaves
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape
 from fusewright.graph.nodes import cast, iota, size_value
+from fusewright.operators.arithmetic import equal
 from fusewright.operators.shapes import stack
 
 # A shorter range is more often looped over than computed with.
@@ -86,6 +89,13 @@ def count(trace: Trace, *bounds: Any, dtype: Any = None) -> Lazy:
     length = trace.size(len(span)) if span.step != 1 else trace.size(span.stop) - start
     values = iota([length], 0) * span.step + size_value(start)
     return trace.new(cast(values, element_type(np.int_ if dtype is None else dtype)))
+
+
+@rule(np.eye)
+def eye(trace: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Lazy:
+    shape = _shape(trace, (N, N if M is None else M))
+    offset = common.node(trace, operator.index(k), DType.int64)
+    return trace.new(cast(equal(iota(shape, 1) - iota(shape, 0), offset), element_type(dtype)))
 
 
 @rule(np.copy)
@@ -170,7 +180,7 @@ def _is_long_range(*bounds: Any, dtype: Any = None, **others: Any) -> bool:
 # These reach no protocol, so a mirrored function is given these in their place.
 MAKERS: dict[Any, Callable[..., Any]] = {
     np.arange: _maker(np.arange, _is_long_range),
-    **{f: _maker(f, lambda *_, **__: True) for f in (np.zeros, np.ones, np.empty, np.full)},
+    **{f: _maker(f, lambda *_, **__: True) for f in (np.zeros, np.ones, np.empty, np.full, np.eye)},
     **{
         f: _maker(f, lambda *_, **__: False)
         for f in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)

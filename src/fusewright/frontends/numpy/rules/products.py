@@ -125,6 +125,17 @@ def inner(trace: Trace, a: Any, b: Any, /) -> Any:
     return _over_one_axis(trace, a, b, -1)
 
 
+def vector_dots(trace: Trace, a: Any, b: Any, /) -> Any:
+    a, b = trace.lazy(a), trace.lazy(b)
+    left, right = ([*range(1 - x.ndim, 0), "inner"] for x in (a, b))
+    batch = list(range(1 - max(a.ndim, b.ndim), 0))
+    return _product(trace, [a, b], [left, right], batch, batch)
+
+
+if hasattr(np, "vecdot"):
+    rule(np.vecdot)(vector_dots)
+
+
 @rule(np.vdot)
 def flat_dot(trace: Trace, a: Any, b: Any, /) -> Any:
     return inner(trace, trace.lazy(a).flatten(), trace.lazy(b).flatten())

@@ -1,0 +1,89 @@
+"""Functions that are a few lines of NumPy over others that have rules."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from fusewright.frontends.numpy.rules import common
+from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
+from fusewright.frontends.numpy.rules.making import eye
+from fusewright.frontends.numpy.rules.viewing import along
+from fusewright.frontends.numpy.trace import Trace
+
+_FOLDED = (
+    *(np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot, np.gcd, np.lcm),
+    *(np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+)
+
+
+def _reduce_by_halves(
+    ufunc: Any, trace: Trace, a: Any, axis: Any = 0, *, keepdims: Any = False
+) -> Any:
+    """For a commutative ufunc that is none of the graph's reducers."""
+    a = trace.lazy(a)
+    axes = axes_of(axis, a.ndim)
+    require(axes and all(a.shape[k] > 1 for k in axes), "a single element")
+    a = a.astype(ufunc.reduce(np.ones(2, a.dtype)).dtype)
+    for k in axes:
+        while (length := a.shape[k]) > 1:
+            half = length // 2
+            joined = ufunc(a[along(k, slice(half))], a[along(k, slice(half, 2 * half))])
+            a = np.concatenate([joined, a[along(k, slice(-1, None))]], k) if length % 2 else joined
+    return (
+        a if keepdims else a[tuple(0 if k in axes else slice(None) for k in range(a.ndim))].copy()
+    )
+
+
+for _ufunc in _FOLDED:
+    rule(_ufunc.reduce)(functools.partial(_reduce_by_halves, _ufunc))
+
+
+@rule(np.subtract.reduce)
+def subtract_all(trace: Trace, a: Any, axis: Any = 0, *, keepdims: Any = False) -> Any:
+    (k,) = axes_of(operator.index(axis), a.ndim)
+    rest = a[along(k, slice(1, None))].sum(k, a.dtype, keepdims=keepdims)
+    return a[along(k, slice(1) if keepdims else 0)] - rest
+
+
+@rule(np.diag)
+def diagonal(trace: Trace, v: Any, k: Any = 0) -> Any:
+    if v.ndim == 2:
+        return v.diagonal(k)
+    require(v.ndim == 1 and k == 0, "this diagonal")
+    return np.where(eye(trace, len(v), dtype=bool), v, np.zeros_like(v))
+
+
+@rule(np.fill_diagonal)
+def fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
+    require(a.ndim == 2 and common.is_number(val), "this diagonal")
+    a[eye(trace, a.shape[0], a.shape[1], dtype=bool)] = val
+
+
+@rule(np.gradient)
+def gradient(trace: Trace, f: Any, *spacings: Any, axis: Any = None) -> Any:
+    axes = axes_of(axis, f.ndim)
+    steps = spacings * len(axes) if len(spacings) == 1 else spacings or (1.0,) * len(axes)
+    require(all(map(common.is_number, steps)) and f.dtype != bool, "this spacing")
+    f, slopes = f if f.dtype.kind == "f" else f.astype(float), []
+    for k, step in zip(axes, steps, strict=True):
+        require(trace.segment.sizes.at_most(3, shape_of(trace, f)[k]), "so short an axis")
+        slope, part = np.empty_like(f), functools.partial(along, k)
+        slope[part(slice(1, -1))] = (f[part(slice(2, None))] - f[part(slice(-2))]) / (2.0 * step)
+        slope[part(0)] = (f[part(1)] - f[part(0)]) / step
+        slope[part(-1)] = (f[part(-1)] - f[part(-2)]) / step
+        slopes.append(slope)
+    sequence: Any = type(np.gradient(np.ones((2, 2))))  # a list before NumPy 2
+    return slopes[0] if len(slopes) == 1 else sequence(slopes)
+
+
+@rule(np.polyval)
+def polynomial(trace: Trace, p: Any, x: Any) -> Any:
+    x = trace.lazy(x)
+    total = np.zeros_like(x)
+    for coefficient in p if isinstance(p, np.ndarray) else trace.lazy(p):
+        total = total * x + coefficient
+    return total
