@@ -157,9 +157,9 @@ def _replace_items(target: list[Any], items: list[Any]) -> None:
 def replace_everywhere(stand_ins: list[Any], reals: list[Any]) -> None:
     """Puts real values wherever the program has left stand-ins. It searches the whole heap."""
     real_of = {id(x): real for x, real in zip(stand_ins, reals, strict=True)}
-    tuples: list[Any] = []
-    for owner in gc.get_referrers(*stand_ins, real_of):
-        is_our_own_call = type(owner) is tuple and owner[-1] is real_of
+    tuples, marker = [], object()
+    for owner in gc.get_referrers(*stand_ins, marker):
+        is_our_own_call = type(owner) is tuple and owner[-1] is marker
         if owner is stand_ins or is_our_own_call:
             continue
         if type(owner) is CellType:
