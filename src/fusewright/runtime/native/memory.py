@@ -1,6 +1,7 @@
 """The allocator of results and scratch. It keeps freed blocks, so that their pages stay mapped.
 
     void *fusewright_take(int64 bytes)      aligned to 64 bytes; null if there is no memory
+    void *fusewright_borrow(int64 bytes)    the same, for a block that is soon given back
     void fusewright_give(void *data)
     void fusewright_trim(void)              hands all idle blocks back
 
@@ -30,6 +31,7 @@ from fusewright.runtime.native import linux
 from fusewright.runtime.native.records import Record, return_if
 
 TAKE, GIVE, TRIM = "fusewright_take", "fusewright_give", "fusewright_trim"
+BORROW = "fusewright_borrow"
 HANDLER = tuple(f"fusewright_{name}" for name in ("malloc", "calloc", "realloc", "free"))
 
 _LINE, _HUGE_PAGE = 64, 2 << 20
@@ -62,6 +64,7 @@ class _Header(ctypes.Structure):
 
 def emit(module: Module) -> None:
     _emit_take(module.function(TAKE, PTR, [I64], "protected"))
+    _emit_borrow(module.function(BORROW, PTR, [I64], "protected"))
     _emit_give(module.function(GIVE, VOID, [PTR], "protected"))
     _emit_trim(module.function(TRIM, VOID, [], "protected"))
     _emit_handler(module)
@@ -82,16 +85,36 @@ def _locked(fn: Function) -> Iterator[Record]:
     heap.unlock("locked")
 
 
+def _size_class(size: Reg) -> tuple[Reg, Reg]:
+    """Its number and its capacity: the count of cache lines, rounded up to four significant bits."""
+    fn, lines = size.fn, (size.intrinsic("smax", 1) - 1) >> 6
+    shift = 60 - fn.call("llvm.ctlz.i64", I64, [lines | 15, fn.const(I1, True)])
+    return shift * 8 + (lines >> shift), ((lines >> shift) + 1) << (shift + 6)
+
+
+def _emit_borrow(fn: Function) -> None:
+    """Any larger idle block serves, so the kernels of a model all share one for their scratch."""
+    (size,) = fn.parameters
+    found = Variable(size)
+    with fn.when((size >= _HUGE_PAGE) & (size <= 1 << _LARGEST_BITS)):
+        found.value = size.like(0)
+        with _locked(fn) as heap, fn.loop(_size_class(size)[0], _CLASSES) as k:
+            block = heap.at("lists").offset(PTR, k).load(PTR)
+            with fn.when(block.ne(0) & found.value.eq(0)):
+                found.value = _header(block)["capacity"]
+        with fn.when(found.value.eq(0), likely=False):
+            fn.call(TRIM, VOID, [])  # the new block replaces the smaller ones
+            found.value = size
+    fn.ret(fn.call(TAKE, PTR, [found.value]))
+
+
 def _emit_take(fn: Function) -> None:
     (size,) = fn.parameters
     null = fn.const(PTR, 0)
     return_if(size.compare("ugt", 1 << _LARGEST_BITS), null)
-    # The size class is the number of cache lines, rounded up to four significant bits.
-    lines = (size.intrinsic("smax", 1) - 1) >> 6
-    shift = 60 - fn.call("llvm.ctlz.i64", I64, [lines | 15, fn.const(I1, True)])
-    capacity = ((lines >> shift) + 1) << (shift + 6)
+    number, capacity = _size_class(size)
     with _locked(fn) as heap:
-        head = heap.at("lists").offset(PTR, shift * 8 + (lines >> shift))
+        head = heap.at("lists").offset(PTR, number)
         reused = head.load(PTR)
         with fn.when(reused.ne(0), likely=True):
             head.store(_header(reused)["next"])

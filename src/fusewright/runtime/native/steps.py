@@ -71,9 +71,9 @@ def _emit_measure(fn: Function) -> None:
     fn.ret(fn.const(I1, True))
 
 
-def _take(size: Reg, failure: Reg) -> Reg:
+def _take(allocator: str, size: Reg, failure: Reg) -> Reg:
     fn = size.fn
-    data = fn.call(memory.TAKE, PTR, [size])
+    data = fn.call(allocator, PTR, [size])
     with fn.when(data.eq(0), likely=False):
         fn.call("PyErr_NoMemory", PTR, [])
         fn.ret(failure)
@@ -85,7 +85,7 @@ def _emit_new_array(fn: Function) -> None:
     slot, (sizes, traffic) = Record(Slot, fn.parameters[0]), fn.parameters[1:]
     null, shape = fn.const(PTR, 0), stack_words(slot["rank"].convert("zext", I64))
     size = bytes_of(slot, sizes, shape)
-    data = _take(size, null)
+    data = _take(memory.TAKE, size, null)
     dtype = python.retain(slot["dtype"])
     arguments = [known(fn, "ndarray"), dtype, slot["rank"], shape, null, data, slot["flags"], null]
     made = fn.call(python.numpy_function(fn, python.NEW_FROM_DESCR), PTR, arguments)
@@ -106,7 +106,7 @@ def _emit_execute(fn: Function) -> None:
     scratch, thread = Variable(null), Variable(null)
     size = decode(table["scratch"], sizes_in(frame, table))
     with fn.when(size.ne(0)):
-        scratch.value = _take(size, failure)
+        scratch.value = _take(memory.BORROW, size, failure)
     frame.offset(PTR, table["buffers"]).store(scratch.value)
 
     with _made_resident(frame, table, traffic >= table["shares_from"]) as shared:
