@@ -11,7 +11,16 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fusewright.graph.index import Axis, Index, Shape, coordinates, estimate, flatten, stride
+from fusewright.graph.index import (
+    Axis,
+    Index,
+    Shape,
+    axes_of,
+    coordinates,
+    estimate,
+    flatten,
+    substitute,
+)
 from fusewright.graph.nodes import (
     Constant,
     Elementwise,
@@ -32,15 +41,20 @@ Order = tuple[int, ...]
 
 def carry_layouts(graph: Graph) -> Graph:
     laid: dict[Node, Node] = {}
+    placed: set[Node] = set()  # the others are formulas of positions, as good in any order
     origins: dict[Node, str] = {}
     for node in graph.nodes():
         made = _with_operands(node, tuple(laid[operand] for operand in node.operands))
-        order = _preferred_order(made)
-        if order is not None and order != tuple(range(made.rank)):
-            made = _transposed(made, order)
-            laid[node] = transpose(made, inverse(order))
-        else:
-            laid[node] = made
+        laid[node] = made
+        leader = _leader(made, placed) if type(made) in (Elementwise, Reduce, Mosaic) else None
+        if isinstance(leader, View):
+            pairs = zip(made.shape, _steps(leader), strict=True)
+            order = order_of([None if size == 1 else step for size, step in pairs])
+            if order != tuple(range(made.rank)):
+                made = _transposed(made, order)
+                laid[node] = transpose(made, inverse(order))
+        if leader or not isinstance(made, Constant | Iota | Elementwise | View):
+            placed.add(made)
         if node in graph.origins:
             origins[made] = graph.origins[node]
     return Graph(
@@ -71,35 +85,34 @@ def _with_operands(node: Node, operands: tuple[Node, ...]) -> Node:
     return replace(node, operands=operands)
 
 
-def _preferred_order(node: Node) -> Order | None:
-    """That of the first operand that is not broadcast. Inputs have the last say."""
-    if type(node) not in (Elementwise, Reduce, Mosaic):
-        return None
-    for x in sorted(node.operands, key=_reads_input):
-        if isinstance(x, Constant | Iota):
-            continue
-        if not isinstance(x, View):
-            return None
-        if steps := _steps(x.shape, x.position, x.operands[0].shape):
-            return order_of([None if n == 1 else k for n, k in zip(node.shape, steps, strict=True)])
+def _leader(node: Node, placed: set[Node]) -> Node | None:
+    """The first operand that lies in memory, and is not broadcast. Inputs have the last say."""
+    for x in sorted(node.operands, key=lambda x: isinstance(_source(x), Input)):
+        if _source(x) in placed and (not isinstance(x, View) or 0 not in _steps(x)):
+            return x
     return None
 
 
-def _reads_input(x: Node) -> bool:
-    return isinstance(x.operands[0] if isinstance(x, View) else x, Input)
+def _source(x: Node) -> Node:
+    return x.operands[0] if isinstance(x, View) else x
+
+
+def _steps(x: View) -> list[int | None]:
+    return _mean_steps(x.shape, x.position, x.operands[0].shape)
 
 
 @functools.lru_cache(1024)
-def _steps(shape: Shape, position: tuple[Index, ...], source: Shape) -> list[int | None] | None:
-    """How far a view moves in memory along each axis; None if one repeats or moves unevenly."""
+def _mean_steps(shape: Shape, position: tuple[Index, ...], source: Shape) -> list[int | None]:
+    """How far a view moves in memory for a step along each axis, on average and rounded up."""
     offset = flatten(position, source)
-    steps: list[int | None] = []
-    for axis in coordinates(shape):
-        step = stride(offset, axis) if isinstance(axis, Axis) else None
-        if isinstance(axis, Axis) and step in (None, 0):
-            return None
-        steps.append(None if step is None else abs(estimate(step)))
-    return steps
+    origin = dict.fromkeys(axes_of(offset), 0)
+
+    def step(axis: Axis) -> int:
+        last = max(estimate(axis.extent) - 1, 1)
+        start, end = (estimate(substitute(offset, origin | {axis: k})) for k in (0, last))
+        return -(-abs(end - start) // last)
+
+    return [step(axis) if isinstance(axis, Axis) else None for axis in coordinates(shape)]
 
 
 def _transposed(node: Node, order: Order) -> Node:
