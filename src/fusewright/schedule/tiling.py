@@ -38,7 +38,7 @@ def role(kernel: Kernel, axis: Axis) -> Role:
     return Role.REDUCTION if axis in kernel.inner or axis in kernel.serial else Role.PARALLEL
 
 
-def grow(constraints: Sequence[Constraint], capacity: int) -> dict[Axis, Size]:
+def grow(constraints: Sequence[Constraint], capacity: Size) -> dict[Axis, Size]:
     """Fills a tile of about `capacity` points, taking the axes in turn, each as far as it goes.
 
     The tile is larger only if the least multiples are. With symbolic extents the sizes are

@@ -97,7 +97,9 @@ def walk(
             visit(start, count, stop - start)
 
     extent = None if stretch.is_limited or not isinstance(axis.extent, int) else axis.extent
-    if tile == 1 or (extent is not None and extent % tile == 0):
+    if loop.tail is Tail.MASK and tile > 1 and loop.block != axis.extent and loop.block % tile != 0:
+        cut_tiles(stretch.start, tile)
+    elif tile == 1 or (extent is not None and extent % tile == 0):
         whole_tiles(stretch.stop)
     elif extent is not None and loop.tail is Tail.OVERLAP:
         with fn.loop(place.index(stretch.start), place.index(stretch.stop), tile) as start:

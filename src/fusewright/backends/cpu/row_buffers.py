@@ -26,7 +26,7 @@ class RowBuffers:
         row = volume(axis.extent for axis in kernel.inner)
         kept = [kernel.values[k] for k in schedule.kept]
         self.buffers = {value: Buffer("row", value.dtype, row) for value in kept}
-        points = row * (schedule.outer[-1].tile if schedule.by_row else 1)
+        points = row * (schedule.batch if schedule.by_row else 1)
         self.fits: Reg | None = None
         if isinstance(points, int):
             room = points

@@ -118,7 +118,7 @@ def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
     """The distance to what is read `ahead` elements later, or 0 if the load simply runs on."""
     steps = {axis: stride(load.offset, axis) or 0 for axis in kernel.axes}
     if len(sweeps(kernel)) > 1 and schedule.outer:  # the next rows, while these are worked on
-        rows = steps[schedule.outer[-1].axis] * schedule.outer[-1].tile
+        rows = steps[schedule.outer[-1].axis] * schedule.batch
         is_along = estimate(rows) > 0 and len(schedule.inner) == 1
         return -(-ahead // estimate(rows)) * rows if is_along else 0
     has_columns = bool(kernel.inner) and set(schedule.packed) <= set(kernel.outer)

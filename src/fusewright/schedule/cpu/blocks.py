@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusewright.graph.index import Axis, Size, estimate, volume
+from fusewright.graph.index import Axis, Size, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel, Total
 from fusewright.schedule.cpu.vectors import RegisterTile
 from fusewright.schedule.tiling import (
@@ -18,6 +18,7 @@ from fusewright.schedule.tiling import (
 _WANTED_BLOCKS = 256
 # In bytes of one operand.
 SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 10, 16 << 10
+_OPEN_BLOCK = 16 << 10  # where sizes are known only at launch
 _ACCUMULATED_BYTES = 8 << 10
 _TRANSPOSED_RUN = 512
 # NumPy's pairwise sums add this many values in a row.
@@ -37,7 +38,11 @@ def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> li
 def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Axis, Size]:
     """Blocks in which each heavy operand is walked in long runs."""
     itemsize = max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
-    share = kernel.points * itemsize // _WANTED_BLOCKS if isinstance(kernel.points, int) else 4096
+    share = (
+        kernel.points * itemsize // _WANTED_BLOCKS
+        if isinstance(kernel.points, int)
+        else _OPEN_BLOCK
+    )
     capacity = min(max(share, SMALLEST_BLOCK), most_bytes) // itemsize
     order = [a for a in reversed(loop_order(kernel, tile, kernel.outer)) if a not in kernel.serial]
     sizes: dict[Axis, Size] = {axis: tile.counts.get(axis, 1) for axis in order}
@@ -48,9 +53,11 @@ def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Ax
         for access in orders:
             run = contiguous_axes(access)
             sizes = _lengthened(sizes, run, min(capacity, _TRANSPOSED_RUN // itemsize))
-    row = max(1, estimate(volume(axis.extent for axis in (*kernel.inner, *kernel.serial))))
+    row = volume(axis.extent for axis in (*kernel.inner, *kernel.serial))
+    if tile.by_row and not isinstance(row, int):  # a batch is masked, so it may be short
+        sizes[kernel.outer[-1]] = 1
     constraints = [Constraint(axis, estimate(sizes[axis])) for axis in order]
-    return grow(constraints, max(1, capacity // row)) | whole
+    return grow(constraints, capacity // maximum(1, row)) | whole
 
 
 def _lengthened(sizes: dict[Axis, Size], run: list[Axis], length: int) -> dict[Axis, Size]:

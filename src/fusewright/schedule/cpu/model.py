@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
-from fusewright.graph.index import Axis, Size
+from fusewright.graph.index import Axis, Size, minimum
 from fusewright.schedule.tiling import tile_count
 
 
@@ -21,7 +21,7 @@ class Tail(enum.Enum):
 class Loop:
     """An axis, cut into blocks, and those into tiles that are held in registers.
 
-    A block is a multiple of the tile, or the whole axis.
+    A block is a multiple of the tile, or the whole axis, unless the tail is masked.
     """
 
     axis: Axis
@@ -55,6 +55,11 @@ class Schedule:
     streams_from: Size = 0  # they bypass it only if this is not negative
     # Positions in `Kernel.accesses`, and how many elements ahead to fetch; None is the next block.
     prefetches: tuple[tuple[int, Size | None], ...] = ()
+
+    @property
+    def batch(self) -> Size:
+        """The most rows that a tile of the last outer loop really holds."""
+        return minimum(self.outer[-1].tile, self.outer[-1].block)
 
     @property
     def blocks(self) -> Size:

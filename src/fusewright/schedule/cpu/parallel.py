@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusewright.graph.index import Axis, Size, at_most, ceil_div, estimate, maximum, volume
+from fusewright.graph.index import Axis, Expr, Size, at_most, ceil_div, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cpu.blocks import loop_order
@@ -45,7 +45,9 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
         wanted = _WANTED_TASKS // tasks if is_single_pass or tasks < 8 else 1
         least = -(-_CHUNK_WORK * tasks * max(1, estimate(axis.extent)) // max(1, nanoseconds))
         size = _chunk(axis, tile, least, max(1, wanted))
-        if wanted < 2 or at_most(axis.extent, size):
+        has_open_rows = any(isinstance(a.extent, Expr) for a in kernel.outer)
+        is_short = not is_single_pass or estimate(axis.extent) <= 4 * estimate(size)
+        if wanted < 2 or at_most(axis.extent, size) or (has_open_rows and is_short):
             return [kernel]
         parts = split_totals(kernel, axis, size)
     head, combining, *rest = parts
@@ -62,7 +64,9 @@ def _walks_columns(
     if at_most(columns.extent, tile.counts[columns]) or rows <= _STREAMS:
         return False
     others = estimate(volume(axis.extent for axis in kernel.outer if axis not in tile.packed))
-    stays_cached = traffic(kernel) // max(1, others) <= processor.l2 // 4
+    # Rows that are counted only at launch may well outgrow the cache.
+    is_known = all(isinstance(axis.extent, int) for axis in kernel.inner)
+    stays_cached = is_known and traffic(kernel) // max(1, others) <= processor.l2 // 4
     has_rows = all(at_most(1, axis.extent) for axis in kernel.inner)
     return has_rows and not (stays_cached and not is_single_pass)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from fusewright.graph.index import Axis, Size, at_most, estimate
 from fusewright.graph.nodes import Callee
 from fusewright.kernel.ir import Invocation, Kernel
+from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cpu import bandwidth
 from fusewright.schedule.cpu.blocks import LARGEST_BLOCK, inner_blocks, loop_order, outer_blocks
 from fusewright.schedule.cpu.model import Loop, Schedule, Tail
@@ -91,7 +92,7 @@ def solve(
         staged=tuple(map(kernel.stores.index, staged)),
         streams_from=0 if is_static else streams_from,
     )
-    if moved <= 2 * processor.l2:
+    if moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2):
         return schedule
     is_large = 2 * (moved + company) > processor.l3
     return replace(schedule, prefetches=bandwidth.prefetches(kernel, schedule, is_large))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from fusewright.graph.index import Axis, axes_of, estimate, stride
+from fusewright.graph.index import Axis, axes_of, estimate, stride, volume
 from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import (
@@ -23,7 +23,7 @@ _SHORT_ROW = 8
 # A body of more instructions than this is not unrolled: it overlaps with itself well enough.
 _HEAVY = 24
 _INTERLEAVED_FROM, _INTERLEAVED_CODE = 200_000, 240  # instructions run, and compiled
-_LONGEST_BATCHED_ROW = 512
+_LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 8
 _TRANSPOSED_ROWS = 16
 
 
@@ -156,7 +156,7 @@ def _pack(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile:
 
 def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     first, lanes = tile.packed[0], tile.lanes
-    vectors = -(-estimate(first.extent) // lanes)
+    vectors = -(-first.extent // lanes) if isinstance(first.extent, int) else _ACCUMULATORS
     is_heavy = body_cost(kernel) > _HEAVY
     totals = sum(isinstance(value, Total) for value in kernel.values)
     chains = 2 if is_heavy or totals * _ACCUMULATORS > processor.registers // 2 else _ACCUMULATORS
@@ -173,9 +173,13 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
         if rows not in tile.counts and tile.registers < chains:
             tile.counts[rows] = max(1, min(chains // tile.registers, estimate(rows.extent)))
     elif tile.packed == (first,) and totals and set(kernel.outer[-1:]) - kernel.limiting:
-        row = math.prod(estimate(axis.extent) for axis in kernel.inner)
-        batch = min(lanes, estimate(kernel.outer[-1].extent), 2048 // max(1, row))
-        if row <= _LONGEST_BATCHED_ROW and batch > 1:
+        row = volume(axis.extent for axis in kernel.inner)
+        batch = min(lanes, estimate(kernel.outer[-1].extent))
+        if isinstance(row, int):
+            batch = min(batch, 2048 // max(1, row)) if row <= _LONGEST_BATCHED_ROW else 1
+        else:  # the blocks hold fewer rows if they turn out to be long
+            batch = min(batch, _OPEN_BATCH)
+        if batch > 1:
             tile.counts[kernel.outer[-1]] = 1 << batch.bit_length() - 1
             tile.by_row = True
 
