@@ -93,6 +93,15 @@ def test_a_long_sum_with_few_results_is_shared_out(labels):
     case.check(compiled(case.graph))
 
 
+@pytest.mark.parametrize("columns", [97, 143, 200])
+@pytest.mark.parametrize("depth", [64, 71, 391])
+def test_ragged_transposed_panels(depth, columns):
+    maker = float32_maker()
+    a, b = maker.input([2, 400, depth]), maker.input([2, columns, depth])
+    case = maker.case(labelled_product(a, "bmk", b, "bnk", "bmn"))
+    case.check(compiled(case.graph))
+
+
 @pytest.mark.parametrize("block", [4, 16, 24])
 def test_blocked_layouts(block):
     maker = float32_maker()

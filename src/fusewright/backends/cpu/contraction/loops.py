@@ -38,7 +38,9 @@ def emit_contraction(
     stack = fn.alloca(max(distance * schedule.largest_group, estimate(sums.nbytes)), LINE)
     pointers = dict(place.pointers)
     if schedule.panel:
-        pointers[schedule.panel] = fn.alloca(estimate(schedule.panel.nbytes), LINE)
+        spare = LINE  # that packing may write in front of the panel: see `tidied`
+        room = fn.alloca(spare + estimate(schedule.panel.nbytes), LINE)
+        pointers[schedule.panel] = room.offset(I8, spare)
     place = replace(
         place, pointers=pointers, packed=schedule.packed, lanes=schedule.lanes, known={}
     )

@@ -22,7 +22,8 @@ from fusewright.schedule.tiling import contiguous_axes, even_share
 # A sum starts afresh after this many steps, as a BLAS's does, which bounds its rounding error.
 _STEPS = 384
 # Rows of a matrix that are far apart are read this many at a time: prefetchers follow no more.
-_STREAMED_STEPS = 32
+# Fewer are better still, where a tile has few sums to store between them.
+_STREAMED_STEPS, _FEWEST_STEPS = 32, 8
 _MOST_VECTORS, _MOST_ROWS = 6, 14
 # Along the steps both operands take whole registers, which only the first cache can supply.
 _MOST_DOTTED_ROWS = 12
@@ -109,7 +110,8 @@ class Chooser(Product):
             reading is Reading.IN_PLACE and self._is_spread(operand, run[0], steps[-1])
             for operand, reading in zip(self.operands, readings, strict=True)
         )
-        chunk = self._chunk(steps, _STREAMED_STEPS if streams else _STEPS)
+        streamed = min(_STREAMED_STEPS, _FEWEST_STEPS * self.count(rows))
+        chunk = self._chunk(steps, streamed if streams else _STEPS)
         for vectors in range(1, min(_MOST_VECTORS, -(-self.count(run) // self.lanes)) + 1):
             spare = registers - vectors - (1 if self.is_fused else 2)
             most = min(self._most_rows(rows), spare // vectors)

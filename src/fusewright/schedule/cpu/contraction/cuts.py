@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from fusewright.graph.index import (
     Axis,
     Index,
+    at_most,
     axes_of,
     ceil_div,
     estimate,
@@ -78,11 +79,14 @@ def last_length(limit: Index) -> int | None:
     return length if isinstance(length, int) and len(counters) < 2 else None
 
 
-def tidied(kernel: Kernel, processor: Processor, numbers: Iterator[int]) -> Kernel:
+def tidied(
+    kernel: Kernel, processor: Processor, numbers: Iterator[int], is_panel: bool = False
+) -> Kernel:
     """A copying kernel in the form that compiles best.
 
     A transposition is long code, and each limit would double it. So where it can, the last
-    square moves back to end at the limit.
+    square moves back to end at the limit. In a panel that may be before the start of a row, where
+    it finds the idle lanes of the row before, or a spare line in front.
     """
     kernel = merge_contiguous(kernel, numbers)
     tile = choose_tile(kernel, processor)
@@ -90,11 +94,13 @@ def tidied(kernel: Kernel, processor: Processor, numbers: Iterator[int]) -> Kern
         return kernel
     for axis, limit in kernel.limits.items():
         side = tile.counts.get(axis, 1)
-        if 1 < side <= (last_length(limit) or 0):
-            square, within = (
-                Axis(next(numbers), ceil_div(axis.extent, side)),
-                Axis(next(numbers), side),
-            )
+        is_row = is_panel and axis == kernel.outer[-1] and at_most(side, axis.extent)
+        follows_another = all(at_most(2, counter.extent) for counter in axes_of(limit))
+        may_precede = is_row and follows_another and side <= tile.lanes
+        length = last_length(limit)
+        if length and side > 1 and (side <= length or may_precede):
+            square = Axis(next(numbers), ceil_div(axis.extent, side))
+            within = Axis(next(numbers), side)
             moved = {axis: minimum(square * side, limit - side) + within}
             kernel = with_axes(kernel, swap_in(kernel.outer, axis, (square, within)), (), moved)
             others = {other: end for other, end in kernel.limits.items() if other != axis}

@@ -109,7 +109,9 @@ def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) 
         each = _COPY * product.lanes
     each += _computing(product, operand) / 2
     registers = operand.elements / product.lanes
-    if reading is Reading.PANELS:
-        return registers * each * -(-product.uses(operand) // GROUP_ROWS)
     is_far = operand.elements * product.itemsize > product.processor.l2 // 2
+    if reading is Reading.PANELS:
+        uses = product.uses(operand)
+        waiting = max(0, _FAR_TRIP - uses / 2) if is_far else 0  # what the steps do not hide
+        return registers * (each + waiting) * -(-uses // GROUP_ROWS)
     return registers * (each + (_FAR_TRIP if is_far else _NEAR_TRIP)) + _KERNEL

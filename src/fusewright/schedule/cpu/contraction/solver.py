@@ -137,7 +137,7 @@ class _Rewriter:
             side = choice.readings.index(Reading.PANELS)
             factors[side] = panel = self._on_stack("panel", total, self.steps, self.packed)
             filling = Store(panel.buffer, panel.offset, operands[side])
-            packing = self._nested(self.steps + self.packed, [filling])
+            packing = self._nested(self.steps + self.packed, [filling], is_panel=True)
         rows, row = ((), self.unrolled) if self.is_dot else (self.unrolled, self.packed)
         sums = self._on_stack("sums", total, rows, row)
         finishing = Values().copy(stores, {}, (), {total: sums}.get)
@@ -201,11 +201,13 @@ class _Rewriter:
         offset = dense(rows) * width + dense(row)
         return Load(total.dtype, (), frozenset(rows + row), buffer, offset, False)
 
-    def _nested(self, axes: tuple[Axis, ...], stores: Sequence[Store]) -> Nested:
+    def _nested(
+        self, axes: tuple[Axis, ...], stores: Sequence[Store], is_panel: bool = False
+    ) -> Nested:
         processor = self.chooser.processor
         limits = {axis: self.limits[axis] for axis in axes if axis in self.limits}
         kernel = Kernel(axes, (), tuple(Values().copy(stores, self.symbols, ())), limits)
-        kernel = tidied(kernel, processor, self.numbers)
+        kernel = tidied(kernel, processor, self.numbers, is_panel)
         kernel = replace(
             kernel,
             stores=tuple(Values().copy(kernel.stores, self.symbols, ())),
