@@ -48,6 +48,7 @@ class Access:
         self.type = memory_type(buffer.dtype).times(layout.lanes)
         self.strides = [stride(offset, axis) for axis in layout.axes]
         self.is_direct = self._is_direct()
+        self._is_one_run = self.is_direct and not layout.unrolled
         self.windows = self._find_windows()
 
     def load(self) -> Tile:
@@ -82,33 +83,33 @@ class Access:
             None not in w.points and len(w.points) == self.type.lanes for w in self.windows
         )
         size = len(pairs) * self.type.lanes * self.type.bits // 8
-        if stream is None or not is_whole or size % LINE:
+
+        def plainly() -> None:
             for window, register in pairs:
                 self._store_window(window, register)
+
+        if stream is None or not is_whole or size % LINE or self.place.is_cut(self.layout):
+            plainly()
             return
         per_line = max(1, 8 * LINE // (self.type.bits * self.type.lanes))
         lines = [pairs[k : k + per_line] for k in range(0, len(pairs), per_line)]
-        bits = self.fn.const(I64, 0)
-        for (window, _), *_ in lines:
-            bits |= self._pointer(window.offset).convert("ptrtoint", I64)
-        stream = stream & (bits & LINE - 1).eq(0)
-        for axis in self.place.live.keys() & set(self.layout.axes):
-            stream = stream & (self.place.live[axis] >= self.place.counts[axis])
-        with self.fn.when(stream, likely=True):
+
+        def past_the_cache() -> None:
             for line in lines:
                 whole = combine_all([register for _, register in line], _concatenate)
                 pointer = self._pointer(line[0][0].offset)
                 self.fn.do(f"store {whole}, {pointer}, align {LINE}, {Module.STREAMING}")
-        with self.fn.when(~stream, likely=False):
-            for window, register in pairs:
-                self._store_window(window, register)
+
+        bits = stream.select(self.fn.const(I64, 0), 1)
+        for (window, _), *_ in lines[: 1 if self._is_one_run else None]:
+            bits |= self._pointer(window.offset).convert("ptrtoint", I64)
+        self.fn.branch((bits & LINE - 1).eq(0), past_the_cache, plainly)
 
     def prefetch(self, elements: Reg) -> None:
         """Asks for the lines that lie this many elements past the tile's."""
         per_line = 8 * LINE // self.type.bits
-        is_one_run = self.is_direct and not self.layout.unrolled
-        for window in (self.windows or [])[: 1 if is_one_run else None]:
-            count = math.prod(self.layout.counts) if is_one_run else len(window.points)
+        for window in (self.windows or [])[: 1 if self._is_one_run else None]:
+            count = math.prod(self.layout.counts) if self._is_one_run else len(window.points)
             for start in range(0, count, per_line):
                 prefetch(self._pointer(window.offset + elements + start))
 

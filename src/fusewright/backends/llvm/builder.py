@@ -8,7 +8,7 @@ forms are named. Python numbers stand for constants of the other operand's type.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
@@ -350,6 +350,19 @@ class Function:
             if variable.value is not was:
                 edges = f"[{was.ref}, %{before}], [{variable.value.ref}, %{last}]"
                 variable.value = self.emit(was.type, f"phi {was.type} {edges}")
+
+    def branch(
+        self, condition: Reg, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        """Runs one of two bodies, which assign to no variable."""
+        labels, after = [self._fresh("then"), self._fresh("else")], self._fresh("after")
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        for label, body in zip(labels, (then, otherwise), strict=True):
+            self._start(label)
+            with self.scope():
+                body()
+            self.do(f"br label %{after}")
+        self._start(after)
 
     @contextmanager
     def repeat(self) -> Iterator[Variable]:

@@ -103,7 +103,7 @@ def prefetches(
     bypassing = (*schedule.streamed, *schedule.staged)
     found: list[tuple[int, Size | None]] = []
     for k, access in enumerate(kernel.accesses):
-        if not _is_whole(kernel, access) or k in bypassing:
+        if not _is_whole(kernel, access) or k in bypassing or _trails(kernel, access):
             continue
         if is_scattered:
             found += [(k, None)] if is_large else []
@@ -112,6 +112,12 @@ def prefetches(
             if (jump := _jump(kernel, schedule, access, ahead)) or is_large:
                 found.append((k, jump or ahead))
     return tuple(found)
+
+
+def _trails(kernel: Kernel, access: Load | Store) -> bool:
+    """Whether another load walks the same way, further on, as in a stencil."""
+    gaps = (load.offset - access.offset for load in kernel.loads if load.buffer is access.buffer)
+    return any(not axes_of(gap) and estimate(gap) > 0 for gap in gaps)
 
 
 def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
@@ -124,7 +130,7 @@ def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
     has_columns = bool(kernel.inner) and set(schedule.packed) <= set(kernel.outer)
     run = math.prod(x.tile for x in schedule.outer if has_columns and x.axis in schedule.packed)
     for loop in reversed((*schedule.outer, *schedule.inner)):
-        if estimate(steps[loop.axis]) != run:
+        if not run <= estimate(steps[loop.axis]) <= run + run // 8:  # small gaps break no run
             turns = -(-ahead // (run * loop.tile))
             return turns * loop.tile * steps[loop.axis] if run < 4 * ahead else 0
         run *= max(1, estimate(loop.axis.extent))

@@ -112,4 +112,5 @@ def _tail(kernel: Kernel, tile: RegisterTile, axis: Axis, processor: Processor) 
     ):
         return Tail.OVERLAP
     has_masks = "avx512bw" in processor.features and tile.packed == (axis,) and tile.registers == 1
-    return Tail.MASK if has_masks and body_cost(kernel) > _MASKED_FROM_COST else Tail.PEEL
+    is_dear = body_cost(kernel) > _MASKED_FROM_COST
+    return Tail.MASK if has_masks and is_dear and traffic(kernel) <= processor.l2 else Tail.PEEL
