@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fusewright.backends.cpu.abi import MEASURE, RUN, CpuModule
-from fusewright.backends.llvm.builder import F32, I8, I32, I64, PTR, VOID, Module
+from fusewright.backends.llvm.builder import F32, I1, I8, I32, I64, PTR, Module
 from fusewright.graph.index import Symbol
 from fusewright.graph.signature import Echo, Failure, Port, Requirement, Signature
 from fusewright.runtime.binary import Binary
@@ -30,9 +30,10 @@ class Draft:
         self.run = self.module.function(RUN, I32, [PTR, PTR, PTR], "")
         symbols = (N,) if any(N in port.shape for port in signature.inputs) else ()
         if symbols:
-            values = self.module.function(MEASURE, VOID, [PTR], "").parameters[0]
+            values = self.module.function(MEASURE, I1, [PTR], "").parameters[0]
             for k, value in enumerate(sizes(values.load(I64)) if sizes else ()):
                 values.offset(I64, 1 + k).store(value)
+            values.fn.ret(values.fn.const(I1, True))
         self.signature = signature
         self.cpu = CpuModule(self.module, symbols, measured, scratch, work)
 

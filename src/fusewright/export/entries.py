@@ -66,8 +66,8 @@ def emit_entries(binary: Binary) -> Module:
     return module
 
 
-def _bind(given: Reg, binary: Binary) -> dict[Atom, Reg]:
-    """Reads the sizes, and returns from the function unless they are valid."""
+def _bind(given: Reg, binary: Binary) -> tuple[dict[Atom, Reg], Reg]:
+    """The symbols, and the kernel's `sizes`. Returns from the function unless they are valid."""
     fn, valid = given.fn, given.fn.const(I1, True)
     bound: dict[Atom, Reg] = {}
     for k, symbol in enumerate(binary.symbols):
@@ -76,14 +76,17 @@ def _bind(given: Reg, binary: Binary) -> dict[Atom, Reg]:
     sizes = [size for port in binary.ports for size in port.shape if not isinstance(size, int)]
     for size in (*sizes, *(requirement.size for requirement in binary.signature.requirements)):
         valid &= emit_index(fn, size, bound) >= 0
+    measured = _words(fn, list(bound.values()), spare=len(binary.measured))
+    if binary.symbols:
+        valid &= fn.call(MEASURE, I1, [measured])
     if valid.literal is None:
         return_if(~valid, fn.const(I32, BAD_SIZES))
-    return bound
+    return bound, measured
 
 
 def _emit_shape(fn: Function, binary: Binary) -> None:
     array, given, shape = fn.parameters
-    bound = _bind(given, binary)
+    bound, _ = _bind(given, binary)
     for k, port in enumerate(binary.ports):
         with fn.when(array.eq(k)):
             for axis, size in enumerate(port.shape):
@@ -94,11 +97,8 @@ def _emit_shape(fn: Function, binary: Binary) -> None:
 
 def _emit_call(fn: Function, binary: Binary) -> None:
     arrays, given, host = fn.parameters
-    bound, count = _bind(given, binary), len(binary.ports)
+    (bound, sizes), count = _bind(given, binary), len(binary.ports)
     buffers = _words(fn, [arrays.offset(PTR, k).load(PTR) for k in range(count)], spare=1)
-    sizes = _words(fn, list(bound.values()), spare=len(binary.measured))
-    if binary.symbols:
-        fn.call(MEASURE, VOID, [sizes])
     scratch = buffers.offset(PTR, count)
     needed = fn.const(I64, 0)
     if is_small := isinstance(binary.scratch, int) and binary.scratch <= _STACK_BYTES:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from fusewright.backends.cpu.abi import MEASURE, RUN, CpuModule
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.steps import Share, buffers_of, emit_step, step_key
-from fusewright.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg
-from fusewright.backends.llvm.indices import emit_index
+from fusewright.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Reg
+from fusewright.backends.llvm.indices import emit_fits, emit_index
 from fusewright.fuse.memory import allocate, phases
-from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total
+from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total, volume
 from fusewright.graph.signature import Port, Signature
-from fusewright.kernel.ir import Buffer, Invocation
+from fusewright.kernel.ir import Buffer, Invocation, Kernel
 from fusewright.schedule.cpu.chain.solver import ChainSchedule
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule
 from fusewright.schedule.cpu.program import ScheduledProgram
@@ -91,10 +91,13 @@ class _Emitter:
         return slot.load(PTR).offset(I8, start)
 
     def _measure(self) -> None:
-        fn = self.module.function(MEASURE, VOID, [PTR], prefix="")
+        fn = self.module.function(MEASURE, I1, [PTR], prefix="")
         (sizes,) = fn.parameters
         for k, size in enumerate(self.measured, len(self.symbols)):
             sizes.offset(I64, k).store(emit_index(fn, size, self._bound(sizes)))
+        kernels = (step for step in self.program.steps if isinstance(step, Kernel))
+        points = [volume(axis.extent for axis in kernel.axes) for kernel in kernels]
+        fn.ret(emit_fits(fn, [*self.measured, *points], self._bound(sizes)))
 
     def _launch(
         self, fn: Function, launch: Reg, task: str, closure: Reg, sizes: Reg, work: Size

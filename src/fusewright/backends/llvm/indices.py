@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from fusewright.backends.llvm.builder import I64, Function, Reg, Type
-from fusewright.graph.index import Atom, Binary, Index, at_most, terms_of
+from fusewright.backends.llvm.builder import F64, I64, Function, Reg, Type
+from fusewright.graph.index import Atom, Binary, Index, Product, Size, at_most, binaries, terms_of
+
+# Half of what an int64 holds, which leaves room for rounding a size up to whole tiles.
+_LARGEST_SIZE = 2.0**62
 
 
 def emit_index(fn: Function, index: Index, bound: Mapping[Atom, Reg], type: Type = I64) -> Reg:
@@ -17,6 +20,26 @@ def emit_index(fn: Function, index: Index, bound: Mapping[Atom, Reg], type: Type
             term = term * _emit_atom(fn, atom, bound, type)
         result = result + term * factor
     return result
+
+
+def emit_fits(fn: Function, sizes: Iterable[Size], bound: Mapping[Atom, Reg]) -> Reg:
+    """Whether all of these can be worked out in 64 bits.
+
+    The magnitudes of all their terms, nested ones too, are summed in floats, which do not wrap.
+    """
+    factors: dict[Product, int] = {}
+    for size in dict.fromkeys(sizes):
+        for part in (size, *(side for x in binaries(size) for side in (x.left, x.right))):
+            for product, factor in terms_of(part).items():
+                factors[product] = max(abs(factor), factors.get(product, 0))
+    factors.pop((), None)  # the end of a slice may be the largest integer
+    magnitude = fn.const(F64, 0.0)
+    for product, factor in factors.items():
+        term = fn.const(F64, float(factor))
+        for atom in product:
+            term *= _emit_atom(fn, atom, bound, I64).convert("sitofp", F64)
+        magnitude += term.intrinsic("fabs")
+    return magnitude < _LARGEST_SIZE
 
 
 def _emit_atom(fn: Function, atom: Atom, bound: Mapping[Atom, Reg], type: Type) -> Reg:

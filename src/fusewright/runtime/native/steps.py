@@ -65,7 +65,7 @@ def _emit_measure(fn: Function) -> None:
         least = Record(Binding, table["bindings"]).after(k)["least"]
         return_if(sizes.offset(I64, k).load(I64) < least, invalid)
     with fn.when(table["measure"].ne(0)):
-        fn.call(table["measure"], VOID, [sizes])
+        return_if(~fn.call(table["measure"], I1, [sizes]), invalid)
     with fn.loop(0, table["conditions"]) as k:
         return_if(decode(table["nonnegative"].offset(I64, k).load(I64), sizes) < 0, invalid)
     fn.ret(fn.const(I1, True))
