@@ -19,7 +19,7 @@ _WANTED_BLOCKS = 256
 # In bytes of one operand.
 SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 10, 16 << 10
 _OPEN_BLOCK = 16 << 10  # where sizes are known only at launch
-_ACCUMULATED_BYTES = 8 << 10
+_ACCUMULATED_BYTES, _FEWEST_STRIPS = 8 << 10, 16
 _TRANSPOSED_RUN = 512
 # NumPy's pairwise sums add this many values in a row.
 _SUM_STEPS = 16
@@ -48,7 +48,9 @@ def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Ax
     sizes: dict[Axis, Size] = {axis: tile.counts.get(axis, 1) for axis in order}
     whole = {axis: axis.extent for axis in kernel.serial}
     if kernel.serial and not kernel.inner:  # a block's accumulators stay in the first cache
-        return _lengthened(sizes, order[: len(tile.packed)], _ACCUMULATED_BYTES // 4) | whole
+        width = estimate(volume(axis.extent for axis in order)) // _FEWEST_STRIPS
+        width = min(max(width, SMALLEST_BLOCK // 4), _ACCUMULATED_BYTES // 4)
+        return _lengthened(sizes, order[: len(tile.packed)], width) | whole
     if not kernel.inner and len(orders := walks(kernel)) > 1:
         for access in orders:
             run = contiguous_axes(access)

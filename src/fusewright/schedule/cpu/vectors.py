@@ -22,7 +22,7 @@ _ACCUMULATORS = 4
 _SHORT_ROW = 8
 # A body of more instructions than this is not unrolled: it overlaps with itself well enough.
 _HEAVY = 24
-_INTERLEAVED_FROM, _INTERLEAVED_CODE = 200_000, 240  # instructions run, and compiled
+_INTERLEAVED_FROM, _INTERLEAVED_CODE = 200_000, 400  # instructions run, and compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 _TRANSPOSED_ROWS = 16
 
