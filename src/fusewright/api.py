@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.pipeline import Compilation
 from fusewright.compiler.targets import compilation_of, compile_cached
 from fusewright.errors import ArgumentError
@@ -17,14 +19,19 @@ from fusewright.frontends.description import (
     load_description,
     read_description,
     read_document,
+    with_operators,
 )
 from fusewright.graph.printing import format_graph
 from fusewright.options import Attributes, Options, read_options
 from fusewright.runtime.cuda.arrays import is_on_device
-from fusewright.tracing import explain_function
 from fusewright.tuning.advice import look_up
 from fusewright.tuning.space import listed_space
 from fusewright.tuning.tuner import advice_for
+
+if TYPE_CHECKING:
+    from fusewright.explaining.measure import Stopwatch
+    from fusewright.explaining.model import Flow
+    from fusewright.explaining.report import Report
 
 
 def build(
@@ -35,31 +42,65 @@ def build(
     Call the result as `outputs = kernel(*inputs)`, or as `kernel(*inputs, out=outputs)`.
     Without a target, a CUDA description runs on the GPU when it is called with device arrays.
     """
-    source, options, chosen = load_description(description), read_options(attrs), target or "cpu"
-    kernel = _compiled(source, options, chosen)
+    return _build(with_operators(load_description(description)), read_options(attrs), target)
+
+
+def _build(source: Source, options: Options, target: str | None) -> Any:
+    kernel = _compiled(source, options, target or "cpu")
+    # Unpickling never tunes: a Dask worker would fall silent meanwhile.
+    kernel.origin = _build, (source, replace(options, online_tuning=None), target)
     if target is None:
         kernel.redirect = _ToDevice(source, options)
     return kernel
 
 
-def explain(subject: DescriptionLike | Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
-    """What each stage of the compiler makes of a description, or of one call of a function.
+def explain(subject: DescriptionLike | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """What the compiler makes of a description, or of one call of a function or a PyTorch model.
 
     `explain(description, attrs, target=...)` takes what `build` takes. `explain(function, *args)`
-    runs the function once, on copies of the arrays among its arguments.
+    runs the function once, on copies of the NumPy arrays among its arguments.
     """
-    if callable(subject):
-        return explain_function(subject, args, kwargs)
-    return _explain_description(subject, *args, **kwargs)
+    if not callable(subject):
+        return _explain_description(subject, *args, **kwargs)
+    if _is_for_pytorch(subject, (args, kwargs)):
+        from fusewright.frontends.torch import explain as explain_model
+
+        return explain_model(subject, *args, **kwargs)
+    from fusewright.frontends.numpy.explain import explain_call
+
+    return explain_call(subject, args, kwargs)
+
+
+def _is_for_pytorch(function: object, arguments: object) -> bool:
+    from fusewright.frontends.numpy.jitted import Jitted
+    from fusewright.frontends.numpy.trees import leaves
+
+    torch = sys.modules.get("torch")
+    if torch is None or isinstance(function, Jitted):
+        return False
+    return any(isinstance(x, torch.nn.Module | torch.Tensor) for x in leaves((function, arguments)))
 
 
 def _explain_description(
     description: DescriptionLike, attrs: Attributes = None, *, target: str | None = None
-) -> str:
-    source, options = load_description(description), read_options(attrs)
-    compilation, tiling = look_up(source, options).explain(_start(source, options, target or "cpu"))
-    stages = [*compilation.stages(), ("tiling", tiling)]
-    return "\n\n".join(f"== {name} ==\n{text}" for name, text in stages)
+) -> Report:
+    from fusewright.explaining.regions import Subject, flow
+    from fusewright.explaining.report import Report
+    from fusewright.verify import description_inputs
+
+    options, chosen = read_options(attrs), target or "cpu"
+    read = read_description(description, chosen)
+    unsteered = _compilation(read, options, chosen)
+    with reproducible(unsteered):
+        compilation, tiling = look_up(read.source, options).explain(unsteered)
+    subject = Subject(compilation, lambda: description_inputs(read))
+
+    def survey(stopwatch: Stopwatch | None) -> list[Flow]:
+        whole = flow("description", "", [subject], stopwatch)
+        whole.regions[0].stages["tiling"] = tiling
+        return [whole]
+
+    return Report.of(read.signature.name, survey)
 
 
 def get_tiling_space(
@@ -77,7 +118,9 @@ def get_tiling_space(
     """
     options = replace(read_options(attrs), dim=None)
     compilation = _start(load_description(description), options, target or "cpu")
-    return listed_space(compilation.bands(), level)
+    with reproducible(compilation):
+        bands = compilation.bands()
+    return listed_space(bands, level)
 
 
 @dataclass

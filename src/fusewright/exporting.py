@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from fusewright.compiler.debugging.switches import exported_files
 from fusewright.compiler.targets import compilation_of
 from fusewright.errors import UnsupportedError
 from fusewright.export.files import Exported
 from fusewright.export.platform import Platform
-from fusewright.frontends.description import Description, DescriptionLike, read_description
-from fusewright.options import Attributes, read_options
+from fusewright.frontends.description import (
+    Description,
+    DescriptionLike,
+    Source,
+    load_description,
+    read_description,
+)
+from fusewright.options import Attributes, Options, read_options
+from fusewright.runtime.system import host_processor
+from fusewright.schedule.machine import Processor
+from fusewright.tuning.advice import Advice
 from fusewright.tuning.tuner import advice_for
 
 
@@ -49,16 +61,30 @@ def export_function(
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot export {name}: {error}") from None
     compilation = compilation_of(target or "cpu")(graph, signature, read_options(attrs))
-    return Exported(name, compilation.export()).write(folder)
+    return Exported(name, exported_files(compilation)).write(folder)
 
 
-def exported(source: DescriptionLike, attrs: Attributes, target: str) -> Exported:
+def exported(description: DescriptionLike, attrs: Attributes, target: str) -> Exported:
+    return export_task(description, attrs, target)()
+
+
+def export_task(
+    description: DescriptionLike, attrs: Attributes, target: str
+) -> Callable[[], Exported]:
+    """It pickles, and gives the same files on any machine as it would on this one."""
+    source, options = load_description(description), read_options(attrs)
+    advice = advice_for(source, options, (target, options.processor) == ("cpu", "host"))
+    return functools.partial(_export, source, options, target, advice, host_processor())
+
+
+def _export(
+    source: Source, options: Options, target: str, advice: Advice, host: Processor
+) -> Exported:
     description = read_description(source, target)
     graph, signature = description.graph, description.signature
-    options = read_options(attrs)
-    compilation = compilation_of(target)(graph, signature, options, _platform(description))
-    advice = advice_for(description.source, options, (target, options.processor) == ("cpu", "host"))
-    return Exported(signature.name, advice.steer(compilation).compilation.export())
+    platform = replace(_platform(description), host=host)
+    compilation = compilation_of(target)(graph, signature, options, platform)
+    return Exported(signature.name, exported_files(advice.steer(compilation).compilation))
 
 
 def _platform(description: Description) -> Platform:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from concurrent.futures import BrokenExecutor
+import functools
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from fusewright.cli import options
-from fusewright.cli.terminal import for_each, say
+from fusewright.cli.spread import Workers, on_cluster, spread
+from fusewright.cli.terminal import say
 from fusewright.compiler.targets import compilation_of
 from fusewright.errors import FusewrightError
-from fusewright.export.files import is_manifest
+from fusewright.export.files import Exported, is_manifest
 from fusewright.export.workers import workers
-from fusewright.exporting import exported
+from fusewright.exporting import export_task
 from fusewright.options import read_options
 from fusewright.runtime.system import available_threads
 
@@ -36,6 +37,7 @@ def build(
     processor: Processor = None,
     attrs: Annotated[str | None, Option(help="Build attributes, as JSON.")] = None,
     jobs: Jobs = None,
+    scheduler: options.Scheduler = None,
     no_simplify: options.NoSimplify = False,
     no_fuse: options.NoFuse = False,
     no_schedule: options.NoSchedule = False,
@@ -54,20 +56,19 @@ def build(
     compilation_of(chosen)
     written: dict[str, tuple[Path, bytes]] = {}
 
-    def write_one(path: Path) -> None:
-        try:
-            kernel = builds.pop(path).result()
-        except BrokenExecutor:
-            raise FusewrightError("not built, because a worker process died") from None
+    def write_one(path: Path, kernel: Exported) -> None:
         first, manifest = written.get(kernel.name, (path, kernel.files[".json"]))
         if manifest != kernel.files[".json"]:
             raise FusewrightError(f"{first} has another kernel named {kernel.name!r}")
         say(f"{path}: {' '.join(map(str, kernel.write(output)))}")
         written[kernel.name] = first, manifest
 
-    with workers(jobs or available_threads(), len(files)) as executor:
-        builds = {path: executor.submit(exported, path, settings, chosen) for path in files}
-        for_each(files, write_one)
+    count = jobs or available_threads()
+    local = Workers(functools.partial(workers, count, len(files)), window=2 * count)
+    builders = on_cluster(scheduler, len(files)) if scheduler else local
+    spread(
+        files, lambda path: export_task(builders.load(path), settings, chosen), write_one, builders
+    )
 
 
 def _is_exported(path: Path) -> bool:

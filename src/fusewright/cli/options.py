@@ -21,6 +21,9 @@ Target = Annotated[str | None, Option(help="What to compile for.  [default: cpu]
 NoSimplify = Annotated[bool, Option("--no-simplify", help="Leave the graph as it is written.")]
 NoFuse = Annotated[bool, Option("--no-fuse", help="Give each operator its own kernel.")]
 NoSchedule = Annotated[bool, Option("--no-schedule", help="Use plain loops.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
+]
 Seed = Annotated[int, Option(min=0, help="Of the random inputs.")]
 Size = Annotated[int, Option(min=0, max=2**31, help="Of random inputs' dynamic dimensions.")]
 

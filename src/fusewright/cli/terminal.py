@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from fusewright.errors import FusewrightError
+from fusewright.errors import FusewrightError, InternalError
 from fusewright.graph.printing import printable
 
-EXPECTED_ERRORS = (FusewrightError, OSError, MemoryError)
+EXPECTED_ERRORS = (FusewrightError, InternalError, OSError, MemoryError)
 
 
 def say(line: str) -> None:
@@ -27,8 +27,10 @@ def complain(error: BaseException, path: Path | None = None) -> None:
     print(f"error: {message}", file=sys.stderr)
 
 
-def for_each(files: Sequence[Path], work: Callable[[Path], None]) -> None:
-    """Goes on past a file that fails, and then exits with status 1."""
+def for_each(
+    files: Sequence[Path], work: Callable[[Path], None], order: Iterable[Path] | None = None
+) -> None:
+    """Goes on past a file that fails, and then exits with status 1. `order` gives each in turn."""
     console, failures = Console(stderr=True), 0
     progress = Progress(
         BarColumn(),
@@ -41,7 +43,7 @@ def for_each(files: Sequence[Path], work: Callable[[Path], None]) -> None:
         disable=len(files) < 2 or not console.is_terminal,
     )
     with progress:
-        for path in progress.track(files):
+        for path in progress.track(order or files, len(files)):
             try:
                 work(path)
             except BrokenPipeError:

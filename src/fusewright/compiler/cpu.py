@@ -8,9 +8,10 @@ from functools import cached_property
 from fusewright.backends.cpu.abi import CpuModule
 from fusewright.backends.cpu.program import emit_program
 from fusewright.backends.llvm.objects import assembly
-from fusewright.compiler.pipeline import Compilation, format_program
+from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
 from fusewright.export.library import described_processor, library_files
+from fusewright.kernel.ir import Program
 from fusewright.options import Options
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
@@ -30,11 +31,12 @@ class CpuCompilation(Compilation):
             raise UnsupportedError(f"this machine cannot run {options.processor} code")
         return processor
 
-    @property
+    @cached_property
     def processor(self) -> Processor:
-        if self.platform and not self.options.processor:
-            return described_processor(self.platform) or host_processor()
-        return _processor(self.options)
+        if not self.platform or self.options.processor in PROCESSORS:
+            return _processor(self.options)
+        described = None if self.options.processor else described_processor(self.platform)
+        return described or self.platform.host or host_processor()
 
     @property
     def hardware(self) -> str:
@@ -62,10 +64,13 @@ class CpuCompilation(Compilation):
     def export(self) -> dict[str, bytes]:
         return library_files(self.artefact())
 
-    def stages(self) -> Iterator[tuple[str, str]]:
-        yield from super().stages()
-        schedules = self.scheduled.schedules
-        yield "schedules", format_program(self.scheduled.program, lambda k: str(schedules[k]))
+    def schedule_note(self, step: int) -> str:
+        return str(self.scheduled.schedules[step])
+
+    def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
+        return ScheduledProgram(program, self.scheduled.schedules[steps])
+
+    def generated(self) -> Iterator[tuple[str, str]]:
         yield "LLVM IR", str(self.module.ir)
         yield "assembly", assembly(self.module.ir, self.processor)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from fusewright.schedule.machine import Processor
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -20,3 +22,4 @@ class Platform:
     compute_capability: str | None = None
     sm_count: int | None = None
     enable_atomic_add: bool = False  # the caller zeroes the destination of a sum
+    host: Processor | None = None  # of the machine that asked, if another may do the compiling

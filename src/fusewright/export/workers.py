@@ -8,21 +8,34 @@ import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 # A worker costs about as much to start and warm up as two small kernels do to compile.
 _KERNELS_EACH = 3
 
 
-@contextmanager
-def workers(most: int, kernels: int) -> Iterator[Executor]:
-    """They are forked, to save importing the compiler again. On leaving, what waits is dropped."""
+def workers(most: int, kernels: int) -> AbstractContextManager[Executor]:
+    """Processes, or one thread if there is too little to do."""
     count = min(most, kernels // _KERNELS_EACH)
-    executor: Executor
-    if count > 1:
-        executor = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent)
-    else:
-        executor = ThreadPoolExecutor(1)
+    return processes(count) if count > 1 else _dropping_the_rest(ThreadPoolExecutor(1))
+
+
+@contextmanager
+def processes(count: int) -> Iterator[Executor]:
+    """They are forked, to save importing the compiler again. An exception ends them at once."""
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent)
+    with _dropping_the_rest(pool):
+        try:
+            yield pool
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            raise
+
+
+@contextmanager
+def _dropping_the_rest(executor: Executor) -> Iterator[Executor]:
     try:
         yield executor
     finally:

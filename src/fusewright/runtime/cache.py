@@ -97,7 +97,7 @@ def _plain(part: object) -> object:
     if isinstance(part, set | frozenset):
         return sorted(part)
     if dataclasses.is_dataclass(part):
-        values = [getattr(part, field.name) for field in dataclasses.fields(part)]
+        values = [getattr(part, field.name) for field in dataclasses.fields(part) if field.compare]
         return {type(part).__name__: values}
     raise TypeError(f"a {type(part).__name__} cannot be part of a cache key")
 

@@ -14,6 +14,7 @@ from fusewright.runtime.cache import COMPILER_VERSION
 from fusewright.runtime.loader import Library
 from fusewright.runtime.native.shared import with_native_methods
 from fusewright.runtime.native.table import Table, tabulate
+from fusewright.runtime.portable import Portable
 from fusewright.runtime.system import host_processor
 
 Results = tuple[Array, ...]
@@ -25,7 +26,7 @@ class _Entry:
     _table: bytes
 
 
-class Kernel(_Entry):
+class Kernel(_Entry, Portable):
     """`kernel(*inputs)` returns a tuple of results; `kernel(*inputs, out=arrays)` fills those.
 
     Front ends have three native methods besides, which never copy and never explain:
@@ -66,9 +67,8 @@ class Kernel(_Entry):
         inputs = ", ".join(f"{port.dtype}{list(port.shape)}" for port in self.signature.inputs)
         return f"<fusewright kernel {self.signature.name!r} of ({inputs})>"
 
-    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...], dict[str, object]]:
-        arguments = type(self).__base__, COMPILER_VERSION, self.binary
-        return _unpickle, arguments, {"redirect": self.redirect}
+    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
+        return _unpickle, (type(self).__base__, COMPILER_VERSION, self.binary)
 
     def __call__(self, *inputs: Any, out: Any = None) -> Results:
         """The native call, which takes this one's place, passes on what it cannot run as it is."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from fusewright.compiler.pipeline import Compilation
 from fusewright.compiler.targets import compilation_of
-from fusewright.errors import ArgumentError, ScheduleError
+from fusewright.errors import ArgumentError, FusewrightError, ScheduleError
 from fusewright.frontends.description import (
     Description,
     DescriptionLike,
@@ -22,7 +23,7 @@ from fusewright.runtime.cache import cached
 from fusewright.runtime.threads import get_num_threads
 from fusewright.tuning import repository
 from fusewright.tuning.advice import Advice, band_extents, look_up
-from fusewright.tuning.keys import keys_of
+from fusewright.tuning.keys import Keys, keys_of
 from fusewright.tuning.search import search
 from fusewright.verify import description_inputs
 
@@ -57,44 +58,84 @@ def tune(
     What is already tuned is skipped, unless `force`d. Dynamic dimensions are tuned at `size`.
     `progress`, such as `print`, gets a line for each improvement.
     """
-    if not isinstance(seconds, int | float) or not seconds >= 0:
-        raise ArgumentError(f"cannot tune for {seconds!r:.40} seconds")
-    return _tune(load_description(description), read_options(attrs), seconds, force, size, progress)
+    tuning = Tuning.of(load_description(description), read_options(attrs), seconds, force, size)
+    return tuning.keep(tuning.measure(progress))
 
 
-def _tune(
-    source: Source,
-    options: Options,
-    seconds: float,
-    force: bool = False,
-    size: int | None = None,
-    progress: Callable[[str], object] = lambda _: None,
-) -> Tuned:
-    deadline = time.monotonic() + seconds
-    if not _leaves_room(options):
-        raise ScheduleError("there is nothing to tune with a dim, or without schedule or use_repo")
-    description = read_description(source)
-    compilation, keys = _start(description, options), keys_of(description.document)
-    path = repository.path_to_write(options)
-    entry = Advice(repository.read_record(path, keys)[0]).steer(compilation).entry
-    if entry and not force:
-        return Tuned(entry.dim, entry.seconds, entry.default_seconds, None, path)
-    if _is_dynamic(description) and not (isinstance(size, int) and size > 0):
-        raise ArgumentError(f"{source.name} has dynamic dimensions: give the size to tune them at")
-    repository.require_writable(path)
-    best = search(compilation, description_inputs(description, size=size or 1), deadline, progress)
-    entry = repository.Entry(
-        format=repository.FORMAT,
-        structure=keys.structure,
-        machine=str(compilation.hardware),
-        bands=band_extents(compilation),
-        dim=best.dim,
-        threads=get_num_threads(),
-        seconds=float(f"{best.seconds:.4g}"),
-        default_seconds=float(f"{best.default_seconds:.4g}"),
-    )
-    repository.add_entry(path, keys, entry)
-    return Tuned(entry.dim, entry.seconds, entry.default_seconds, best.candidates, path)
+class Measured(NamedTuple):
+    entry: repository.Entry
+    candidates: int | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`of` and `keep` run where the repository is. `measure` may run on another machine.
+
+    `obstacle` says why the repository cannot be written, which matters only if there is a search.
+    """
+
+    source: Source
+    options: Options
+    seconds: float
+    size: int | None
+    path: Path
+    keys: Keys
+    known: Advice
+    obstacle: FusewrightError | None
+
+    @staticmethod
+    def of(
+        source: Source,
+        options: Options,
+        seconds: float,
+        force: bool = False,
+        size: int | None = None,
+    ) -> Tuning:
+        if not isinstance(seconds, int | float) or not seconds >= 0:
+            raise ArgumentError(f"cannot tune for {seconds!r:.40} seconds")
+        if not _leaves_room(options):
+            raise ScheduleError(
+                "there is nothing to tune with a dim, or without schedule or use_repo"
+            )
+        path, keys = repository.path_to_write(options), keys_of(read_description(source).document)
+        record, _ = repository.read_record(path, keys)
+        known, obstacle = Advice() if force else Advice(record), None
+        try:
+            repository.require_writable(path)
+        except FusewrightError as error:
+            obstacle = error
+        return Tuning(source, options, seconds, size, path, keys, known, obstacle)
+
+    def measure(self, progress: Callable[[str], object] = lambda _: None) -> Measured:
+        deadline, size = time.monotonic() + self.seconds, self.size
+        description = read_description(self.source)
+        compilation = _start(description, self.options)
+        if entry := self.known.steer(compilation).entry:
+            return Measured(entry, None)
+        if _is_dynamic(description) and not (isinstance(size, int) and size > 0):
+            name = self.source.name
+            raise ArgumentError(f"{name} has dynamic dimensions: give the size to tune them at")
+        if self.obstacle:
+            raise self.obstacle
+        inputs = description_inputs(description, size=size or 1)
+        best = search(compilation, inputs, deadline, progress)
+        entry = repository.Entry(
+            format=repository.FORMAT,
+            structure=self.keys.structure,
+            machine=str(compilation.hardware),
+            bands=band_extents(compilation),
+            dim=best.dim,
+            threads=get_num_threads(),
+            seconds=float(f"{best.seconds:.4g}"),
+            default_seconds=float(f"{best.default_seconds:.4g}"),
+        )
+        return Measured(entry, best.candidates)
+
+    def keep(self, measured: Measured) -> Tuned:
+        entry, candidates = measured
+        if candidates is not None:
+            repository.add_entry(self.path, self.keys, entry)
+        return Tuned(entry.dim, entry.seconds, entry.default_seconds, candidates, self.path)
 
 
 def advice_for(source: Source, options: Options, runs_on_this_cpu: bool) -> Advice:
@@ -110,7 +151,8 @@ def advice_for(source: Source, options: Options, runs_on_this_cpu: bool) -> Advi
     machine = compilation_of("cpu").machine(options)
     if not cached(("is due for tuning", source, advice.record, options, machine), is_due):
         return advice
-    _tune(source, options, _ONLINE_SECONDS[options.online_tuning])
+    tuning = Tuning.of(source, options, _ONLINE_SECONDS[options.online_tuning])
+    tuning.keep(tuning.measure())
     return look_up(source, options)
 
 

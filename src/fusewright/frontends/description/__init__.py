@@ -1,6 +1,11 @@
 """Reads MindSpore's fused-kernel descriptions into graphs."""
 
-from fusewright.frontends.description.reader import Description, read_description, read_document
+from fusewright.frontends.description.reader import (
+    Description,
+    read_description,
+    read_document,
+    with_operators,
+)
 from fusewright.frontends.description.source import DescriptionLike, Source, load_description
 
 __all__ = [
@@ -10,4 +15,5 @@ __all__ = [
     "load_description",
     "read_description",
     "read_document",
+    "with_operators",
 ]

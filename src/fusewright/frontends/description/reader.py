@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
 from fusewright.frontends.description.batch import with_batch
 from fusewright.frontends.description.operation import Indices, Operation
+from fusewright.frontends.description.registry import Operator
 from fusewright.frontends.description.schema import Document, Step, Tensor, quoted
 from fusewright.frontends.description.sizes import Sizes, check_volume
 from fusewright.frontends.description.source import DescriptionLike, Source, load_description
@@ -31,7 +32,8 @@ class Description:
     @property
     def is_built_in(self) -> bool:
         """Whether the graph follows from the text alone, with no operator of the user's own."""
-        return all(OPERATORS[step.name].is_built_in for step in self.document.steps)
+        operators = _operators_of(self.source)
+        return all(operators[step.name].is_built_in for step in self.document.steps)
 
     @property
     def enable_atomic_add(self) -> bool:
@@ -48,11 +50,24 @@ def read_document(source: Source) -> Document:
         raise FusewrightError(f"{source.name}: not a kernel description: {error}") from None
 
 
+def with_operators(source: Source) -> Source:
+    """The same description, meaning in any process and at any time what it means here and now."""
+    registered = {name: row for name, row in _operators_of(source).items() if not row.is_built_in}
+    if not registered:
+        return source
+    named = registered.keys() & {step.name for step in read_document(source).steps}
+    return replace(source, operators={name: registered[name] for name in sorted(named)})
+
+
+def _operators_of(source: Source) -> dict[str, Operator]:
+    return {**OPERATORS, **source.operators}
+
+
 def read_description(description: DescriptionLike, target: str = "cpu") -> Description:
     """`target` chooses among the implementations of registered operators."""
     source = load_description(description)
     document = read_document(source)
-    reader = _Reader(document, target)
+    reader = _Reader(document, target, _operators_of(source))
     try:
         return Description(source, document, *reader.read(), reader.indices)
     except FusewrightError as error:
@@ -60,8 +75,8 @@ def read_description(description: DescriptionLike, target: str = "cpu") -> Descr
 
 
 class _Reader:
-    def __init__(self, document: Document, target: str) -> None:
-        self.document, self.target = document, target
+    def __init__(self, document: Document, target: str, operators: Mapping[str, Operator]) -> None:
+        self.document, self.target, self.operators = document, target, operators
         self.sizes = Sizes(document.symbol_calc_expr or {})
         self.values: dict[str, Node] = {}  # by tensor name, as of the operator being read
         self.types: dict[str, str] = {}
@@ -112,11 +127,11 @@ class _Reader:
         return tuple(outputs), tuple(results)
 
     def _operate(self, number: int, step: Step) -> None:
-        row = OPERATORS.get(step.name)
+        row = self.operators.get(step.name)
         made = ", ".join(quoted(tensor.tensor_name) for tensor in step.output_desc[:3])
         self.sizes.place = f"operator {number} ({step.name if row else '?'}, making {made})"
         if row is None:
-            similar = get_close_matches(step.name[:100], OPERATORS, 1, 0.75)
+            similar = get_close_matches(step.name[:100], self.operators, 1, 0.75)
             hint = f"; did you mean {similar[0]}?" if similar else ""
             raise UnsupportedError(f"unknown operator {quoted(step.name)}{hint}")
         if not step.output_desc:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import limits
 from fusewright.graph.printing import printable
+
+if TYPE_CHECKING:
+    from fusewright.frontends.description.registry import Operator
 
 DescriptionLike: TypeAlias = "Source | Mapping[str, Any] | str | bytes | os.PathLike[str]"
 
@@ -19,10 +22,14 @@ _UNNAMED = "description"
 
 @dataclass(frozen=True)
 class Source:
-    """`name` is for messages. `content` is not parsed yet, so that a cache hit need not."""
+    """`name` is for messages. `content` is not parsed yet, so that a cache hit need not.
+
+    `operators` are registered ones that go with it, and come before those of the process.
+    """
 
     name: str
     content: bytes
+    operators: Mapping[str, Operator] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.content) > limits.FILE_BYTES:

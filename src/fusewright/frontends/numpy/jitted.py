@@ -59,12 +59,18 @@ class Jitted(Wrapper):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        """By name if the name means this object, else as the function that it wraps."""
+        """By name if the name means this object anywhere, else as the function that it wraps."""
         name = getattr(self, "__qualname__", "")
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self.__wrapped__, self.strict, self.freeze))
+        if found is self:
+            if self.__module__ != "__main__":
+                return name
+            # Other machines lack the script, so cloudpickle must get at the function's code.
+            # Plain pickle finds the function under this name.
+            self.__wrapped__.__qualname__ = f"{name}.__wrapped__"
+        return Jitted, (self.__wrapped__, self.strict, self.freeze)
 
     def _dispatch(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():

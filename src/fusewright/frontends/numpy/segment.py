@@ -90,6 +90,11 @@ class Launch:
     def call(self, script: Script, inputs: Sequence[str]) -> str:
         """The expression for the kernel's results, which is None if the inputs do not fit."""
         kernel, prepared = self._compiled
+        if not self.graph.updates:  # else a copy would hide an overlap from the kernel
+            inputs = [
+                script.call(_aligned, source) if _is_misaligned(feed.value) else source
+                for source, feed in zip(inputs, self.feeds, strict=True)
+            ]
         return script.call(kernel.attempt, *inputs, *map(script.constant, prepared))
 
     def run(self) -> None:
@@ -187,11 +192,20 @@ class Segment:
         return Launch(format_graph(graph), graph, list(feeds.values()), list(filled), copied)
 
 
+def _is_misaligned(value: Any) -> bool:
+    """As are arrays that lie in a message from the network."""
+    return type(value) is np.ndarray and value.flags.c_contiguous and not value.flags.aligned
+
+
+def _aligned(value: Any) -> Any:
+    return value.copy() if _is_misaligned(value) else value
+
+
 def element_type(array: Array) -> DType:
     """Refuses an array that no kernel can read as it lies."""
     dtype = DType.of(array.dtype)
     if not array.size:
         raise EmptyArray
-    if not array.flags.aligned or any(step % array.itemsize for step in array.strides):
-        raise UnsupportedError("the array is not aligned")
+    if any(step % array.itemsize for step in array.strides):
+        raise UnsupportedError("the array's strides are no whole elements")
     return dtype

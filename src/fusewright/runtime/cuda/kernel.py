@@ -19,6 +19,7 @@ from fusewright.runtime.arguments import Arguments
 from fusewright.runtime.cuda.arrays import ArrayLibrary, Traits, imported_libraries, is_on_device
 from fusewright.runtime.cuda.driver import load_module
 from fusewright.runtime.cuda.launcher import Launcher, SizedLaunches
+from fusewright.runtime.portable import Portable
 from fusewright.schedule.cuda.model import ACCESS_BYTES
 
 _MOST_CALLS = 1024  # kinds of call that are remembered
@@ -37,7 +38,7 @@ class _Call:
     make_workspace: Callable[[], Any] | None
 
 
-class CudaKernel:
+class CudaKernel(Portable):
     """Called like a CPU kernel, with PyTorch or CuPy arrays. It runs on that library's current
     stream, and returns without waiting."""
 

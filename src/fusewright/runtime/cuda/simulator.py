@@ -23,6 +23,7 @@ from fusewright.runtime.cuda import fibers
 from fusewright.runtime.cuda.launcher import Launcher, SizedView
 from fusewright.runtime.loader import Library
 from fusewright.runtime.native.records import global_name
+from fusewright.runtime.portable import Portable
 from fusewright.runtime.system import host_processor
 
 _MOST_THREADS = 1024
@@ -110,7 +111,7 @@ class SimulatedModule:
         return ctypes.c_bool.from_address(address).value
 
 
-class SimulatedKernel:
+class SimulatedKernel(Portable):
     """Called like a CPU kernel."""
 
     def __init__(self, code: SimulatedCode, launches: Launches, signature: Signature) -> None:
