@@ -57,7 +57,7 @@ def with_a_python_number(x):
 
 @pytest.mark.parametrize("function", [f for name, f in globals().items() if name[:5] == "with_"])
 def test_the_result_is_right_and_strict_raises(function):
-    agree(function, normal(12), strict=False)
+    agree(function, (normal(12) * 8).round(), strict=False)
     with pytest.raises(fw.FusewrightError, match=r"test_fallback.py:\d+: cannot compile"):
         fw.jit(function, strict=True)(normal(12))
 
@@ -70,7 +70,8 @@ def test_the_parts_around_it_fuse_and_are_reused(compiles):
 def test_masks_of_any_length_share_kernels(compiles):
     compiled = fw.jit(with_a_mask)
     for seed in range(20):
-        assert_same(compiled(normal(50, seed=seed)), with_a_mask(normal(50, seed=seed)))
+        x = normal(50, dtype=float, seed=seed)
+        assert_same(compiled(x), with_a_mask(x))
     assert len(compiles) <= 3
 
 

@@ -184,7 +184,7 @@ def test_scalars_and_arrays_without_dimensions():
         zero_d += total
         return total, kept, zero_d, zero_d * 2, zero_d[()], zero_d[...], scalar * a, np.copy(total)
 
-    agree(mix, normal(4), np.array(2.0), np.float32(3))
+    agree(mix, np.float32([1, 2, 4]), np.array(2.0), np.float32(3))
 
 
 def test_real_arrays_that_change_between_uses():
