@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from fusewright.backends.cpu.abi import CpuModule
 from fusewright.backends.cpu.program import emit_program
@@ -11,6 +10,7 @@ from fusewright.backends.llvm.objects import assembly
 from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
 from fusewright.export.library import described_processor, library_files
+from fusewright.forks import cached_property
 from fusewright.kernel.ir import Program
 from fusewright.options import Options
 from fusewright.runtime.binary import Binary

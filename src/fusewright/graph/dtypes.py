@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import enum
 import importlib
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fusewright.errors import UnsupportedError
+from fusewright.forks import cached_property
 
 Number = bool | int | float
 

@@ -14,8 +14,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeAlias
+
+from fusewright.forks import cached_property
 
 Index: TypeAlias = "int | Expr"
 Size: TypeAlias = "int | Expr"

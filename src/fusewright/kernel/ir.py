@@ -14,10 +14,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
+from fusewright.forks import cached_property
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Axis, Index, Size, axes_of, rejoin, substitute, volume
 from fusewright.graph.nodes import topological

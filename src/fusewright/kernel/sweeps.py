@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from fusewright.forks import cached_property
 from fusewright.graph.index import axes_of
 from fusewright.kernel.ir import Kernel, Store, Total, Value
 

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
 from fusewright.backends.llvm.builder import Module
+from fusewright.forks import held_across_forks
 from fusewright.schedule.machine import Processor
 
 # The re-entrant lock that llvmlite takes for each call, its finalisers' and other libraries' too.
 # We hold it across a fork, so that no child inherits it locked, or half a compilation.
-LLVM_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
-)
+LLVM_LOCK = held_across_forks(llvm.ffi.lib._lock._lock)
 
 # With this and `nonlazybind`, calls out of the module go straight through the offset table.
 # The loader reserves no room for the entries that stubs would need.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from fusewright.errors import GraphError, UnsupportedError
+from fusewright.forks import cached_property
 from fusewright.frontends.description import limits
 from fusewright.frontends.description.schema import Document, Integer, Step, Tensor, quoted
 from fusewright.frontends.description.sizes import Sizes

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
+from fusewright.forks import held_across_forks
 from fusewright.frontends.description.external import External
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.records import (
@@ -30,7 +31,7 @@ Implementation = Callable[..., Any] | External
 
 _PLAIN_FORMATS = {"DefaultFormat", "NCHW", "NCDHW", "ND"}
 _MARKS = {"required": "", "optional": "?", "dynamic": "..."}
-_LOCK = threading.Lock()
+_LOCK = held_across_forks(threading.Lock())
 
 
 def register_op(

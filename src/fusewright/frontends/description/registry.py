@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from fusewright.errors import FusewrightError, GraphError
+from fusewright.forks import cached_property
 from fusewright.frontends.description.schema import Tensor
 from fusewright.graph.nodes import Node
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 from fusewright.compiler import compile_graph
 from fusewright.compiler.frozen import compile_frozen
 from fusewright.errors import UnsupportedError
+from fusewright.forks import cached_property
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.script import Script
@@ -73,7 +73,7 @@ class Launch:
         failures = (Failure(CheckFailed, ""),) * len(graph.checks)
         return Signature("jit", inputs, results, written, (), failures)
 
-    @functools.cached_property
+    @cached_property
     def _compiled(self) -> tuple[Any, tuple[Array, ...]]:
         """The kernel, and what it takes after the feeds: the work done once on frozen inputs."""
         pairs = enumerate(zip(self.graph.inputs, self.feeds, strict=True))

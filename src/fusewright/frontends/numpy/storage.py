@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
+from fusewright.forks import cached_property
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.sizes import Sizes
 from fusewright.graph.dtypes import DType

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 
 from fusewright.errors import UnsupportedError
+from fusewright.forks import cached_property
 from fusewright.frontends.torch.sizes import Sizes
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Index, Shape, Size, at_most, coordinates, estimate, total, volume

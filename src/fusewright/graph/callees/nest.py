@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from fusewright.forks import cached_property
 from fusewright.graph.callees.execute import execute
 from fusewright.graph.callees.loops import (
     Block,

@@ -15,6 +15,7 @@ from fusewright.backends.cuda.abi import Launches
 from fusewright.backends.cuda.simulated import SimulatedCode, entry, hook
 from fusewright.backends.llvm.builder import Module
 from fusewright.backends.llvm.objects import compile_module
+from fusewright.forks import held_across_forks
 from fusewright.graph.dtypes import DType
 from fusewright.graph.signature import Echo, Signature
 from fusewright.runtime.arguments import Arguments, Array
@@ -28,7 +29,7 @@ from fusewright.runtime.system import host_processor
 
 _MOST_THREADS = 1024
 _STACK_BYTES = (256 << 10) + 320  # the odd part spreads the stacks over the cache's sets
-_LOCK = threading.RLock()  # there is one simulated GPU
+_LOCK = held_across_forks(threading.RLock())  # there is one simulated GPU
 
 
 class DeviceFault(RuntimeError):

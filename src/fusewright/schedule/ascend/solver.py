@@ -6,9 +6,9 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from fusewright.errors import UnsupportedError
+from fusewright.forks import cached_property
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, axes_of, estimate
 from fusewright.graph.printing import printable

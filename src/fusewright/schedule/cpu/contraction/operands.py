@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
 
+from fusewright.forks import cached_property
 from fusewright.graph.index import (
     Axis,
     Index,
