@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,6 +14,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.frontends.torch.collector import collector_paused
 from fusewright.frontends.torch.decompositions import decompositions
 from fusewright.frontends.torch.driver import write_driver
 from fusewright.frontends.torch.launch import load
@@ -60,7 +59,7 @@ def compile_fx(
 ) -> Callable[..., Any]:
     """`mode` names a preset of Inductor's, and has no effect."""
     compiler = _Compiler(module, examples, Settings.read(options), observe)
-    with _collector_paused():
+    with collector_paused():
         compiled = aot_autograd(
             fw_compiler=compiler.forward,
             bw_compiler=compiler.backward,
@@ -104,7 +103,7 @@ class _Compiler:
         return compile_aten(module, self.settings, weights, partial(self.observe, "forward"))
 
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        with _collector_paused():
+        with collector_paused():
             observe = partial(self.observe, "backward")
             return compile_aten(module, self.settings, (), observe, waists(module.graph))
 
@@ -128,18 +127,7 @@ def compile_aten(
 
 
 def _is_weight(node: fx.Node, example: object) -> bool:
-    """Whether it is a module's parameter or buffer."""
+    """Whether it is a parameter, or a buffer of a module."""
     source = getattr(node, "_dynamo_source", None)
-    return source is not None and any(x in source.name for x in ("._parameters[", "._buffers["))
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing and compiling make many objects that live on, so collections would find little."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    is_buffer = source is not None and "._buffers[" in source.name
+    return is_buffer or isinstance(example, torch.nn.Parameter)

@@ -61,7 +61,7 @@ class _Writer:
 
     def fetch(self, node: fx.Node) -> Any:
         if node not in self.values:
-            if is_size_query(node) and self._is_known(node.meta["val"]):
+            if is_size_query(node) and self.traced.sizes.is_bound(node.meta["val"]):
                 self.values[node] = self._number(node.meta["val"])
             else:
                 self.values[node] = self.graph.node_copy(node, self.fetch)
@@ -111,9 +111,6 @@ class _Writer:
         if layout.is_dense:
             return self._call(torch.empty_strided, shape, self._numbers(example.stride()), **kind)
         return self._call(torch.empty_permuted, shape, layout.order, **kind)
-
-    def _is_known(self, number: Any) -> bool:
-        return bool(expression(number).free_symbols <= self.traced.sizes.sources.keys())
 
     def _numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(map(self._number, numbers))

@@ -16,7 +16,7 @@ from fusewright.compiler.frozen import compile_frozen
 from fusewright.errors import ArgumentError
 from fusewright.frontends.torch.region import Fragment
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import evaluate
+from fusewright.graph.index import Atom, evaluate
 from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.signature import Port, Signature
 from fusewright.options import Options
@@ -50,7 +50,7 @@ def described(fragment: Fragment) -> tuple[Graph, Signature]:
 def load(fragment: Fragment, options: Options, frozen: Container[fx.Node]) -> Launch:
     graph, signature = described(fragment)
     if fragment.device.type != "cpu":
-        return _on_device(fragment, compile_graph(graph, signature, options, fragment.device.type))
+        return on_device(fragment, compile_graph(graph, signature, options, fragment.device.type))
     numbers = [
         k
         for k, source in enumerate(fragment.sources)
@@ -108,11 +108,11 @@ class _Prepared:
         return addresses, (constants, watchers)
 
 
-def _on_device(fragment: Fragment, kernel: Callable[..., object]) -> Launch:
+def on_device(fragment: Fragment, kernel: Callable[..., object]) -> Launch:
     inputs, nodes = len(fragment.sources), (*fragment.graph.inputs, *fragment.graph.outputs)
 
     def launch(*arguments: Any) -> None:
-        values = dict(zip(fragment.symbols, arguments[len(nodes) :], strict=True))
+        values: dict[Atom, int] = dict(zip(fragment.symbols, arguments[len(nodes) :], strict=True))
         dense = []
         for tensor, node in zip(arguments, nodes, strict=False):
             shape = [evaluate(size, values) for size in node.shape]

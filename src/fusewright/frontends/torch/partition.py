@@ -91,9 +91,7 @@ class _Cutter:
         if not isinstance(value, (*SYMBOLIC, int, float)) or node.target is operator.getitem:
             return False
         if is_size_query(node):
-            return isinstance(value, int) or value.node.expr.free_symbols <= {
-                *self.traced.sizes.sources
-            }
+            return self.traced.sizes.is_bound(value)
         return not _tensors([x.meta.get("val") for x in node.all_input_nodes])
 
     def _view(self, node: fx.Node) -> None:

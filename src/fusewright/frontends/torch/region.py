@@ -23,6 +23,7 @@ from fusewright.graph.nodes import Graph, Input, Node, View, bitcast, constant, 
 from fusewright.graph.signature import Failure, Requirement
 
 SCALAR_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+_PYTORCH = PurePath(torch.__file__).parent
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -179,8 +180,14 @@ class Region:
         return bitcast(view(source, layout.shape, whole.position(offset)), layout.dtype)
 
 
+def place_of(node: fx.Node) -> tuple[str, int] | None:
+    """The innermost file and line that called the operator, outside PyTorch if there is one."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not PurePath(frame[0]).is_relative_to(_PYTORCH)] or frames
+    return (own[-1][0], int(own[-1][1])) if own else None
+
+
 def describe(node: fx.Node) -> str:
     """The operator, and the line of the user's program that called it."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    place = f" at {PurePath(frames[-1][0]).name}:{frames[-1][1]}" if frames else ""
-    return f"{node.target}{place}"
+    place = place_of(node)
+    return f"{node.target} at {PurePath(place[0]).name}:{place[1]}" if place else str(node.target)

@@ -53,6 +53,10 @@ class Sizes:
             typical = () if hint is None else (int(hint),)
             self.symbols[symbol] = Symbol(len(self.symbols), int(least), *typical)
 
+    def is_bound(self, number: Any) -> bool:
+        """Whether a call can work it out from the sources."""
+        return bool(expression(number).free_symbols <= self.sources.keys())
+
     def size(self, number: int | torch.SymInt | sympy.Expr) -> Size:
         if isinstance(number, int):
             return number

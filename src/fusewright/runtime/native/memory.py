@@ -86,7 +86,7 @@ def _locked(fn: Function) -> Iterator[Record]:
 
 
 def _size_class(size: Reg) -> tuple[Reg, Reg]:
-    """Its number and its capacity: the count of cache lines, rounded up to four significant bits."""
+    """Its number and its capacity: the cache lines, rounded up to four significant bits."""
     fn, lines = size.fn, (size.intrinsic("smax", 1) - 1) >> 6
     shift = 60 - fn.call("llvm.ctlz.i64", I64, [lines | 15, fn.const(I1, True)])
     return shift * 8 + (lines >> shift), ((lines >> shift) + 1) << (shift + 6)

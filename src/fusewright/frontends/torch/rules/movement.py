@@ -11,9 +11,10 @@ from fusewright.frontends.torch.tensors import Strided
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, at_most, coordinates, flatten, maximum, minimum, unflatten
-from fusewright.graph.nodes import Iota, Node, constant, view
+from fusewright.graph.nodes import Iota, Node, constant, view, where
 from fusewright.graph.reductions import scatter
 from fusewright.operators import shapes
+from fusewright.operators.arithmetic import equal
 
 
 @rule("_unsafe_view", "view_copy")
@@ -87,6 +88,21 @@ def slice_scatter(
 @rule("select_scatter")
 def select_scatter(site: Site, base: Node, value: Node, dim: int, index: Size) -> Node:
     return slice_scatter(site, base, shapes.expand_dims(value, dim), dim, index)
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(
+    site: Site, base: Node, value: Node, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Node:
+    """The diagonal is the last axis of `value`."""
+    if value.size == 0:
+        return base
+    at, rows, columns = coordinates(base.shape), dim1 % base.rank, dim2 % base.rank
+    others = [i for k, i in enumerate(at) if k not in (rows, columns)]
+    along = minimum(at[rows if offset >= 0 else columns], value.shape[-1] - 1)
+    distance = Iota(base.shape, DType.int64, (), at[columns] - at[rows])
+    spread = view(as_node(value, base.dtype), base.shape, [*others, along])
+    return where(equal(distance, offset), spread, base)
 
 
 @rule("slice_backward")
