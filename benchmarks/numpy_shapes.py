@@ -52,6 +52,7 @@ def call_costs():
             return np.maximum(x * self.weights + self.bias, 0)
 
     layer, soft, scale = Layer(), fw.jit(softmax), fw.jit(lambda x, rate: x * (1 - rate))
+    scale(x, -1.0)  # the second value compiles again, which must not fall into the timing
     calls = {
         "Softmax": lambda: soft(x),
         "A method that reads two arrays of its object": lambda: layer.forward(x),
