@@ -1,4 +1,4 @@
-"""The errors that input can cause."""
+"""The errors that input can cause, and those that are the compiler's own."""
 
 
 class FusewrightError(Exception):
@@ -27,3 +27,11 @@ class ArgumentError(FusewrightError):
 
 class DeviceError(FusewrightError):
     """A GPU or its driver that is missing, or that reports an error."""
+
+
+class InternalError(RuntimeError):
+    """A fault of the compiler, which no input should cause."""
+
+
+class MismatchError(InternalError):
+    """Compiled code that differs from the interpreter, as FUSEWRIGHT_CHECK finds."""

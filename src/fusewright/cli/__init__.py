@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from fusewright.cli import build, cache, explain, measure, mindspore, ops, run, tune
+from fusewright.cli import build, cache, explain, measure, mindspore, ops, replay, run, tune
 from fusewright.cli.terminal import EXPECTED_ERRORS, complain
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (run.run, measure.check, measure.bench, explain.explain, ops.ops,
 app.callback()(ops.load_operators)
 app.command()(build.build)
 app.command()(tune.tune)
+app.command()(replay.replay)
 app.command(context_settings=mindspore.SETTINGS)(mindspore.mindspore)
 
 

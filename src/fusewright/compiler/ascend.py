@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from fusewright.backends.ascend.legalise import legalise, require_expressible
 from fusewright.backends.ascend.program import Argument, AscendModule, emit_program
-from fusewright.compiler.pipeline import Compilation, format_program
+from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
 from fusewright.export.manifest import identifier, manifest
+from fusewright.forks import cached_property
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port
+from fusewright.kernel.ir import Kernel as LoopNest
+from fusewright.kernel.ir import Program
 from fusewright.options import Options
 from fusewright.runtime.ascend_simulator import simulated
 from fusewright.runtime.ascend_tools import lower_for_device, vendor_tool
@@ -20,7 +22,7 @@ from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.schedule.ascend.device import DEFAULT_DEVICE, DEVICES, Device
-from fusewright.schedule.ascend.program import ScheduledProgram, schedule_program
+from fusewright.schedule.ascend.program import ScheduledProgram, in_launches, schedule_program
 from fusewright.schedule.dim import Band
 
 _ONLY_EXPORTS = (
@@ -92,10 +94,15 @@ class AscendCompilation(Compilation):
         )
         return {".mlir": code, ".json": description}
 
-    def stages(self) -> Iterator[tuple[str, str]]:
-        yield from super().stages()
-        schedules = self.scheduled.schedules
-        yield "schedules", format_program(self.scheduled.program, lambda k: str(schedules[k]))
+    def schedule_note(self, step: int) -> str:
+        return str(self.scheduled.schedules[step])
+
+    def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
+        kernels = [step for step in program.steps if isinstance(step, LoopNest)]
+        pairs = list(zip(kernels, self.scheduled.schedules[steps], strict=True))
+        return in_launches(program, pairs, self.device)
+
+    def generated(self) -> Iterator[tuple[str, str]]:
         launches = (f"{entry.name} on {entry.blocks} cores" for entry in self.module.entries)
         yield "launches", "\n".join(launches)
         yield "HIVM MLIR", self.module.text

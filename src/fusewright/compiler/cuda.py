@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, ClassVar
 
 from fusewright.backends.cuda.abi import Action, Check, Extents, Launch, Launches
@@ -14,11 +13,13 @@ from fusewright.backends.cuda.program import Geometry, emit_launches, emit_singl
 from fusewright.backends.cuda.ptx import architecture, to_ptx
 from fusewright.backends.cuda.simulated import translate
 from fusewright.backends.llvm.builder import Module
-from fusewright.compiler.pipeline import Compilation, format_program
+from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import FusewrightError, ScheduleError
 from fusewright.export.manifest import identifier, manifest, stored_size
 from fusewright.export.platform import Platform
+from fusewright.forks import cached_property
 from fusewright.graph.signature import Port
+from fusewright.kernel.ir import Program
 from fusewright.options import Options
 from fusewright.runtime.cuda.driver import installed_gpu
 from fusewright.runtime.cuda.kernel import CudaKernel
@@ -118,17 +119,18 @@ class CudaCompilation(Compilation):
             keys["sizes"] = list(map(stored_size, program.symbols))
         return {".ptx": ptx, ".json": manifest(self.signature, "cuda", launch.name, ptx, **keys)}
 
-    def stages(self) -> Iterator[tuple[str, str]]:
-        yield from super().stages()
-        yield "schedules", format_program(self.scheduled.program, self._schedule_note)
+    def schedule_note(self, step: int) -> str:
+        return "\n".join(map(str, self.scheduled.parts[step]))
+
+    def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
+        return ScheduledProgram(program, self.scheduled.parts[steps])
+
+    def generated(self) -> Iterator[tuple[str, str]]:
         module, program = self.module
         lines = map(_format_action, program.launches)
         yield "launches", "\n".join([*lines, f"workspace: {program.workspace} bytes"])
         yield "LLVM IR", str(module)
         yield "PTX", to_ptx(module, self.gpu.capability)
-
-    def _schedule_note(self, step: int) -> str:
-        return "\n".join(map(str, self.scheduled.parts[step]))
 
 
 class SimulatedCudaCompilation(CudaCompilation):

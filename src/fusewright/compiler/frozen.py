@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fusewright.backends.cpu.program import emit_program
 from fusewright.compiler.cpu import CpuCompilation
+from fusewright.compiler.debugging.reproducer import reproducible
+from fusewright.compiler.debugging.switches import checked, dump
 from fusewright.errors import GraphError, ScheduleError
+from fusewright.forks import cached_property
 from fusewright.fuse.freeze import constant_buffers, split_constant
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Port, Signature
-from fusewright.kernel.ir import Program
+from fusewright.kernel.ir import Buffer, Program
 from fusewright.options import Options
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import cached
@@ -36,30 +39,42 @@ def compile_frozen(
             name = signature.inputs[k].name
             raise GraphError(f"{name} cannot be frozen: it is written, or its shape varies")
     key = format_graph(graph), repr(signature), numbers, options, CpuCompilation.machine(options)
-    once, always = cached(
-        key, lambda: _binaries(CpuCompilation(graph, signature, options), numbers)
-    )
-    return Kernel(once), Kernel(always)
+    compilation = FrozenCompilation(graph, signature, options, frozen=tuple(numbers))
+    dump(lambda: compilation)
+    with reproducible(compilation, "binaries"):
+        once, always = cached(key, compilation.binaries)
+    return Kernel(once), checked(Kernel(always), lambda: compilation)
 
 
-def _binaries(compilation: CpuCompilation, numbers: list[int]) -> tuple[Binary, Binary]:
-    program, signature = compilation.plan.program, compilation.signature
-    processor, frozen = compilation.processor, {program.inputs[k] for k in numbers}
-    is_plain = not compilation.options.schedule
-    scheduled = schedule_program(program, processor, is_plain, constant_buffers(program, frozen))
-    schedules = dict(zip(map(id, scheduled.program.steps), scheduled.schedules, strict=True))
+@dataclass(frozen=True)
+class FrozenCompilation(CpuCompilation):
+    frozen: tuple[int, ...] = ()
 
-    def binary(part: Program, ports: Signature) -> Binary:
-        own = ScheduledProgram(part, tuple(schedules[id(step)] for step in part.steps))
-        return Binary.of(emit_program(own, ports, processor), ports, processor)
+    @property
+    def frozen_buffers(self) -> set[Buffer]:
+        return {self.plan.program.inputs[k] for k in self.frozen}
 
-    once, always = split_constant(scheduled.program, frozen)
-    passed = tuple(
-        Port(f"constant{k}", buffer.dtype.numpy, (buffer.size,))
-        for k, buffer in enumerate(once.outputs)
-    )
-    taken = tuple(signature.inputs[k] for k in numbers)
-    return (
-        binary(once, Signature(f"{signature.name}_constants", taken, passed)),
-        binary(always, replace(signature, inputs=signature.inputs + passed)),
-    )
+    @cached_property
+    def scheduled(self) -> ScheduledProgram:
+        constants = constant_buffers(self.plan.program, self.frozen_buffers)
+        is_plain = not self.options.schedule
+        return schedule_program(self.plan.program, self.processor, is_plain, constants)
+
+    def binaries(self) -> tuple[Binary, Binary]:
+        scheduled, signature, processor = self.scheduled, self.signature, self.processor
+        schedules = dict(zip(map(id, scheduled.program.steps), scheduled.schedules, strict=True))
+
+        def binary(part: Program, ports: Signature) -> Binary:
+            own = ScheduledProgram(part, tuple(schedules[id(step)] for step in part.steps))
+            return Binary.of(emit_program(own, ports, processor), ports, processor)
+
+        once, always = split_constant(scheduled.program, self.frozen_buffers)
+        passed = tuple(
+            Port(f"constant{k}", buffer.dtype.numpy, (buffer.size,))
+            for k, buffer in enumerate(once.outputs)
+        )
+        taken = tuple(signature.inputs[k] for k in self.frozen)
+        return (
+            binary(once, Signature(f"{signature.name}_constants", taken, passed)),
+            binary(always, replace(signature, inputs=signature.inputs + passed)),
+        )

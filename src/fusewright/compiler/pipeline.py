@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Protocol, Self
 
+from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.errors import UnsupportedError
 from fusewright.export.platform import Platform
+from fusewright.forks import cached_property
 from fusewright.fuse.planner import Plan, plan
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph, printable
@@ -19,6 +21,11 @@ from fusewright.kernel.ir import Kernel, Program
 from fusewright.kernel.printing import format_kernel
 from fusewright.options import Options
 from fusewright.schedule.dim import Band, Tiles, fit, fixed_band, read_dim
+
+
+class Scheduled(Protocol):
+    @property
+    def program(self) -> Program: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,9 @@ class Compilation(ABC):
     tuned_attributes: ClassVar[tuple[str, ...]] = ("dim",)
 
     def __post_init__(self) -> None:
-        _ = self.tiles  # a `dim` is honoured or refused, even by a target that never looks at it
+        # A `dim` is honoured or refused, even by a target that never looks at it.
+        with reproducible(self):
+            _ = self.tiles
 
     @staticmethod
     @abstractmethod
@@ -51,6 +60,22 @@ class Compilation(ABC):
     @abstractmethod
     def load(artefact: Any) -> Any:
         """The kernel that users call."""
+
+    @property
+    @abstractmethod
+    def scheduled(self) -> Scheduled: ...
+
+    @abstractmethod
+    def schedule_note(self, step: int) -> str:
+        """The schedule of a step of the scheduled program, as text."""
+
+    @abstractmethod
+    def narrowed(self, program: Program, steps: slice) -> Scheduled:
+        """A program that is a stretch of the scheduled one's steps, with their schedules."""
+
+    @abstractmethod
+    def generated(self) -> Iterator[tuple[str, str]]:
+        """The stages after scheduling. The last is the final code."""
 
     def export(self) -> dict[str, bytes]:
         """The files for a caller outside Python, by suffix. ".json" is made by `manifest`."""
@@ -76,9 +101,22 @@ class Compilation(ABC):
     def with_options(self, **changes: Any) -> Compilation:
         return replace(self, options=replace(self.options, **changes))
 
+    def restarted(self, **given: Any) -> Self:
+        """A copy that has worked out no stage, except any that are given. So may fields be."""
+        other = copy.copy(self)
+        kept = {"processor", *(field.name for field in fields(self))}  # on another machine too
+        vars(other).clear()
+        vars(other).update({name: x for name, x in vars(self).items() if name in kept} | given)
+        return other
+
+    def assuming(self, **given: Any) -> Self:
+        """Like `restarted`, but the copy shares the stages up to the plan."""
+        shared = {"tiles": self.tiles, "simplified": self.simplified, "plan": self.plan}
+        return self.restarted(**shared | given)
+
     @cached_property
     def simplified(self) -> Graph:
-        return simplify(self.graph) if self.options.simplify else self.graph
+        return (simplify(self.graph) if self.options.simplify else self.graph).with_all_origins()
 
     @cached_property
     def plan(self) -> Plan:
@@ -93,9 +131,13 @@ class Compilation(ABC):
             for buffer, why in self.plan.refusals.items()
         ]
         yield "kernels", "\n\n".join([format_program(self.plan.program), *refusals])
+        yield "schedules", format_program(self.scheduled.program, self.schedule_note)
+        yield from self.generated()
 
 
-def format_program(program: Program, note: Callable[[int], str] = lambda _: "") -> str:
+def format_program(
+    program: Program, note: Callable[[int], str] = lambda _: "", titled: bool = True
+) -> str:
     parts = []
     for number, step in enumerate(program.steps):
         if isinstance(step, Kernel):
@@ -104,5 +146,5 @@ def format_program(program: Program, note: Callable[[int], str] = lambda _: "") 
             writes, reads = (", ".join(b.name for b in side) for side in (step.writes, step.reads))
             body = f"{writes} = {printable(step.callee.name)}({reads})"
         title = f"kernel {number}: {printable(', '.join(step.origins))}".rstrip(": ")
-        parts.append("\n".join(filter(None, (title, body, note(number)))))
+        parts.append("\n".join(filter(None, (title * titled, body, note(number)))))
     return "\n\n".join(parts)

@@ -6,6 +6,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from fusewright.compiler.debugging.reproducer import reproducible
+from fusewright.compiler.debugging.switches import checked, dump
 from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
 from fusewright.graph.nodes import Graph
@@ -37,7 +39,13 @@ def compile_cached(
     """A kernel to call. `content` stands for the graph in the cache key, so a hit needs none."""
     kind = compilation_of(target)
     key = content, target, options, kind.machine(options)
-    return kind.load(cached(key, lambda: start().artefact()))
+    dump(start)
+    return checked(kind.load(cached(key, lambda: artefact_of(start()))), start)
+
+
+def artefact_of(compilation: Compilation) -> Any:
+    with reproducible(compilation, "artefact"):
+        return compilation.artefact()
 
 
 def compile_graph(graph: Graph, signature: Signature, options: Options, target: str = "cpu") -> Any:

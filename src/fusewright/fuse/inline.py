@@ -29,10 +29,12 @@ class Inliner:
     def __init__(self, buffers: Mapping[Node, Buffer], origins: Mapping[Node, str]) -> None:
         self.values = Values()
         self.origins: dict[str, None] = {}
+        self.computed: list[Node] = []
         self._buffers, self._origins = buffers, origins
         self._known: dict[tuple[Node, At, bool], Value] = {}
 
     def note(self, node: Node) -> None:
+        self.computed.append(node)
         if node in self._origins:
             self.origins[self._origins[node]] = None
 

@@ -12,7 +12,7 @@ from fusewright.fuse.merge import Refusal, merge, reduces_columns
 from fusewright.fuse.stages import Stages, lower
 from fusewright.fuse.updates import place_updates
 from fusewright.graph.index import estimate
-from fusewright.graph.nodes import Graph
+from fusewright.graph.nodes import Graph, Node
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel, Program, Step
 
@@ -25,10 +25,21 @@ _MOST_SIBLING_STREAMS = 12
 
 @dataclass(frozen=True)
 class Plan:
-    """`refusals` says why a buffer goes through memory between two steps."""
+    """For each step, `refused` says why it was not fused with the writers of what it reads, and
+    `computed` lists the nodes that it works out.
+
+    `contents` is what a buffer holds once all its writers have run.
+    """
 
     program: Program
-    refusals: dict[Buffer, Refusal]
+    refused: list[dict[Buffer, Refusal]]
+    computed: list[list[Node]]
+    contents: dict[Buffer, Node]
+
+    @property
+    def refusals(self) -> dict[Buffer, Refusal]:
+        """Why a buffer goes through memory between two steps."""
+        return {buffer: why for refused in self.refused for buffer, why in refused.items()}
 
 
 def plan(graph: Graph, fuse: bool = True, across: bool = True) -> Plan:
@@ -45,7 +56,7 @@ class _Planner:
         self.steps = stages.program.steps
         self.groups: list[Group] = []  # of each stage
         self.writers: dict[Buffer, list[int]] = {}
-        self.refusals: dict[Buffer, Refusal] = {}
+        self.refusals: dict[tuple[int, Buffer], Refusal] = {}  # by the stage that reads
         for number, step in enumerate(self.steps):
             group = Group.of(step, number)
             awaited = [*step.reads, *stages.layered.intersection(step.writes)]
@@ -103,7 +114,7 @@ class _Planner:
             for member in small.members:
                 self.groups[member.number] = large
         elif is_flow:
-            self.refusals[shared] = refusal
+            self.refusals[number, shared] = refusal
         return refusal is None
 
     def finish(self) -> Plan:
@@ -112,16 +123,25 @@ class _Planner:
         is_read = {*program.inputs, *program.outputs, *program.checks, *renamed}
         is_read.update(b for group in groups for b in group.reads if b not in group.writes)
         is_read.update(b for step in self.steps if not isinstance(step, Kernel) for b in step.reads)
-        steps: list[Step] = [
-            group.step(is_read, renamed)
-            for group in _in_order(groups)
-            if not is_read.isdisjoint(group.writes)
+        kept = [group for group in _in_order(groups) if not is_read.isdisjoint(group.writes)]
+        steps: list[Step] = [group.step(is_read, renamed) for group in kept]
+        computed = [
+            [
+                node
+                for member in group.members
+                for node in self.stages.computed.get(member.number, ())
+            ]
+            for group in kept
         ]
-        refusals = {buffer: why for buffer, why in self.refusals.items() if buffer in is_read}
+        refused: dict[Group, dict[Buffer, Refusal]] = {group: {} for group in groups}
+        for (number, buffer), why in self.refusals.items():
+            if buffer in is_read:
+                refused[self.groups[number]][renamed.get(buffer, buffer)] = why
         pieced = {
             b for b, writers in self.writers.items() if len(writers) > 1
         } - self.stages.layered
-        return Plan(replace(program, steps=tuple(steps), pieced=frozenset(pieced)), refusals)
+        program = replace(program, steps=tuple(steps), pieced=frozenset(pieced))
+        return Plan(program, [refused[group] for group in kept], computed, self.stages.contents)
 
 
 def _in_order(groups: list[Group]) -> Iterator[Group]:

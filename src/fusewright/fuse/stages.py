@@ -28,6 +28,8 @@ class Stages:
     updates: tuple[tuple[Buffer, Buffer], ...]
     layered: frozenset[Buffer]
     numbers: Iterator[int]
+    computed: dict[int, list[Node]]  # by the number of a stage
+    contents: dict[Buffer, Node]
 
 
 def lower(graph: Graph, fuse: bool) -> Stages:
@@ -47,6 +49,7 @@ class _Lowering:
         self.buffers: dict[Node, Buffer] = {}
         self.steps: list[Step] = []
         self.layered: set[Buffer] = set()
+        self.computed: dict[int, list[Node]] = {}
 
     def run(self, fuse: bool) -> Stages:
         graph, nodes = self.graph, self.graph.nodes()
@@ -85,7 +88,12 @@ class _Lowering:
         targets = [self.buffers[target] for target, _ in graph.updates]
         program = Program(inputs, outputs, tuple(self.steps), checks)
         pairs = tuple(zip(targets, updates, strict=True))
-        return Stages(program, pairs, frozenset(self.layered), self.numbers)
+        contents = {buffer: node for node, buffer in self.buffers.items()}
+        roots = map(without_reshape, graph.roots)
+        contents |= zip((*checks, *outputs, *updates), roots, strict=True)
+        contents |= {target: contents[new] for target, new in pairs}
+        layered = frozenset(self.layered)
+        return Stages(program, pairs, layered, self.numbers, self.computed, contents)
 
     def _call(self, node: Call, results: Sequence[Node]) -> None:
         kept = len(node.operands) - node.carried
@@ -129,6 +137,7 @@ class _Lowering:
         outer = [i for k, i in enumerate(at) if isinstance(i, Axis) and k not in reduced]
         inner = [i for k, i in enumerate(at) if isinstance(i, Axis) and k in reduced]
         kernel = Kernel(tuple(outer), tuple(inner), (store,), origins=tuple(inliner.origins))
+        self.computed[len(self.steps)] = inliner.computed
         self.steps.append(merge_contiguous(split_divided(kernel, self.numbers), self.numbers))
 
     def _fill(self, buffer: Buffer, node: Node, at: At | None = None, offset: Index = 0) -> None:

@@ -9,7 +9,7 @@ Build them with the functions here and in `views` and `reductions`, which check 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
 from fusewright.errors import GraphError
@@ -262,6 +262,15 @@ class Graph:
     def nodes(self) -> list[Node]:
         """The live nodes, operands first."""
         return topological(self.roots)
+
+    def with_all_origins(self) -> Graph:
+        """A node without an origin is a part of the operator that reads it."""
+        origins = dict(self.origins)
+        for node in reversed(self.nodes() if origins else []):
+            for operand in node.operands if node in origins else ():
+                if operand.operands:
+                    origins.setdefault(operand, origins[node])
+        return replace(self, origins=origins)
 
 
 class _HasOperands(Protocol):

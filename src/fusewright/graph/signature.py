@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,3 +76,7 @@ class Signature:
                 if isinstance(size, Symbol):
                     first.setdefault(size, (k, axis))
         return first
+
+    def sizes(self, inputs: Sequence[np.ndarray[Any, Any]]) -> dict[Symbol, int]:
+        """The value of each symbol in a call."""
+        return {symbol: inputs[k].shape[axis] for symbol, (k, axis) in self.sources.items()}

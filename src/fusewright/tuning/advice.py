@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import ScheduleError
 from fusewright.frontends.description import Source, read_document
@@ -89,7 +90,9 @@ def look_up(source: Source, options: Options) -> Advice:
 
 
 def band_extents(compilation: Compilation) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(extent(space.axis) for space in band.axes) for band in compilation.bands())
+    with reproducible(compilation):
+        bands = compilation.bands()
+    return tuple(tuple(extent(space.axis) for space in band.axes) for band in bands)
 
 
 def _require_same_subject(entry: Entry, compilation: Compilation) -> None:

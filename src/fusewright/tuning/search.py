@@ -7,13 +7,14 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusewright.compiler.pipeline import Compilation
+from fusewright.compiler.targets import artefact_of
 from fusewright.errors import ScheduleError
+from fusewright.forks import cached_property
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
 from fusewright.schedule.dim import Band, Dim, format_dim
@@ -48,7 +49,7 @@ def search(
 ) -> Outcome:
     """Climbs from the default until `time.monotonic` reaches `deadline`, or no step is left."""
     bands = compilation.bands()
-    best = default = _Candidate({}, compilation.load(compilation.artefact()))
+    best = default = _Candidate({}, compilation.load(artefact_of(compilation)))
     bench = _Bench(compilation, inputs, default.kernel)
     progress(f"default: {format_seconds(bench.time(default.kernel))}")
     tried, count, nearby = {""}, 0, _nearby(bands, {})
@@ -57,7 +58,7 @@ def search(
             continue
         tried.add(text)
         try:
-            kernel = compilation.load(compilation.with_options(dim=text).artefact())
+            kernel = compilation.load(artefact_of(compilation.with_options(dim=text)))
         except ScheduleError:  # the tiles overflow together
             continue
         count += 1

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.errors import UnsupportedError
+from fusewright.errors import InternalError, UnsupportedError
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.libraries import home_of
 from fusewright.frontends.numpy.mirror import Mirror
@@ -88,7 +88,7 @@ class Run:
         self._place_arguments()
         try:
             value = function(*args, **kwargs)
-        except StrictError:
+        except (StrictError, InternalError):
             raise
         except Exception as error:
             if trace.is_repeatable:

@@ -53,6 +53,13 @@ def schedule_program(
     for number, wanted in tiles.items():
         kernel, _ = scheduled[number]
         scheduled[number] = kernel, overridden(Solver(kernel, device), wanted)
+    return in_launches(program, scheduled, device)
+
+
+def in_launches(
+    program: Program, scheduled: list[tuple[Kernel, Schedule]], device: Device
+) -> ScheduledProgram:
+    """The scheduled kernels become the program's steps."""
     program = replace(program, steps=tuple(kernel for kernel, _ in scheduled))
     order = phases(program)
     launches = []

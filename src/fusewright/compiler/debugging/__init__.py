@@ -1,0 +1,1 @@
+"""Ways to find a fault of the compiler: dumps, checks against the interpreter, and reproducers."""

@@ -1,0 +1,161 @@
+"""Checks each call of compiled code against the interpreter, one kernel at a time."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fusewright.compiler.parts import Memory, Part, parts_of
+from fusewright.compiler.pipeline import Compilation
+from fusewright.errors import MismatchError
+from fusewright.graph.enclose import enclose
+from fusewright.graph.index import Symbol
+from fusewright.graph.nodes import Graph, Input, Node, parameter
+from fusewright.graph.primitives import Array
+from fusewright.graph.printing import printable
+from fusewright.graph.reference import Reference, outside, sizes_of
+from fusewright.graph.signature import Echo, Port
+from fusewright.graph.views import without_reshape
+from fusewright.runtime.cuda.arrays import is_on_device
+
+
+class CheckedKernel:
+    """Stands for a kernel, through each of the ways in which front ends call one."""
+
+    def __init__(self, kernel: Any, compilation: Compilation) -> None:
+        vars(self).update(_kernel=kernel, _checker=_Checker(compilation))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernel, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._kernel, name, value)
+
+    def __reduce__(self) -> Any:
+        return self._kernel.__reduce__()
+
+    def __call__(self, *inputs: Any, **keywords: Any) -> Any:
+        if any(map(is_on_device, inputs)):
+            return self._kernel(*inputs, **keywords)
+        return self._checked(inputs, lambda: self._kernel(*inputs, **keywords))
+
+    def attempt(self, *inputs: Any) -> Any:
+        return self._checked(inputs, lambda: self._kernel.attempt(*inputs))
+
+    def attempt_into(self, out: Any, *inputs: Any) -> Any:
+        return self._checked(inputs, lambda: self._kernel.attempt_into(out, *inputs))
+
+    def run_addresses(self, launch: int, *words: int) -> bool:
+        binary, signature = self._kernel.binary, self._kernel.signature
+        sizes = dict(zip(binary.symbols, words[len(binary.ports) :], strict=True))
+        arrays = [_at(word, port, sizes) for word, port in zip(words, binary.ports, strict=False)]
+        inputs, outputs = arrays[: len(signature.inputs)], iter(arrays[len(signature.inputs) :])
+        results = [
+            inputs[s.input] if isinstance(s, Echo) else next(outputs) for s in signature.results
+        ]
+
+        def call() -> list[Array] | None:
+            return results if self._kernel.run_addresses(launch, *words) else None
+
+        return self._checked(inputs, call) is not None
+
+    def _checked(self, inputs: Sequence[Any], call: Callable[[], Any]) -> Any:
+        own = inputs[: len(self._checker.compilation.graph.inputs)]  # less what `freeze` adds
+        before = [np.asarray(array).copy() for array in own]
+        results = call()
+        if results is not None and not any(map(is_on_device, results)):
+            self._checker.check(before, own, results)
+        return results
+
+
+def _at(address: int, port: Port, sizes: Mapping[Symbol, int]) -> Array:
+    shape = sizes_of(port.shape, sizes)
+    memory = (ctypes.c_char * (math.prod(shape) * port.dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, port.dtype, memory if address else None)
+
+
+class _Checker:
+    def __init__(self, compilation: Compilation) -> None:
+        self.compilation, self.parts = compilation, parts_of(compilation)
+        self.contents = {buffer.name: node for buffer, node in compilation.plan.contents.items()}
+        self.writers: dict[str, list[Part]] = {}
+        for part in self.parts:
+            for buffer in part.writes:
+                self.writers.setdefault(buffer.name, []).append(part)
+
+    def check(self, before: Sequence[Array], after: Sequence[Any], results: Sequence[Any]) -> None:
+        graph, signature = self.compilation.graph, self.compilation.signature
+        inputs = [
+            np.asarray(x, port.dtype) for x, port in zip(before, signature.inputs, strict=True)
+        ]
+        self._check_kernels(inputs)
+        left = [np.asarray(after[k]) if k in signature.written else x for k, x in enumerate(inputs)]
+        if fault := Reference(graph, signature, inputs).fault(left, [*map(np.asarray, results)]):
+            raise MismatchError(
+                f"{signature.name!r} differs from the interpreter, though each of its kernels is "
+                f"right alone, so suspect the simplifier, scratch memory or threads: {fault}"
+            )
+
+    def _check_kernels(self, inputs: Sequence[Array]) -> None:
+        """Each is judged on what its predecessors really gave, so no rounding error adds up."""
+        graph, program = self.compilation.simplified, self.compilation.plan.program
+        sizes = self.compilation.signature.sizes(inputs)
+        memory = Memory(program, inputs, sizes)
+
+        def shaped(flat: Array, node: Node) -> Array:
+            return flat.astype(node.dtype.numpy).reshape(sizes_of(node.shape, sizes))
+
+        pairs = zip(graph.inputs, program.inputs, strict=True)
+        known: dict[Node, Array] = {node: shaped(memory[buffer], node) for node, buffer in pairs}
+        old = {without_reshape(value): known[target] for target, value in graph.updates}
+        # A later writer's operands may have been rounded since an earlier one used them.
+        known_at_start: dict[str, dict[Node, Array]] = {}
+        for part in self.parts:
+            for buffer in part.writes:
+                if self.writers[buffer.name][0] is part:
+                    known_at_start[buffer.name] = known.copy()
+                    # Of an input's new value, the parts that stay as they are may go unwritten.
+                    if buffer not in program.inputs and self.contents[buffer.name] in old:
+                        memory[buffer][...] = old[self.contents[buffer.name]].ravel()
+            memory.call_of(part)()
+            for buffer in part.writes:
+                if self.writers[buffer.name][-1] is part:
+                    node = self.contents[buffer.name]
+                    found = shaped(memory[buffer], node)
+                    bounds = _bounds(node, known_at_start.pop(buffer.name), sizes)
+                    if fault := outside(found, bounds, node.dtype):
+                        raise MismatchError(self._blame(buffer.name, fault))
+                    known.setdefault(node, found)
+
+    def _blame(self, buffer: str, fault: str) -> str:
+        writers = self.writers[buffer]
+        names = " or ".join(part.name for part in writers)
+        origins = ", ".join({origin: None for part in writers for origin in part.origins})
+        return printable(
+            f"{names} of {self.compilation.signature.name!r} ({origins or 'a copy'}) is the first "
+            f"to differ from the interpreter: in {buffer}, {fault}"
+        )
+
+
+def _bounds(root: Node, known: Mapping[Node, Array], sizes: Mapping[Symbol, int]) -> Array:
+    """What a node may hold, worked out from the nearest nodes whose values are known."""
+    remade: dict[Node, Node] = {}
+    given: dict[Input, Array] = {}
+    stack = [root]
+    while stack:
+        node = stack[-1]
+        if node in remade:
+            stack.pop()
+        elif node in known:
+            remade[node] = stand_in = parameter(node.shape, node.dtype)
+            given[stand_in] = known[node]
+        elif missing := [operand for operand in node.operands if operand not in remade]:
+            stack += missing
+        else:
+            remade[node] = replace(node, operands=tuple(remade[x] for x in node.operands))
+    return enclose(Graph(tuple(given), (remade[root],)), list(given.values()), sizes).outputs[0]
