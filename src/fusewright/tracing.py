@@ -71,9 +71,3 @@ def describe(
     except UnsupportedError as error:
         name = getattr(function, "__name__", "the function")
         raise UnsupportedError(f"cannot describe {name}: {error}") from None
-
-
-def explain_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    from fusewright.frontends.numpy.explain import explain_call
-
-    return explain_call(function, args, kwargs)

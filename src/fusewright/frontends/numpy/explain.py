@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from fusewright.compiler import compilation_of
+from fusewright.explaining.model import Fallback
+from fusewright.explaining.regions import Subject, flow, source
+from fusewright.explaining.report import Report
+from fusewright.frontends.numpy import trace
 from fusewright.frontends.numpy.jitted import Jitted, unbound
 from fusewright.frontends.numpy.run import Run
 from fusewright.frontends.numpy.segment import Launch
-from fusewright.frontends.numpy.trace import Fallback
 from fusewright.frontends.numpy.trees import map_leaves
 from fusewright.graph.printing import printable
 from fusewright.options import Options
@@ -28,34 +31,27 @@ def record(jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run
     return run
 
 
-def explain_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+def explain_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     run = record(*unbound(function, args), kwargs)
-    events = run.trace.events or []
     again = f"run the Python again: {run.not_replayable}" if run.plan is None else "skip the Python"
-    summary = [f"Later calls {again}."]
-    stages = []
-    for number, event in enumerate(events):
-        if isinstance(event, Fallback):
-            summary.append(f"{number}. NumPy: {printable(event.reason)}\n{_line(event.origin)}")
-            continue
-        compilation = compilation_of("cpu")(event.graph, event.signature, Options())
-        count = len(compilation.plan.program.steps)
-        summary.append(f"{number}. {count} kernel{'s' * (count != 1)}\n{_lines(event)}".rstrip())
-        stages += [f"== {number}. {name} ==\n{text}" for name, text in compilation.stages()]
-    return "\n\n".join(["\n".join(["== call ==", *summary]), *stages])
+    steps = list(map(_step, run.trace.events or []))
+    return Report.of(
+        getattr(function, "__name__", type(function).__name__),
+        lambda stopwatch: [flow("call", f"Later calls {again}.", steps, stopwatch)],
+    )
 
 
 def _copied(value: Any) -> Any:
     return value.copy("K") if isinstance(value, np.ndarray) else value
 
 
-def _lines(launch: Launch) -> str:
-    used = set(launch.graph.nodes())
-    origins = dict.fromkeys(origin for node, origin in launch.graph.origins.items() if node in used)
-    return "\n".join(map(_line, origins))
+def _step(event: Launch | trace.Fallback) -> Subject | Fallback:
+    if isinstance(event, trace.Fallback):
+        return Fallback("NumPy", source(event.origin, _line(event.origin)), printable(event.reason))
+    compilation = compilation_of("cpu")(event.graph, event.signature, Options())
+    return Subject(compilation, lambda: [np.asarray(feed.value) for feed in event.feeds], _line)
 
 
 def _line(origin: str) -> str:
     file, _, number = origin.rpartition(":")
-    text = linecache.getline(file, int(number)).strip() if number.isdigit() else ""
-    return printable(f"     {origin}: {text}".removesuffix(": "))
+    return linecache.getline(file, int(number)) if number.isdigit() else ""

@@ -1,6 +1,9 @@
 """The back end of `torch.compile`. Importing this package imports PyTorch."""
 
-from fusewright.frontends.torch.backend import compile_fx
-from fusewright.frontends.torch.report import Report, explain
+from fusewright.frontends.torch.collector import collector_paused
 
-__all__ = ["Report", "compile_fx", "explain"]
+with collector_paused():
+    from fusewright.frontends.torch.backend import compile_fx
+    from fusewright.frontends.torch.report import explain
+
+__all__ = ["compile_fx", "explain"]

@@ -1,0 +1,1 @@
+"""Reports on compilations: one model, shown as text, as JSON and as a page."""

@@ -1,0 +1,45 @@
+"""A report as one HTML page that needs no network."""
+
+from __future__ import annotations
+
+import functools
+
+import jinja2
+
+from fusewright.explaining import drawing
+from fusewright.explaining.model import Explanation
+from fusewright.explaining.text import counted, format_bytes
+from fusewright.timing import format_seconds
+
+
+def as_page(explanation: Explanation) -> str:
+    # A model's layers repeat, and so does their code, which the page holds once.
+    texts = dict.fromkeys(kernel.code.listing["text"] for kernel in explanation.kernels)
+    listings = {text: number for number, text in enumerate(texts)}
+    return _templates().get_template("page.html").render(report=explanation, listings=listings)
+
+
+def as_frame(explanation: Explanation) -> str:
+    """For a notebook, whose styles and scripts must not meet the page's."""
+    return _templates().get_template("frame.html").render(page=as_page(explanation))
+
+
+def _shortened(text: str, length: int) -> str:
+    """Keeps the end, where a path has its file and its line."""
+    return text if len(text) <= length else f"…{text[1 - length :]}"
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fusewright.explaining"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["drawing"] = drawing
+    environment.filters.update(
+        bytes=format_bytes, seconds=format_seconds, counted=counted, shortened=_shortened
+    )
+    return environment

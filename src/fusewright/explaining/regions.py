@@ -1,0 +1,193 @@
+"""Works out the report on what a front end has compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from fusewright.compiler.debugging.reproducer import reproducible
+from fusewright.compiler.parts import Part, parts_of
+from fusewright.compiler.pipeline import Compilation, format_program
+from fusewright.explaining.measure import Stopwatch
+from fusewright.explaining.model import (
+    Boundary,
+    Code,
+    Fallback,
+    Flow,
+    Kernel,
+    Measurement,
+    Operation,
+    Region,
+    Source,
+)
+from fusewright.graph.index import estimate
+from fusewright.graph.nodes import (
+    Call,
+    Constant,
+    Contract,
+    Elementwise,
+    Mosaic,
+    Node,
+    Reduce,
+    Result,
+    View,
+)
+from fusewright.graph.primitives import Array
+from fusewright.graph.printing import printable
+from fusewright.kernel.axes import footprint
+from fusewright.kernel.ir import Buffer, Invocation
+
+_NOT_FUSED = "fusion is switched off"
+_COPIED_BACK = "an input is overwritten only after all readers of its old value"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A compilation as a front end hands it in. `inputs` makes arrays to time it on, and
+    `line_of` finds the user's line behind an origin."""
+
+    compilation: Compilation
+    inputs: Callable[[], Sequence[Array]]
+    line_of: Callable[[str], str] = lambda _: ""
+
+
+def flow(
+    name: str,
+    note: str,
+    steps: Sequence[Subject | Fallback],
+    stopwatch: Stopwatch | None,
+    with_stages: bool = True,
+) -> Flow:
+    def region(subject: Subject) -> Region:
+        with reproducible(subject.compilation):
+            stages = dict(subject.compilation.stages()) if with_stages else {}
+            return Region(_Kernels(subject).listed(stopwatch), stages)
+
+    reported = [region(step) if isinstance(step, Subject) else step for step in steps]
+    return Flow(printable(name), printable(note), reported)
+
+
+def source(origin: str, line: str) -> Source:
+    return Source(printable(origin), printable(line.strip()))
+
+
+class _Kernels:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.compilation = subject, subject.compilation
+        self.plan, self.parts = self.compilation.plan, parts_of(self.compilation)
+        program, ports = self.plan.program, self.compilation.signature.ports
+        self.names = {b.name: b.name for part in self.parts for b in part.program.inputs}
+        for buffer, port in zip((*program.inputs, *program.outputs), ports, strict=True):
+            is_named = port.name.rstrip("_0123456789") not in ("input", "output")
+            self.names[buffer.name] = printable(
+                f"{buffer.name} ({port.name})" if is_named else buffer.name
+            )
+
+    def listed(self, stopwatch: Stopwatch | None) -> list[Kernel]:
+        touching: dict[str, list[Boundary]] = {part.name: [] for part in self.parts}
+        for boundary in self._boundaries():
+            touching[boundary.writer].append(boundary)
+            touching[boundary.reader].append(boundary)
+        traffic = list(map(self._traffic, self.parts))
+        times: Sequence[Measurement | None] = [None] * len(self.parts)
+        if stopwatch:
+            times = stopwatch.time(self.compilation, self.parts, traffic, self.subject.inputs)
+        return [
+            self._kernel(part, touching[part.name], sum(count for _, count in moved), measured)
+            for part, moved, measured in zip(self.parts, traffic, times, strict=True)
+        ]
+
+    def _kernel(
+        self, part: Part, not_fused: list[Boundary], moved: int, measured: Measurement | None
+    ) -> Kernel:
+        shared = {buffer.name for buffer in part.writes}
+        written = [b for k in part.numbers for b in self.plan.program.steps[k].writes]
+        stored = [self.plan.contents[buffer] for buffer in written if buffer.name in shared]
+        computed = [node for k in part.numbers for node in self.plan.computed[k]]
+        # A call or a mosaic is not computed point by point, so only its buffer tells of it.
+        whole = [x for x in stored if isinstance(x, Result | Mosaic)]
+        nodes = [x for x in dict.fromkeys(computed + whole) if not isinstance(x, Constant | View)]
+        kept = sum(estimate(x.size) * x.dtype.itemsize for x in nodes if x not in stored)
+        origins = self.compilation.simplified.origins
+        places = dict.fromkeys([*part.origins, *(origins[x] for x in nodes if x in origins)])
+
+        def generate() -> Iterator[tuple[str, str]]:
+            with reproducible(self.compilation):
+                yield from part.compilation.generated()
+
+        return Kernel(
+            part.name,
+            [source(origin, self.subject.line_of(origin)) for origin in places],
+            _operations(nodes, origins),
+            [self.names[buffer.name] for buffer in part.reads],
+            [self.names[buffer.name] for buffer in part.writes],
+            moved,
+            2 * kept,
+            not_fused,
+            format_program(part.program, part.compilation.schedule_note, titled=False),
+            Code(generate),
+            measured,
+        )
+
+    def _boundaries(self) -> Iterator[Boundary]:
+        otherwise = _COPIED_BACK if self.compilation.options.fuse else _NOT_FUSED
+        writers: dict[str, list[Part]] = {}
+        for part in self.parts:
+            refused = (x for k in part.numbers for x in self.plan.refused[k].items())
+            reasons = {buffer.name: why.value for buffer, why in refused}
+            for buffer in part.reads:
+                for writer in writers.get(buffer.name, ()):
+                    reason = reasons.get(buffer.name, otherwise)
+                    name, size = self.names[buffer.name], estimate(buffer.nbytes)
+                    yield Boundary(name, size, writer.name, part.name, reason)
+            for buffer in part.writes:
+                writers.setdefault(buffer.name, []).append(part)
+
+    def _traffic(self, part: Part) -> list[tuple[Buffer, int]]:
+        """The bytes that must be read from each buffer, and those that must be written to each."""
+        shared = {buffer.name: buffer for buffer in part.program.inputs}
+        read: dict[str, int] = {}
+        written: dict[str, int] = {}
+        for step in (self.plan.program.steps[k] for k in part.numbers):
+            if isinstance(step, Invocation):
+                read |= {buffer.name: estimate(buffer.nbytes) for buffer in step.reads}
+                written |= {buffer.name: estimate(buffer.nbytes) for buffer in step.writes}
+                continue
+            for side, accesses in ((read, step.loads), (written, step.stores)):
+                for access in accesses:
+                    side[access.buffer.name] = side.get(access.buffer.name, 0) + footprint(access)
+        return [
+            (shared[name], min(count, estimate(shared[name].nbytes)))
+            for name, count in (*read.items(), *written.items())
+            if name in shared
+        ]
+
+
+def _operations(nodes: Sequence[Node], origins: Mapping[Node, str]) -> list[Operation]:
+    places = {node: k for k, node in enumerate(nodes)}
+    return [
+        Operation(
+            _name(node),
+            f"{node.dtype}{list(node.shape)}",
+            printable(origins.get(node, "")),
+            sorted({places[x] for x in map(_viewed, node.operands) if x in places}),
+        )
+        for node in nodes
+    ]
+
+
+def _viewed(node: Node) -> Node:
+    while isinstance(node, View):
+        node = node.operands[0]
+    return node
+
+
+def _name(node: Node) -> str:
+    match node:
+        case Elementwise():
+            return node.primitive
+        case Result(operands=(Call() as call,)):
+            return printable(call.callee.name)
+        case Reduce() if not isinstance(node, Contract):
+            return f"reduce {node.reducer}"
+    return type(node).__name__.lower()

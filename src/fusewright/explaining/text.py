@@ -1,0 +1,64 @@
+"""A report as text: a paragraph for each graph, then the stages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fusewright.explaining.model import Explanation, Fallback, Flow, Kernel, Source
+from fusewright.timing import format_seconds
+
+_BYTE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+
+
+def format_bytes(count: int) -> str:
+    larger = (f"{count / scale:.1f} {unit}" for scale, unit in _BYTE_UNITS if count >= scale)
+    return next(larger, f"{count} B")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def as_text(explanation: Explanation) -> str:
+    paragraphs = ["\n".join(_summary(flow)) for flow in explanation.graphs]
+    for flow in explanation.graphs:
+        for number, step in enumerate(flow.steps):
+            if not isinstance(step, Fallback):
+                prefix = f"{number}. " if len(flow.steps) > 1 else ""
+                paragraphs += [
+                    f"== {prefix}{name} ==\n{text}" for name, text in step.stages.items()
+                ]
+    return "\n\n".join(paragraphs)
+
+
+def _summary(flow: Flow) -> Iterator[str]:
+    yield f"== {flow.name} =="
+    if flow.note:
+        yield flow.note
+    for number, step in enumerate(flow.steps):
+        if isinstance(step, Fallback):
+            yield f"{number}. in {step.library}: {step.operator}: {step.reason}"
+            if step.source.line:
+                yield f"     {step.source.line}"
+        else:
+            yield f"{number}. {counted(len(step.kernels), 'kernel')}"
+            for kernel in step.kernels:
+                yield from _kernel(kernel)
+
+
+def _kernel(kernel: Kernel) -> Iterator[str]:
+    moved, saved = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_saved)
+    yield f"   {kernel.name}: moves {moved}, fusion saves {saved}"
+    if measured := kernel.measured:
+        seconds, floor = format_seconds(measured.seconds), format_seconds(measured.floor)
+        ratio, count = measured.seconds / measured.floor, format_bytes(measured.bytes)
+        yield f"     takes {seconds}, {ratio:.1f} times the floor of {floor} for {count}"
+    yield from map(_source, kernel.sources)
+    for boundary in kernel.not_fused:
+        if boundary.reader == kernel.name:
+            value = f"{boundary.value}, {format_bytes(boundary.bytes)}"
+            yield f"     not fused with {boundary.writer} ({value}): {boundary.reason}"
+
+
+def _source(source: Source) -> str:
+    return f"     {source.origin}: {source.line}" if source.line else f"     {source.origin}"
