@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from fusewright.backends.llvm.builder import PTR, VOID, Module
-from fusewright.backends.llvm.objects import LLVM_LOCK, assembly, target
+from fusewright.backends.llvm.objects import assembly, target, using_llvm
 from fusewright.backends.llvm.scalar import emit_primitive, register_type
 from fusewright.graph.dtypes import DType
 from fusewright.graph.primitives import PRIMITIVES
@@ -56,7 +56,7 @@ def test_processors(name, lanes):
 
 def test_nvptx():
     module = everything(frozenset({"nvptx"}), lanes=1)
-    with LLVM_LOCK:
+    with using_llvm():
         machine = target("nvptx64-nvidia-cuda").create_target_machine("sm_70", opt=2)
         header = f'target datalayout = "{machine.target_data}"\n'
         text = machine.emit_assembly(llvm.parse_assembly(header + str(module)))

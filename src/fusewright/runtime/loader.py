@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import llvmlite.binding as llvm
 
-from fusewright.backends.llvm.objects import LLVM_LOCK, target
+from fusewright.backends.llvm.objects import target, using_llvm
 from fusewright.runtime.system import host_processor, loaded_library
 
 _ELF_SYMBOL = struct.Struct("<I2xH16x")  # the offset of its name, and its section
@@ -18,8 +18,9 @@ _PROCESS = loaded_library(None)
 class Library:
     """Loaded code, which is freed with this object. It may call the C library and Python's."""
 
+    @using_llvm()
     def __init__(self, code: bytes) -> None:
-        with LLVM_LOCK, llvm.parse_assembly("") as nothing:
+        with llvm.parse_assembly("") as nothing:
             file = llvm.ObjectFileRef.from_data(code)
             # LLVM would abort, or leave a jump to nowhere.
             if missing := [name for name in _imports(file) if not hasattr(_PROCESS, name)]:
@@ -36,7 +37,7 @@ class Library:
 
     def address(self, symbol: str) -> int:
         """Of a function or a global."""
-        with LLVM_LOCK:
+        with using_llvm():
             address: int = self._engine.get_global_value_address(symbol)
         if not address:
             raise KeyError(symbol)
@@ -52,6 +53,6 @@ def _imports(file: llvm.ObjectFileRef) -> Iterator[str]:
             yield names[start : names.index(0, start)].decode()
 
 
+@using_llvm()
 def _unload(engine: llvm.ExecutionEngine) -> None:
-    with LLVM_LOCK:
-        engine.close()
+    engine.close()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from fusewright.backends.llvm.objects import LLVM_LOCK
+from fusewright.backends.llvm.objects import using_llvm
 from fusewright.schedule.machine import PROCESSORS, Processor
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -23,7 +23,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 @functools.cache
 def host_processor() -> Processor:
-    with LLVM_LOCK:
+    with using_llvm():
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         # On aarch64 LLVM reads /proc/cpuinfo, which an emulator or a sandbox may not fill in.
         features = PROCESSORS["neon"].features if triple.startswith("aarch64") else frozenset()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,19 +16,43 @@ from fusewright.schedule.machine import Processor
 
 # The re-entrant lock that llvmlite takes for each call, its finalisers' and other libraries' too.
 # We hold it across a fork, so that no child inherits it locked, or half a compilation.
-LLVM_LOCK = held_across_forks(llvm.ffi.lib._lock._lock)
+_LOCK = held_across_forks(llvm.ffi.lib._lock._lock)
 
 # With this and `nonlazybind`, calls out of the module go straight through the offset table.
 # The loader reserves no room for the entries that stubs would need.
 _NO_STUBS = '\n!llvm.module.flags = !{!9999}\n!9999 = !{i32 7, !"RtLibUseGOT", i32 1}'
 
 
+@contextmanager
+def using_llvm() -> Iterator[None]:
+    """Goes around every use of llvmlite. It holds the lock, and puts Ctrl-C off until the end.
+
+    An exception at the wrong moment makes llvmlite keep its lock, or free an object twice.
+    As a decorator, it also covers the finalisers of the function's local variables.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT) if is_main else None
+    interrupts: list[int] = []
+    if callable(handler):
+        signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        with _LOCK:
+            yield
+    finally:
+        if callable(handler):
+            signal.signal(signal.SIGINT, handler)
+            if interrupts:
+                handler(signal.SIGINT, None)
+
+
+@using_llvm()
 def compile_module(module: Module, processor: Processor) -> bytes:
     """A position-independent object file. Malformed IR raises RuntimeError."""
     with _parsed(module, processor) as (parsed, machine):
         return bytes(machine.emit_object(parsed))
 
 
+@using_llvm()
 def assembly(module: Module, processor: Processor) -> str:
     with _parsed(module, processor) as (parsed, machine):
         return str(machine.emit_assembly(parsed))
@@ -65,7 +91,7 @@ def _parsed(
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
     text = str(module)
     # A context never frees its constants, so each module gets its own.
-    with LLVM_LOCK, llvm.create_context() as context:
+    with llvm.create_context() as context:
         machine, header = _machine(processor)
         with llvm.parse_assembly(header + text + _NO_STUBS, context) as parsed:
             parsed.verify()

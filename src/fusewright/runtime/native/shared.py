@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from fusewright.backends.llvm.builder import Module
-from fusewright.backends.llvm.objects import LLVM_LOCK, compile_module
+from fusewright.backends.llvm.objects import compile_module, using_llvm
 from fusewright.runtime import system
 from fusewright.runtime.cache import cached
 from fusewright.runtime.loader import Library
@@ -109,7 +109,7 @@ _load = functools.cache(Runtime)
 
 @functools.cache
 def runtime() -> Runtime:
-    with LLVM_LOCK:  # threads that race to here must get the same one
+    with using_llvm():  # threads that race to here must get the same one
         return _load()
 
 
