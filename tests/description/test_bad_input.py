@@ -74,7 +74,7 @@ def test_errors_name_their_place(tmp_path, description, message):
         (lambda: b"\xff\xfe\xfd", "not valid JSON"),
         (lambda: b"[" * 200_000, "nested too deeply"),
         (lambda: b" " * (limits.FILE_BYTES + 1), "larger than"),
-        (lambda: {"op_desc": [{}] * (limits.OPERATORS + 1)}, "length <="),
+        (lambda: {"op_desc": [{}] * (limits.OPERATORS + 1)}, "20,000 operators"),
         (lambda: {"op": object()}, "cannot be written as JSON"),
         (lambda: "no/such.info", "no/such.info: No such file"),
         (lambda: "nul\0", "null"),

@@ -1,6 +1,7 @@
 """What a description may hold at most. Each limit lies far above what MindSpore writes."""
 
 FILE_BYTES = 16 << 20
+CONTAINERS = 600_000  # JSON arrays and objects, each of which takes far more memory than text
 OPERATORS = 20_000
 ARGUMENTS = 4_096  # the inputs, and the outputs, of the kernel or of one operator
 RANK = 16  # operators add axes of their own, and NumPy 1 stops at 32

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import msgspec
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
+from fusewright.frontends.description import limits
 from fusewright.frontends.description.batch import with_batch
 from fusewright.frontends.description.operation import Indices, Operation
 from fusewright.frontends.description.registry import Operator
@@ -43,7 +45,19 @@ class Description:
         return len(unmarked) < len(steps) and "ReduceSum" not in unmarked
 
 
+class _Skipped(msgspec.Struct, gc=False):
+    """An object whose content is passed over."""
+
+
+class _Outline(msgspec.Struct):
+    op_desc: tuple[_Skipped, ...] = ()
+
+
 def read_document(source: Source) -> Document:
+    # Counting is far quicker than parsing. What is not strict JSON is counted once it is parsed.
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        if len(msgspec.json.decode(source.content, type=_Outline).op_desc) > limits.OPERATORS:
+            raise FusewrightError(f"{source.name}: more than {limits.OPERATORS:,} operators")
     try:
         return msgspec.convert(source.json(), Document)
     except (msgspec.ValidationError, ValueError) as error:

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import limits
 from fusewright.frontends.description.schema import Integer, quoted
+from fusewright.frontends.description.source import parse_json
 from fusewright.graph.dtypes import DType
 
 RecordLike = Mapping[str, Any] | str | bytes
@@ -83,7 +84,7 @@ class Setting(Struct, frozen=True):
         try:
             if self.type.lower().startswith("list") and isinstance(given, str):
                 items = [item for item in re.split(r"""[\s,()\[\]'"]+""", given) if item]
-                given = json.loads(given) if given.startswith("[[") else items
+                given = parse_json(given, quoted(self.name)) if given.startswith("[[") else items
             elif self.type.lower().startswith("list") and not isinstance(given, list):
                 given = [given]
             return msgspec.convert(given, kind, strict=False)
@@ -151,9 +152,9 @@ def read_record(record: RecordLike) -> Record:
 
     try:
         text = json.dumps(dict(record)) if isinstance(record, Mapping) else record
-        if len(text) > limits.FILE_BYTES:
-            raise ValueError(f"larger than {limits.FILE_BYTES >> 20} MiB")
-        written = msgspec.convert(json.loads(text, object_hook=respelled), _Written)
+        if not isinstance(text, str | bytes):
+            raise TypeError(f"it is a dict or JSON text, not {type(text).__name__}")
+        written = msgspec.convert(parse_json(text, "record", object_hook=respelled), _Written)
     except (TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise FusewrightError(f"not a registration record: {error}") from None
     try:

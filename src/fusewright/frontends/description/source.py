@@ -32,16 +32,29 @@ class Source:
     operators: Mapping[str, Operator] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if len(self.content) > limits.FILE_BYTES:
-            raise FusewrightError(f"{self.name}: larger than {limits.FILE_BYTES >> 20} MiB")
+        _check_length(self.content, self.name)
 
     def json(self) -> Any:
         try:
-            return json.loads(self.content)
+            return parse_json(self.content, self.name)
         except ValueError as error:
             raise FusewrightError(f"{self.name}: not valid JSON: {error}") from None
         except RecursionError:
             raise FusewrightError(f"{self.name}: the JSON is nested too deeply") from None
+
+
+def _check_length(content: bytes, name: str) -> None:
+    if len(content) > limits.FILE_BYTES:
+        raise FusewrightError(f"{name}: larger than {limits.FILE_BYTES >> 20} MiB")
+
+
+def parse_json(text: str | bytes, name: str, **options: Any) -> Any:
+    """Refuses at once what would be too large once parsed. Brackets in strings count too."""
+    content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    _check_length(content, name)
+    if content.count(b"[") + content.count(b"{") > limits.CONTAINERS:
+        raise FusewrightError(f"{name}: more than {limits.CONTAINERS:,} arrays and objects")
+    return json.loads(content, **options)
 
 
 def load_description(description: DescriptionLike) -> Source:
