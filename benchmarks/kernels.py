@@ -1,0 +1,171 @@
+"""Times fused kernels beside the peers that are installed, and writes docs/performance.md."""
+
+import importlib.metadata
+import itertools
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import harness
+import numpy as np
+import typer
+from kernel_engines import ENGINES, INSTALLED
+from kernel_workloads import DTYPES, SIZES, WORKLOADS
+
+from fusewright.timing import format_seconds, time_calls
+
+OURS, CHART = "fusewright", "performance.svg"
+CASES = list(itertools.product(WORKLOADS, DTYPES, SIZES))
+SECONDS = 0.1
+TOLERANCES = {"float32": 1e-4, "float16": 4e-3}  # of a result's largest element
+
+
+def measure(name, case):
+    """A wrong result is not timed."""
+    engine, (workload, dtype, size) = ENGINES[name], case
+    inputs = WORKLOADS[workload].inputs(size, dtype)
+    build = engine.prepare(WORKLOADS[workload], inputs)
+    start = time.perf_counter()
+    call = build()
+    results = call()
+    compiling = time.perf_counter() - start
+    expected = ENGINES["NumPy"].prepare(WORKLOADS[workload], inputs)()()
+    for result, wanted in zip(map(engine.to_numpy, results), expected, strict=True):
+        error = np.abs(np.subtract(result.reshape(wanted.shape), wanted, dtype="f")).max()
+        if not error <= TOLERANCES[dtype] * np.abs(wanted, dtype="f").max():
+            raise ArithmeticError(f"differs from NumPy by {error}")
+    del results, expected
+    return {"call": time_calls(call, SECONDS).median, "compile": compiling}
+
+
+def work(name, cases):
+    for case in cases:
+        try:
+            harness.hand_back([" ".join(case), measure(name, case)])
+        except Exception as error:  # a peer that fails on one case still runs the others
+            print(f"{name}, {' '.join(case)}: {error!r:.200}", file=sys.stderr)
+
+
+def gains(times):
+    """For each case that has a peer, how many times as long as ours the fastest peer's call is."""
+    peers = [cases for name, cases in times.items() if name != OURS]
+    return {
+        case: min(theirs) / ours["call"]
+        for case, ours in times[OURS].items()
+        if (theirs := [cases[case]["call"] for cases in peers if case in cases])
+    }
+
+
+def summary(times):
+    ratios = gains(times)
+
+    def row(group):
+        chosen = [x for case, x in ratios.items() if group == "all" or group in case.split()]
+        figures = (statistics.geometric_mean(chosen), min(chosen)) if chosen else ()
+        return [
+            group,
+            *(f"{x:.2f}" for x in figures),
+            f"{sum(x < 1 for x in chosen)} of {len(chosen)}",
+        ]
+
+    header = ["Cases", "Best peer's time over ours, geometric mean", "Least", "Lost"]
+    present = [group for group in (*SIZES, *DTYPES) if any(group in case for case in ratios)]
+    return harness.markdown_table(header, map(row, ["all", *present] if ratios else []))
+
+
+def by_engine(times):
+    def row(name):
+        engine, cases = ENGINES[name], times[name]
+        shared = [cases[c]["call"] / times[OURS][c]["call"] for c in cases if c in times[OURS]]
+        compiling = format_seconds(statistics.median(x["compile"] for x in cases.values()))
+        return [
+            name,
+            f"{engine.package} {importlib.metadata.version(engine.package)}",
+            len(cases),
+            f"{statistics.geometric_mean(shared):.2f}",
+            compiling if engine.compiles else "",
+        ]
+
+    header = ["Engine", "From", "Cases", "Time over ours, geometric mean", "Median compile"]
+    return harness.markdown_table(header, map(row, times))
+
+
+def by_case(times):
+    ratios = gains(times)
+
+    def row(case):
+        cells = [f"{x[case]['call'] * 1e6:,.1f}" if case in x else "-" for x in times.values()]
+        ratio = f"{ratios[case]:.2f}" if case in ratios else "-"
+        return [*case.split(), *cells, f"**{ratio}**" if ratios.get(case, 1) < 1 else ratio]
+
+    measured = [case for case in map(" ".join, CASES) if any(case in x for x in times.values())]
+    header = ["Workload", "Type", "Size", *times, "Best peer over ours"]
+    return harness.markdown_table(header, map(row, measured))
+
+
+def draw(ratios, path):
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 3.6), layout="constrained")
+    panels = figure.subplots(1, len(DTYPES), sharex=True, sharey=True)
+    for panel, dtype in zip(panels, DTYPES, strict=True):
+        for size, marker in zip(SIZES, "os^", strict=True):
+            points = [ratios.get(f"{workload} {dtype} {size}", np.nan) for workload in WORKLOADS]
+            panel.plot(points, list(WORKLOADS), marker, label=size)
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set_xscale("log", base=2)
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.grid(color="0.9")
+        panel.set(title=dtype, xlabel="best peer's time over fusewright's")
+    panels[0].invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": CHART}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def report(times):
+    parts = [
+        f"Measured on {harness.machine()}.",
+        f"![The best peer's time over fusewright's, for each case]({CHART})",
+        summary(times),
+        by_engine(times),
+        "Microseconds a call. A loss is in bold, and a dash is a failure or a wrong result.",
+        by_case(times),
+    ]
+    return "\n\n".join(parts)
+
+
+def main(
+    engine: Annotated[list[str], typer.Option(help="The engines to time.")] = tuple(INSTALLED),
+    only: Annotated[list[str], typer.Option(help="A workload, type or size to keep to.")] = (),
+    keep: Annotated[Path | None, typer.Option(help="A file of times to read and add to.")] = None,
+    write: Annotated[bool, typer.Option(help="Write the table and chart into the docs.")] = False,
+    worker: Annotated[bool, typer.Option(hidden=True)] = False,
+):
+    cases = [case for case in CASES if set(only) <= set(case)]
+    if not cases or not set(engine) <= set(INSTALLED):
+        raise typer.BadParameter(f"choose among {INSTALLED} and {[*WORKLOADS, *DTYPES, *SIZES]}")
+    if worker:
+        work(*engine, cases)
+        return
+    times = json.loads(keep.read_text()) if keep and keep.exists() else {}
+    for name in engine:
+        arguments = ["--worker", f"--engine={name}", *(f"--only={word}" for word in only)]
+        times[name] = times.get(name, {}) | dict(harness.in_own_process(__file__, *arguments))
+        if keep:
+            keep.write_text(json.dumps(times))
+    times = {name: times[name] for name in ENGINES if times.get(name)}
+    if OURS not in times:
+        return
+    print(report(times))
+    if write:
+        draw(gains(times), harness.DOCS / CHART)
+        harness.write_section("performance.md", "kernels", report(times))
+
+
+if __name__ == "__main__":
+    typer.run(main)
