@@ -20,7 +20,7 @@ _WANTED_BLOCKS = 256
 SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 10, 16 << 10
 _OPEN_BLOCK = 16 << 10  # where sizes are known only at launch
 _ACCUMULATED_BYTES, _FEWEST_STRIPS = 8 << 10, 16
-_TRANSPOSED_RUN = 512
+_TRANSPOSED_RUN, _LARGE_TRANSPOSED_RUN = 128, 512  # in the caches, and from memory
 # NumPy's pairwise sums add this many values in a row.
 _SUM_STEPS = 16
 
@@ -35,7 +35,9 @@ def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> li
     return sorted(order, key=lambda axis: axis not in kernel.limiting)
 
 
-def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Axis, Size]:
+def outer_blocks(
+    kernel: Kernel, tile: RegisterTile, most_bytes: int, is_large: bool
+) -> dict[Axis, Size]:
     """Blocks in which each heavy operand is walked in long runs."""
     itemsize = max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
     share = (
@@ -52,9 +54,10 @@ def outer_blocks(kernel: Kernel, tile: RegisterTile, most_bytes: int) -> dict[Ax
         width = min(max(width, SMALLEST_BLOCK // 4), _ACCUMULATED_BYTES // 4)
         return _lengthened(sizes, order[: len(tile.packed)], width) | whole
     if not kernel.inner and len(orders := walks(kernel)) > 1:
+        is_short = tile.crossing is not None and not is_large
+        length = min(capacity, (_TRANSPOSED_RUN if is_short else _LARGE_TRANSPOSED_RUN) // itemsize)
         for access in orders:
-            run = contiguous_axes(access)
-            sizes = _lengthened(sizes, run, min(capacity, _TRANSPOSED_RUN // itemsize))
+            sizes = _lengthened(sizes, contiguous_axes(access), length)
     row = volume(axis.extent for axis in (*kernel.inner, *kernel.serial))
     if tile.by_row and not isinstance(row, int):  # a batch is masked, so it may be short
         sizes[kernel.outer[-1]] = 1

@@ -56,6 +56,7 @@ def solve(
     """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's."""
     tile, moved = choose_tile(kernel, processor), traffic(kernel)
     nanoseconds, is_static = work(kernel, tile), isinstance(kernel.points, int)
+    is_large = 2 * (moved + company) > processor.l3
     streams_from = bandwidth.streams_from(kernel, processor, company)
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
@@ -63,9 +64,8 @@ def solve(
     direct = [store for store in streamable if bandwidth.fills_lines(store, tile)]
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
     if not is_static or estimate(nanoseconds) * 4 >= PARALLEL_WORK:
-        blocks = outer_blocks(
-            kernel, tile, LARGEST_BLOCK if direct == streamable else _STAGED_BLOCK
-        )
+        most_bytes = LARGEST_BLOCK if direct == streamable else _STAGED_BLOCK
+        blocks = outer_blocks(kernel, tile, most_bytes, is_large)
     blocks |= inner_blocks(kernel, tile) | outer_tiles(tiles or {})
 
     def loops(axes: tuple[Axis, ...]) -> tuple[Loop, ...]:
@@ -94,7 +94,6 @@ def solve(
     )
     if moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2):
         return schedule
-    is_large = 2 * (moved + company) > processor.l3
     return replace(schedule, prefetches=bandwidth.prefetches(kernel, schedule, is_large))
 
 
