@@ -25,8 +25,9 @@ def as_frame(explanation: Explanation) -> str:
 
 
 def _shortened(text: str, length: int) -> str:
-    """Keeps the end, where a path has its file and its line."""
-    return text if len(text) <= length else f"…{text[1 - length :]}"
+    """Keeps both ends: an origin starts with its operator, and ends with its line."""
+    head = length // 2
+    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from fusewright.explaining.model import (
     Region,
     Source,
 )
+from fusewright.fuse.merge import Refusal
 from fusewright.graph.index import estimate
 from fusewright.graph.nodes import (
     Call,
@@ -130,18 +132,24 @@ class _Kernels:
         )
 
     def _boundaries(self) -> Iterator[Boundary]:
-        otherwise = _COPIED_BACK if self.compilation.options.fuse else _NOT_FUSED
+        writes = Counter(buffer.name for part in self.parts for buffer in part.writes)
         writers: dict[str, list[Part]] = {}
         for part in self.parts:
             refused = (x for k in part.numbers for x in self.plan.refused[k].items())
             reasons = {buffer.name: why.value for buffer, why in refused}
             for buffer in part.reads:
                 for writer in writers.get(buffer.name, ()):
-                    reason = reasons.get(buffer.name, otherwise)
+                    reason = reasons.get(buffer.name) or self._never_tried(writes[buffer.name])
                     name, size = self.names[buffer.name], estimate(buffer.nbytes)
                     yield Boundary(name, size, writer.name, part.name, reason)
             for buffer in part.writes:
                 writers.setdefault(buffer.name, []).append(part)
+
+    def _never_tried(self, writers: int) -> str:
+        """Why the planner has not even tried to fuse across a buffer."""
+        if not self.compilation.options.fuse:
+            return _NOT_FUSED
+        return Refusal.PIECES.value if writers > 1 else _COPIED_BACK
 
     def _traffic(self, part: Part) -> list[tuple[Buffer, int]]:
         """The bytes that must be read from each buffer, and those that must be written to each."""

@@ -6,7 +6,7 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -36,8 +36,8 @@ class CheckedKernel:
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._kernel, name, value)
 
-    def __reduce__(self) -> Any:
-        return self._kernel.__reduce__()
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self._kernel.__reduce_ex__(protocol)
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         if any(map(is_on_device, inputs)):
@@ -76,7 +76,7 @@ class CheckedKernel:
 def _at(address: int, port: Port, sizes: Mapping[Symbol, int]) -> Array:
     shape = sizes_of(port.shape, sizes)
     memory = (ctypes.c_char * (math.prod(shape) * port.dtype.itemsize)).from_address(address)
-    return np.ndarray(shape, port.dtype, memory if address else None)
+    return np.ndarray(shape, port.dtype, memoryview(memory) if address else None)
 
 
 class _Checker:

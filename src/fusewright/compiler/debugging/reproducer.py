@@ -48,7 +48,7 @@ def reproducible(compilation: Compilation, action: Action = None) -> Iterator[No
     """Turns a fault of the compiler into an `InternalError` that names a reproducer."""
     try:
         yield
-    except (FusewrightError, InternalError):
+    except (FusewrightError, InternalError, MemoryError):
         raise
     except Exception as error:
         cause = f"internal error: {type(error).__name__}: {error}"

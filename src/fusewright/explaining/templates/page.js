@@ -11,6 +11,7 @@ function select(key) {
   const code = details.querySelector("[data-listing]");
   code.textContent = byId(code.dataset.listing).content.textContent;
   byId("details").replaceChildren(details);
+  byId("details").scrollTop = 0;
   for (const item of items) item.classList.toggle("selected", item.dataset.kernel === key);
   for (const edge of edges) {
     edge.classList.toggle("selected", edge.dataset.writer === key || edge.dataset.reader === key);
