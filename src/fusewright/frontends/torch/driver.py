@@ -59,13 +59,20 @@ class _Writer:
             self.values[node] = self._call(operator.getitem, arguments, number)
         self.graph.call_method("clear", (arguments,))
 
-    def fetch(self, node: fx.Node) -> Any:
-        if node not in self.values:
+    def fetch(self, wanted: fx.Node) -> Any:
+        """Repeats the views and the arithmetic on sizes that lead to a node, however long."""
+        waiting = [wanted]
+        while waiting:
+            node = waiting.pop()
+            if node in self.values:
+                continue
             if is_size_query(node) and self.traced.sizes.is_bound(node.meta["val"]):
                 self.values[node] = self._number(node.meta["val"])
+            elif missing := [x for x in node.all_input_nodes if x not in self.values]:
+                waiting += [node, *missing]
             else:
-                self.values[node] = self.graph.node_copy(node, self.fetch)
-        return self.values[node]
+                self.values[node] = self.graph.node_copy(node, self.values.__getitem__)
+        return self.values[wanted]
 
     def launch(self, fragment: Fragment, launch: Launch) -> None:
         written = {target for target, _ in fragment.graph.updates}
