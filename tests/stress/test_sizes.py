@@ -18,6 +18,7 @@ from fusewright.runtime import cache
 from fusewright.runtime.system import available_memory
 
 ROWS, COLUMNS = 2**16 + 3, 2**15 + 5
+FLAT = 2 << 20  # bytes: runs of any length have shown one step of nearly 1 MB
 
 
 @pytest.mark.skipif(available_memory() < 8 << 30, reason="its results take 2 GiB")
@@ -88,7 +89,7 @@ def compile_and_drop():
 
 
 def test_memory_is_flat_over_kernels_that_are_compiled_and_dropped(tmp_path):
-    assert int(*in_own_process(compile_and_drop, tmp_path)) < 1 << 20
+    assert int(*in_own_process(compile_and_drop, tmp_path)) < FLAT
 
 
 def call_and_drop():
@@ -100,4 +101,4 @@ def call_and_drop():
 
 
 def test_memory_is_flat_over_direct_copied_and_jitted_calls(tmp_path):
-    assert max(map(int, in_own_process(call_and_drop, tmp_path))) < 1 << 20
+    assert max(map(int, in_own_process(call_and_drop, tmp_path))) < FLAT
