@@ -12,10 +12,11 @@ from random_graphs import signature_of
 from fusewright.compiler import compilation_of
 from fusewright.errors import DeviceError
 from fusewright.graph.nodes import Graph, Input, topological
+from fusewright.graph.samples import random_inputs
 from fusewright.graph.signature import Port
 from fusewright.options import Options
 from fusewright.runtime.cuda.driver import installed_gpu
-from fusewright.verify import Reference, random_inputs
+from fusewright.verify import Reference
 
 
 def has_gpu():

@@ -1,72 +1,17 @@
-"""Makes inputs for a graph, and checks a compiled kernel against the interpreter on them."""
+"""What it takes to check a description's kernel: inputs, and the reference to compare with."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from fusewright.errors import FusewrightError
 from fusewright.frontends.description import Description
 from fusewright.frontends.description.batch import listed_inputs
 from fusewright.frontends.description.sizes import check_volume
-from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Symbol
-from fusewright.graph.nodes import Elementwise, Gather, Graph, Scatter
 from fusewright.graph.primitives import Array
 from fusewright.graph.reference import Reference, sizes_of
-from fusewright.graph.signature import Port, Signature
+from fusewright.graph.samples import DEFAULT_SIZE, choose_sizes, random_inputs
 
-__all__ = ["DEFAULT_SIZE", "Reference", "choose_sizes", "description_inputs", "random_inputs"]
-
-DEFAULT_SIZE = 67  # of a dimension that is only known at launch: odd, so that tails are run
-
-_WANTS_POSITIVE = {"sqrt", "log", "log2", "log10", "pow"}
-
-
-def choose_sizes(signature: Signature, size: int = DEFAULT_SIZE) -> dict[Symbol, int]:
-    """A value near `size` for each symbol, such that the signature's requirements hold."""
-    symbols = [n for port in signature.inputs for n in port.shape if isinstance(n, Symbol)]
-    sizes = {symbol: max(size, symbol.least) for symbol in symbols}
-
-    def shortfalls(changed: dict[Symbol, int]) -> list[int]:
-        slacks = sizes_of(tuple(r.size for r in signature.requirements), sizes | changed)
-        return [-slack for slack in slacks if slack < 0]
-
-    for symbol in [*reversed(sizes)] * 3:
-        if not (missing := shortfalls({})):
-            break
-        now = sizes[symbol]
-        steps = [0, *missing, *(-step for step in missing), *range(1, 256), 1 - now]
-        tried = [now + step for step in steps if now + step >= max(symbol.least, 1)]
-        sizes[symbol] = min(tried or [now], key=lambda n: sum(shortfalls({symbol: n})))
-    if shortfalls({}):
-        raise FusewrightError(f"found no sizes near {size} that the kernel takes")
-    return sizes
-
-
-def random_inputs(
-    graph: Graph, signature: Signature, seed: int = 0, size: int = DEFAULT_SIZE
-) -> list[Array]:
-    """Floats have both signs, unless the graph takes roots or logarithms. Indices are in range."""
-    rng, sizes, nodes = np.random.default_rng(seed), choose_sizes(signature, size), graph.nodes()
-    is_positive = any(isinstance(x, Elementwise) and x.primitive in _WANTS_POSITIVE for x in nodes)
-    indexed = [x.operands[0].shape[x.axis] for x in nodes if isinstance(x, Gather | Scatter)]
-    extent = max(1, min(sizes_of(tuple(indexed), sizes), default=10))
-    arrays = []
-    for node, port in zip(graph.inputs, signature.inputs, strict=True):
-        shape, dtype = sizes_of(node.shape, sizes), node.dtype
-        check_volume(shape)
-        values: Array
-        if dtype is DType.bool:
-            values = np.asarray(rng.random(shape) < 0.5)
-        elif dtype.is_float:
-            values = np.asarray(rng.random(shape, dtype.widened.numpy))
-            values = values + 0.25 if is_positive else values * 2 - 1
-        else:
-            values = rng.integers(0, min(extent, int(dtype.limits[1]) + 1), shape)
-        arrays.append(_as_port(np.asarray(values, dtype.numpy), port, sizes))
-    return arrays
+__all__ = ["DEFAULT_SIZE", "Reference", "description_inputs"]
 
 
 def description_inputs(
@@ -74,8 +19,10 @@ def description_inputs(
 ) -> list[Array]:
     """Random inputs that keep the promises which a description's caller makes."""
     graph, signature = description.graph, description.signature
-    arrays = random_inputs(graph, signature, seed, size)
     rng, sizes = np.random.default_rng(seed), choose_sizes(signature, size)
+    for node in graph.inputs:
+        check_volume(sizes_of(node.shape, sizes))
+    arrays = random_inputs(graph, signature, seed, size)
     for port, array in zip(signature.inputs, arrays, strict=True):
         if (indices := description.indices.get(port.name)) and array.size:
             last = max(0, sizes_of((indices.limit,), sizes)[0] - 1)
@@ -93,7 +40,3 @@ def description_inputs(
         first = listed_inputs(listed)[0]
         arrays[-1][...] = len(arrays[first]) // description.document.inputs[first].shape[0]
     return arrays
-
-
-def _as_port(array: Array, port: Port, sizes: Mapping[Symbol, int]) -> Array:
-    return array.reshape(-1).view(port.dtype).reshape(sizes_of(port.shape, sizes))

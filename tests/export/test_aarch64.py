@@ -14,9 +14,10 @@ from fusewright.graph import nodes, reductions, views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, apply, cast, parameter
 from fusewright.graph.primitives import PRIMITIVES
+from fusewright.graph.samples import random_inputs
 from fusewright.operators import indexing, products, statistics, windows
 from fusewright.options import Options
-from fusewright.verify import Reference, description_inputs, random_inputs
+from fusewright.verify import Reference, description_inputs
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.json"))
 NEON = Options(processor="neon")

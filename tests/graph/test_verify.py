@@ -7,7 +7,8 @@ import pytest
 from describing import Writer, interpreted
 
 from fusewright.frontends.description import read_description
-from fusewright.verify import Reference, choose_sizes, description_inputs
+from fusewright.graph.samples import choose_sizes
+from fusewright.verify import Reference, description_inputs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -1,0 +1,30 @@
+from . import composite, mindspore, ops
+from .api import build, explain, get_tiling_space
+from .errors import FusewrightError
+from .exporting import export_description, export_function
+from .frontends.description.external import External
+from .frontends.description.registered import find_op, register_op
+from .runtime.threads import get_num_threads, num_threads, set_num_threads
+from .tracing import describe, jit
+from .tuning.tuner import tune
+
+__all__ = [
+    "External",
+    "FusewrightError",
+    "build",
+    "composite",
+    "describe",
+    "explain",
+    "export_description",
+    "export_function",
+    "find_op",
+    "get_num_threads",
+    "get_tiling_space",
+    "jit",
+    "mindspore",
+    "num_threads",
+    "ops",
+    "register_op",
+    "set_num_threads",
+    "tune",
+]
