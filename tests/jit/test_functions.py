@@ -134,6 +134,13 @@ CASES = [
         x.shape,
         len(x),
     ),
+    lambda x: (x.take([-3, 99], mode="clip"), x.take([-70, 9], 1, mode="wrap"), np.rot90(x, 3)),
+    lambda x: [np.nanvar(np.log(x), ddof=1), np.nancumsum(np.log(x)), np.nanargmax(np.log(x))],
+    lambda x: (np.linalg.norm(x, 3, 1), np.mean([x, x * x], 0), np.fix(x), np.asfortranarray(x)),
+    lambda x: (np.put_along_axis(x, x.argmax(1)[:, None], 0, 1), np.fill_diagonal(x[0], x[1, 0])),
+    lambda x: (np.subtract.at(x, [0, 0], 1), np.modf(x[0], out=(x[1], x[2]))),
+    lambda x: (x.sum(1, out=np.zeros((3, 5))), np.einsum("ijk,ijk->jk", x, x, out=x[0])),
+    lambda x: [np.pad(x[:1, :2], 3, mode) for mode in ("wrap", "reflect", "symmetric")],
 ]
 
 
@@ -189,6 +196,29 @@ def test_python_scalars_are_weak_and_numpy_scalars_promote_as_numpy_has_it():
 )
 def test_errors_are_numpys(wrong):
     agree(wrong, integers(0, 5, 3, 4))
+
+
+def test_float16_is_rounded_after_every_step():
+    def steps(h):
+        return h / 3 * 3 == h, np.isinf(h * 3000 / 3000), h + 0.01 - h == 0, h.round(1) == h
+
+    agree(steps, normal(99, dtype=np.float16) * 30)
+
+
+def test_integers_that_no_common_type_holds():
+    def compare(signed, unsigned):
+        return signed < unsigned, unsigned == signed, unsigned > -1, np.where(signed, unsigned, -1)
+
+    agree(compare, np.int64([-1, 2**53 + 1, 0, 2**63 - 1]), np.uint64([2**64 - 1, 2**53, 0, 2**63]))
+
+
+def test_a_row_at_a_computed_index_is_a_view():
+    def clear(x):
+        row = x[x[:, 0].argmax()]
+        x[:, row > 0] = 0
+        return row, row + 1
+
+    agree(clear, normal(4, 5), replays=False)
 
 
 def test_empty_arrays():

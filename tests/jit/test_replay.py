@@ -326,3 +326,39 @@ def test_threads():
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(60)))
     assert len(calls) == 60
+
+
+def test_a_subclass_that_comes_to_override_an_attribute():
+    class Base:
+        scale = 2.0
+
+    class Derived(Base):
+        pass
+
+    model, x = Derived(), normal(5)
+    compiled = agree(lambda x: x * model.scale, x)
+    Derived.scale = 3.0
+    assert_same(compiled(x), x * 3)
+
+
+def test_what_an_enumeration_holds_and_reads():
+    gain, x = 2.0, normal(5)
+
+    class Mode(enum.Enum):
+        LOUD = 1
+
+        def apply(self, x):
+            return x * gain * self.volume * self.value
+
+    Mode.LOUD.volume = 1.0
+    compiled = agree(lambda x: Mode.LOUD.apply(x), x)
+    gain = 3.0
+    assert_same(compiled(x), x * 3)
+    Mode.LOUD.volume = 2.0
+    assert_same(compiled(x), x * 6)
+
+
+def test_equal_keys_of_different_types():
+    compiled, x = fw.jit(lambda x, table: x * next(iter(table))), np.arange(4)
+    for key in (1, 1.0):
+        assert_same(compiled(x, {key: None}), x * key)

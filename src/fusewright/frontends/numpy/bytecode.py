@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -34,6 +35,9 @@ def mentions(code: CodeType) -> Mentions:
 
 
 def _scan(code: CodeType, outside: set[str], found: Mentions) -> None:
+    if "format" in code.co_names:  # its fields may read attributes
+        for text in (constant for constant in code.co_consts if isinstance(constant, str)):
+            found.attributes |= dict.fromkeys(re.findall(r"\.([^\W\d]\w*)", text))
     previous = ""
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval

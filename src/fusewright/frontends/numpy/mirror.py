@@ -82,6 +82,7 @@ class Mirror:
         self._names: dict[str, None] = {}
         self._owners: list[Callable[[str], None]] = []
         self._classes: dict[type, bool] = {}  # whether code can get at the class itself
+        self._enumerations: set[type] = set()
         self._namespaces: dict[str, dict[str, Any]] = {}
         self._sets_attributes = self._takes_types = self._probes_attributes = False
 
@@ -120,6 +121,8 @@ class Mirror:
             return self._number(value, name)
         if _is_atom(value):
             gate.require_equal(name, value)
+            if isinstance(value, enum.Enum):
+                self._enumeration(kind)
             return value
         if is_tuple(value):
             gate.require_type(name, value)
@@ -166,7 +169,9 @@ class Mirror:
             return self._function(value, name, way.on(is_captured=True))
         if isinstance(value, type):
             gate.require_same(name, value)
-            if not issubclass(value, enum.Enum):
+            if issubclass(value, enum.Enum):
+                self._enumeration(value)
+            else:
                 self._class(value)
             return value
         return self._instance(value, name, way.on(is_captured=True))
@@ -225,6 +230,8 @@ class Mirror:
         if not all(_is_atom(key) or type(key) is tuple for key in entries):
             self.world.demote(Reach.OPEN, "it reads a dict whose keys are objects")
         gate.require(f"[*{name}] == {gate.constant([*entries])}" if entries else f"not {name}")
+        if any(isinstance(key, int | float) for key in entries):  # 1, 1.0 and True are equal
+            gate.require(f"[*map(type, {name})] == {gate.constant([*map(type, entries)])}")
         if entries:
             values = self._items(list(entries.values()), f"{name}.values()", way)
             for key, value in zip(entries, values, strict=True):
@@ -369,8 +376,7 @@ class Mirror:
 
     def _members(self, kind: type, instance: Any = None) -> None:
         """An instance gets copies of its methods in its `__dict__`, where Python looks first."""
-        is_reachable = self._classes.setdefault(kind, False)
-        bases = [vars(base) for base in kind.__mro__ if not libraries.is_library(base, self._home)]
+        is_reachable, bases = self._classes.setdefault(kind, False), self._bases(kind)
 
         def provide(key: str) -> None:
             for members in (members for members in bases if key in members):
@@ -391,6 +397,28 @@ class Mirror:
             if key.endswith("__") and is_code and key not in skipped and not is_generated:
                 provide(key)
         self._owners.append(lambda key: None if key.endswith("__") else provide(key))
+
+    def _bases(self, kind: type) -> list[Any]:
+        """The namespaces of the user's classes. A name added to one may hide an inherited one."""
+        bases = [vars(base) for base in kind.__mro__ if not libraries.is_library(base, self._home)]
+        for members in bases:
+            self._gate.require(f"len({self._gate.constant(members)}) == {len(members)}")
+        return bases
+
+    def _enumeration(self, kind: Any) -> None:
+        """Its members are never copied, so their methods and attributes are only inspected."""
+        if kind in self._enumerations or libraries.is_library(kind, self._home):
+            return
+        self._enumerations.add(kind)
+        namespaces = [*self._bases(kind), *map(vars, kind)]
+
+        def provide(key: str) -> None:
+            key = "_value_" if key == "value" else key
+            for members in () if key in kind.__members__ or key.endswith("__") else namespaces:
+                if key in members:
+                    self._inspect(members, self._gate.constant(members), key)
+
+        self._owners.append(provide)
 
     def _inspect(self, members: Any, source: str, key: str) -> None:
         member = members[key]

@@ -35,8 +35,8 @@ class CheckFailed(Exception):
     """NumPy would have raised an error. The kernel has written nothing."""
 
 
-class EmptyArray(UnsupportedError):
-    """There is nothing to compute, so NumPy is left to find the shape or the error."""
+class NothingToCompile(UnsupportedError):
+    """An empty array, or a view at a computed index. NumPy makes it, and that is no fallback."""
 
 
 class Feed(NamedTuple):
@@ -205,7 +205,7 @@ def element_type(array: Array) -> DType:
     """Refuses an array that no kernel can read as it lies."""
     dtype = DType.of(array.dtype)
     if not array.size:
-        raise EmptyArray
+        raise NothingToCompile
     if any(step % array.itemsize for step in array.strides):
         raise UnsupportedError("the array's strides are no whole elements")
     return dtype

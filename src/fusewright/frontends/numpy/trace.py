@@ -21,7 +21,7 @@ from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.libraries import errors_are_fatal, name_of
 from fusewright.frontends.numpy.scalars import pinned
 from fusewright.frontends.numpy.script import Script
-from fusewright.frontends.numpy.segment import CheckFailed, EmptyArray, Feed, Launch, Segment
+from fusewright.frontends.numpy.segment import CheckFailed, Feed, Launch, NothingToCompile, Segment
 from fusewright.frontends.numpy.storage import Borrowed, Place, Step, Storage
 from fusewright.frontends.numpy.trees import leaves, map_leaves
 from fusewright.graph.index import Size
@@ -95,7 +95,7 @@ class Trace:
             self._depth += 1
             try:
                 return rule(self, *args, **kwargs)
-            except EmptyArray:
+            except NothingToCompile:
                 reason = None
             except _REFUSALS as error:
                 reason = f"{name}: {error}"
@@ -272,7 +272,7 @@ class Trace:
 
     def _flush_for(self, reason: str | None) -> None:
         if self._depth:  # it would void the nodes that a rule holds, so all of that rule falls back
-            raise UnsupportedError(reason) if reason else EmptyArray
+            raise UnsupportedError(reason) if reason else NothingToCompile
         self._locate()
         self.flush()
 

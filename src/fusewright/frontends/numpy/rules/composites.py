@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
-from fusewright.frontends.numpy.rules.making import eye
+from fusewright.frontends.numpy.rules.making import count, eye
 from fusewright.frontends.numpy.rules.viewing import along
 from fusewright.frontends.numpy.trace import Trace
 
@@ -26,8 +26,10 @@ def _reduce_by_halves(
     """For a commutative ufunc that is none of the graph's reducers."""
     a = trace.lazy(a)
     axes = axes_of(axis, a.ndim)
-    require(axes and all(a.shape[k] > 1 for k in axes), "a single element")
+    require(axes, "no axis")
     a = a.astype(ufunc.reduce(np.ones(2, a.dtype)).dtype)
+    if ufunc.identity is not None and all(a.shape[k] == 1 for k in axes):
+        a = ufunc(ufunc.reduce(np.ones(0, a.dtype)), a)  # which may drop a sign
     for k in axes:
         while (length := a.shape[k]) > 1:
             half = length // 2
@@ -59,8 +61,13 @@ def diagonal(trace: Trace, v: Any, k: Any = 0) -> Any:
 
 @rule(np.fill_diagonal)
 def fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
-    require(a.ndim == 2 and common.is_number(val), "this diagonal")
-    a[eye(trace, a.shape[0], a.shape[1], dtype=bool)] = val
+    require(a.ndim == 2, "this diagonal")
+    if common.is_number(val):
+        a[eye(trace, a.shape[0], a.shape[1], dtype=bool)] = val
+        return
+    a, values = trace.lazy(a), trace.lazy(val).flatten()
+    along_both = count(trace, min(a.shape))
+    a[along_both, along_both] = np.take(values, along_both, mode="wrap")
 
 
 @rule(np.gradient)
@@ -87,3 +94,12 @@ def polynomial(trace: Trace, p: Any, x: Any) -> Any:
     for coefficient in p if isinstance(p, np.ndarray) else trace.lazy(p):
         total = total * x + coefficient
     return total
+
+
+@rule(np.rot90)
+def rotate(trace: Trace, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    first, second = axes_of(axes, m.ndim)
+    m = m[...]
+    for _ in range(operator.index(k) % 4):
+        m = np.flip(m, second).swapaxes(first, second)
+    return m

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, apply, cast, constant, where
@@ -42,6 +43,18 @@ def _add_exponentials(a: Node, b: Node, exponential: str, scale: float) -> Node:
     smaller = apply(exponential, -apply("abs", a - b))
     total = apply("max", a, b) + apply("log1p", smaller) * scale
     return where(equal(a, b), a + math.log(2) * scale, total)
+
+
+def of_mixed_signs(comparison: Formula) -> Formula:
+    """For an int64 and a uint64, in either order."""
+
+    def compare(*pair: Node) -> Node:
+        signs = [x if x.dtype.kind == "i" else constant(0, DType.int64) for x in pair]
+        by_sign: Any = comparison(*signs)
+        by_size: Any = comparison(*(cast(x, DType.uint64) for x in pair))
+        return where(apply("min", *signs) < 0, by_sign, by_size)
+
+    return compare
 
 
 def _heaviside(x: Node, at_zero: Node) -> Node:

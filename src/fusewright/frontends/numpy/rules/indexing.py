@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -11,7 +12,7 @@ from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule, shape_of
 from fusewright.frontends.numpy.scalars import pinned
-from fusewright.frontends.numpy.segment import EmptyArray
+from fusewright.frontends.numpy.segment import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, ceil_div, volume
@@ -60,7 +61,7 @@ def _sliced(trace: Trace, x: Node, axis: int, part: slice) -> Node:
     )
     reach = stop - start if step > 0 else start - stop
     if not sizes.at_most(1, reach):
-        raise EmptyArray
+        raise NothingToCompile
     return narrow(x, axis, start, ceil_div(reach, abs(step)), step)
 
 
@@ -142,35 +143,37 @@ def get(trace: Trace, a: Lazy, key: Any) -> Any:
     items = _spelled_out(key, a.ndim)
     is_element = not any(item is ... for item in items)
     if any(map(_is_array, items)):
-        require(_is_copy(items), "a view at a computed index")
+        if _is_view_at_scalars(items):
+            raise NothingToCompile
         return trace.new(_Picks(trace, a, items).read(), scalar=is_element)
     view = _basic_view(trace, a, items)
     return trace.new(trace.read(view), scalar=True) if is_element and not view.ndim else view
 
 
-def _is_copy(items: list[Any]) -> bool:
+def _is_view_at_scalars(items: list[Any]) -> bool:
     """A NumPy scalar indexes as an integer does, so that the result may be a view."""
     arrays = [item for item in items if _is_array(item)]
     is_advanced = any(not (is_lazy(item) and item._is_scalar) for item in arrays)
-    return is_advanced or not any(
+    return not is_advanced and any(
         item is None or item is ... or type(item) is slice for item in items
     )
 
 
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype == bool
+
+
 def _refuse_masks(key: Any) -> None:
-    for item in key if type(key) is tuple else (key,):
-        require(not isinstance(item, np.ndarray) or item.dtype != bool, "a boolean mask")
+    require(not any(map(_is_mask, key if type(key) is tuple else (key,))), "a boolean mask")
 
 
 @rule(operator.setitem)
 def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
     require(not a._is_scalar, "writing to a scalar")
     value = common.operand(trace, value)
-    if isinstance(key, np.ndarray) and key.dtype == bool:
-        require(common.is_number(value) or not value.ndim, "a boolean mask")
-        mask = trace.segment.sizes.conform(trace.read(key), shape_of(trace, a)[: key.ndim])
-        spread = trace.new(reshape(mask, (*mask.shape, *[1] * (a.ndim - key.ndim))))
-        common.assign(trace, a, _stored(trace, value, a), spread)
+    *before, last = key if type(key) is tuple and key else (key,)
+    if _is_mask(last) and all(type(item) is slice for item in before):
+        _put_under_mask(trace, a[(*before, ...)], last, len(before), value)
         return
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
@@ -183,6 +186,14 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
         common.assign(
             trace, view, _fitted(trace, _stored(trace, value, a), shape_of(trace, view))[0]
         )
+
+
+def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) -> None:
+    require(common.is_number(value) or not value.ndim, "a boolean mask")
+    end = first + mask.ndim
+    chosen = trace.segment.sizes.conform(trace.read(mask), shape_of(trace, a)[first:end])
+    spread = trace.new(reshape(chosen, (*chosen.shape, *[1] * (a.ndim - end))))
+    common.assign(trace, a, _stored(trace, value, a), spread)
 
 
 def _stored(trace: Trace, value: Any, target: Lazy) -> Node:
@@ -199,37 +210,43 @@ def _is_same_view(trace: Trace, view: Lazy, value: Any) -> bool:
     return is_same and a.is_writable
 
 
-def _combine_at(reducer: str, trace: Trace, a: Any, indices: Any, b: Any) -> None:
+def _combine_at(reducer: str, is_negated: bool, trace: Trace, a: Any, indices: Any, b: Any) -> None:
     a, b = trace.lazy(a), common.operand(trace, b)
     _refuse_masks(indices)
     items = _spelled_out(indices, a.ndim)
     is_exact = common.result_type(trace, np.result_type, a, b) == a.dtype
-    require(is_exact and any(map(_is_array, items)) and a.dtype.itemsize > 2, "this case")
-    _Picks(trace, a, items).write(trace, common.node(trace, b, element_type(a.dtype)), reducer)
+    require(is_exact and any(map(_is_array, items)), "this case")
+    require(a.dtype not in (bool, np.float16), "this type")
+    value = common.node(trace, b, element_type(a.dtype))
+    _Picks(trace, a, items).write(trace, -value if is_negated else value, reducer)
 
 
-for _ufunc, _reducer in {
-    np.add: "add",
-    np.multiply: "mul",
-    np.maximum: "max",
-    np.minimum: "min",
-}.items():
-    rule(_ufunc.at)(lambda *operands, reducer=_reducer: _combine_at(reducer, *operands))
+rule(np.add.at)(functools.partial(_combine_at, "add", False))
+rule(np.subtract.at)(functools.partial(_combine_at, "add", True))
+rule(np.multiply.at)(functools.partial(_combine_at, "mul", False))
+rule(np.maximum.at)(functools.partial(_combine_at, "max", False))
+rule(np.minimum.at)(functools.partial(_combine_at, "min", False))
 
 
 @rule(np.take, "take")
-def take_along(trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
+def take_along(
+    trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
+) -> Any:
+    require(mode in ("raise", "clip", "wrap"), "this mode")
     x = trace.read(a)
-    x, (k,) = (
-        (reshape(x, [x.size]), [0]) if axis is None else (x, axes_of(operator.index(axis), x.rank))
-    )
+    if axis is None:
+        x, axis = reshape(x, [x.size]), 0
+    (k,) = axes_of(operator.index(axis), x.rank)
+    if mode != "raise":
+        indices = trace.lazy(indices).astype(np.int64, casting="safe")
+        length: Any = trace.new(size_value(x.shape[k]), scalar=True)
+        indices = indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
     result = trace.new(take(x, _positions(trace, indices, x.shape[k]), k), scalar=True)
     return common.delivered(trace, result, out)
 
 
-@rule(np.take_along_axis)
-def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a, indices = trace.lazy(arr), trace.lazy(indices)
+def _offsets_along(trace: Trace, a: Lazy, indices: Lazy, axis: Any) -> Node:
+    """Into the flattened array."""
     (k,), shape = axes_of(operator.index(axis), a.ndim), shape_of(trace, a)
     require(indices.ndim == a.ndim, "indices of another rank")
     offsets, sizes = constant(0, DType.int64), trace.segment.sizes
@@ -238,7 +255,24 @@ def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
         index = _positions(trace, indices, size) if own == k else iota(column, own)
         offsets, index = sizes.broadcast([offsets, index])
         offsets = offsets * size_value(size) + index
-    return trace.new(take(reshape(trace.read(a), [volume(shape)]), offsets, 0))
+    return offsets
+
+
+@rule(np.take_along_axis)
+def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    a = trace.lazy(arr)
+    offsets, x = _offsets_along(trace, a, trace.lazy(indices), axis), trace.read(a)
+    return trace.new(take(reshape(x, [x.size]), offsets, 0))
+
+
+@rule(np.put_along_axis)
+def put_each(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    require(isinstance(arr, np.ndarray), "this target")
+    a = trace.lazy(arr)
+    offsets, x = _offsets_along(trace, a, trace.lazy(indices), axis), trace.read(a)
+    value = _stored(trace, common.operand(trace, values), a)
+    spread = trace.segment.sizes.stretch(*_fitted(trace, value, offsets.shape))
+    trace.write(a, reshape(scatter(None, reshape(x, [x.size]), offsets, spread, 0), x.shape))
 
 
 @rule(np.copyto)

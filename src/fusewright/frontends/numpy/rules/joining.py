@@ -23,7 +23,7 @@ from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, coordinates
 from fusewright.graph.nodes import Node, broadcast_to, cast, iota, view, where
-from fusewright.graph.views import concatenate, flip, narrow, reshape
+from fusewright.graph.views import concatenate, flip, narrow, reshape, take
 from fusewright.graph.views import pad as surround
 from fusewright.operators import shapes
 
@@ -95,7 +95,11 @@ def _border(trace: Trace, x: Node, axis: int, width: Size, mode: str, is_after: 
         edge = narrow(x, axis, size - 1 if is_after else 0, 1)
         return broadcast_to(edge, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
     skipped = int(mode == "reflect")
-    require(trace.segment.sizes.at_most(width + skipped, size), "a border wider than the array")
+    sizes = trace.segment.sizes
+    if not sizes.at_most(width + skipped, size):  # it goes round more than once
+        length, count = sizes.pin(size), sizes.pin(width)
+        picks = np.pad(np.arange(length), count, mode)  # type: ignore[call-overload]
+        return take(x, trace.read(picks[count + length :] if is_after else picks[:count]), axis)
     if mode == "wrap":
         return narrow(x, axis, 0 if is_after else size - width, width)
     return flip(narrow(x, axis, size - skipped - width if is_after else skipped, width), axis)
@@ -151,7 +155,9 @@ def differences(
 ) -> Any:
     a = trace.lazy(a)
     (k,), shape = axes_of(operator.index(axis), a.ndim), shape_of(trace, a)
-    require(operator.index(n) > 0, "this order")
+    require(operator.index(n) >= 0, "this order")
+    if n == 0:
+        return a
     parts = [trace.lazy(part) for part in (prepend, a, append) if part is not NO_VALUE]
     if len(parts) > 1:
         edge = (*shape[:k], 1, *shape[k + 1 :])

@@ -15,7 +15,7 @@ from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import element_type, require, rule, shape_of
 from fusewright.frontends.numpy.rules.viewing import integers, is_contiguous
 from fusewright.frontends.numpy.scalars import current, pinned
-from fusewright.frontends.numpy.segment import EmptyArray
+from fusewright.frontends.numpy.segment import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import leaves
 from fusewright.graph.dtypes import DType
@@ -31,7 +31,7 @@ _SHORTEST_LAZY_RANGE = 32
 def _shape(trace: Trace, shape: Any) -> Shape:
     lengths = integers(shape)
     if min(lengths, default=1) < 1:
-        raise EmptyArray
+        raise NothingToCompile
     return tuple(trace.size(n) for n in lengths)
 
 
@@ -161,6 +161,11 @@ def as_contiguous(trace: Trace, a: Any, dtype: Any = None) -> Any:
     return np.atleast_1d(array(trace, a, dtype, copy=None, order="C"))
 
 
+@rule(np.asfortranarray)
+def as_fortran(trace: Trace, a: Any, dtype: Any = None) -> Any:
+    return as_contiguous(trace, as_array(trace, a).T, dtype).T
+
+
 def _maker(function: Any, is_lazy_for: Callable[..., bool]) -> Callable[..., Any]:
     def make(trace: Trace, *args: Any, **kwargs: Any) -> Any:
         if any(map(is_lazy, leaves((args, kwargs)))) or is_lazy_for(*args, **kwargs):
@@ -177,12 +182,12 @@ def _is_long_range(*bounds: Any, dtype: Any = None, **others: Any) -> bool:
     return is_wide and max(map(abs, bounds)) < 2**24 and len(range(*bounds)) >= _SHORTEST_LAZY_RANGE
 
 
-# These reach no protocol, so a mirrored function is given these in their place.
+_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
+_TAKE_LISTS_OF_ARRAYS = (np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min)
+
+# Such calls reach no protocol, so a mirrored function is given these in their place.
 MAKERS: dict[Any, Callable[..., Any]] = {
     np.arange: _maker(np.arange, _is_long_range),
     **{f: _maker(f, lambda *_, **__: True) for f in (np.zeros, np.ones, np.empty, np.full, np.eye)},
-    **{
-        f: _maker(f, lambda *_, **__: False)
-        for f in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
-    },
+    **{f: _maker(f, lambda *_, **__: False) for f in (*_CONVERTERS, *_TAKE_LISTS_OF_ARRAYS)},
 }

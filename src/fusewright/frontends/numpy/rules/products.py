@@ -95,6 +95,12 @@ def multiply_matrices(trace: Trace, a: Any, b: Any, /, out: Any = None) -> Any:
     return common.delivered(trace, _product(trace, [a, b], [left, right], kept, batch), out)
 
 
+@rule(operator.imatmul)
+def multiply_in_place(trace: Trace, a: Lazy, b: Any) -> Any:
+    require(a.ndim > 1 and np.ndim(b) > 1, "a vector")
+    return multiply_matrices(trace, a, b, out=a)
+
+
 @rule(np.tensordot)
 def multiply_tensors(trace: Trace, a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = trace.lazy(a), trace.lazy(b)
@@ -165,7 +171,14 @@ def _labels(text: str, rank: int) -> list[Hashable]:
 
 
 @rule(np.einsum)
-def einsum(trace: Trace, subscripts: Any, *arrays: Any, optimize: Any = False) -> Any:
+def einsum(
+    trace: Trace,
+    subscripts: Any,
+    *arrays: Any,
+    out: Any = None,
+    dtype: Any = None,
+    optimize: Any = False,
+) -> Any:
     require(isinstance(subscripts, str), "subscripts as lists")
     operands = [trace.lazy(x) for x in arrays]
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -178,5 +191,9 @@ def einsum(trace: Trace, subscripts: Any, *arrays: Any, optimize: Any = False) -
     require(len(set(kept)) == len(kept) and counts.keys() >= set(kept), "this output")
     if len(operands) == 1 and len(kept) == len(counts):  # NumPy returns a view
         require(kept and len(kept) == len(labels[0]), "a diagonal view")
+        require(out is None and dtype is None, "this option")
         return operands[0].transpose([labels[0].index(name) for name in kept])
-    return _product(trace, operands, labels, kept, list(counts))
+    if dtype is not None:
+        require(optimize is False, "`dtype` with `optimize`")
+        operands = [x.astype(dtype, casting="safe") for x in operands]
+    return common.delivered(trace, _product(trace, operands, labels, kept, list(counts)), out)

@@ -34,7 +34,22 @@ _REDUCERS = {
 }
 
 
-def _reducer(ufunc: Any, a: Lazy, dtype: Any) -> tuple[str, DType]:
+def _float_type_of(out: Any) -> np.dtype[Any] | None:
+    (out,) = out if type(out) is tuple else (out,)
+    return out.dtype if isinstance(out, np.ndarray) and out.dtype.kind == "f" else None
+
+
+def _working_type(a: Lazy, dtype: Any, out: Any) -> Any:
+    """Unless the type is named, floats are combined in one that also holds those of `out`."""
+    wanted = _float_type_of(out)
+    if dtype is None and wanted is not None and a.dtype.kind == "f":
+        return np.promote_types(a.dtype, wanted)
+    return dtype
+
+
+def _reducer(ufunc: Any, a: Lazy, dtype: Any, out: Any) -> tuple[str, DType]:
+    if ufunc in (np.add, np.multiply):
+        dtype = _working_type(a, dtype, out)
     result = element_type(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
     name = _REDUCERS[ufunc]
     return {"add": "max", "mul": "min"}.get(name, name) if result is DType.bool else name, result
@@ -70,6 +85,8 @@ class _Along:
     def result(self, x: Node, out: Any) -> Any:
         kept = [k for k in range(x.rank) if self.keeps or k not in self.axes]
         order = layout.inverse(layout.inverse([self.memory[k] for k in kept]))
+        if x.dtype.is_float and (wanted := _float_type_of(out)) is not None:
+            x = cast(x, element_type(wanted))
         made = self.trace.new(reshape(x, [x.shape[k] for k in kept]), order, scalar=True)
         return common.delivered(self.trace, made, out)
 
@@ -87,7 +104,7 @@ def _reduce(
     where: Any = True,
 ) -> Any:
     along = _Along(trace, a, default_axis if axis is NO_VALUE else axis, keepdims)
-    reducer, element = _reducer(ufunc, along.array, dtype)
+    reducer, element = _reducer(ufunc, along.array, dtype, out)
     mask, has_initial = along.mask(where), initial is not NO_VALUE and initial is not None
     require(mask is None or has_initial or ufunc.identity is not None, "`where` without `initial`")
     total = along.reduce(reducer, cast(along.values, element), mask)
@@ -103,8 +120,8 @@ def _without_dtype(
     return _reduce(ufunc, None, trace, a, axis, None, *rest, **named)
 
 
-def _mean_type(a: Lazy, dtype: Any) -> DType:
-    element = element_type(np.mean(np.ones(1, a.dtype), dtype=dtype).dtype)
+def _mean_type(a: Lazy, dtype: Any, out: Any) -> DType:
+    element = element_type(np.mean(np.ones(1, a.dtype), dtype=_working_type(a, dtype, out)).dtype)
     require(element.is_float, "a mean in integers")
     return element
 
@@ -121,13 +138,14 @@ def mean(
     where: Any = True,
 ) -> Any:
     along = _Along(trace, a, axis, keepdims)
-    element, mask = _mean_type(along.array, dtype), along.mask(where)
+    element, mask = _mean_type(along.array, dtype, out), along.mask(where)
     total = along.reduce("add", widen(cast(along.values, element)), mask)
     return along.result(cast(total / along.count(mask, total.dtype), element), out)
 
 
 def _spread(
     is_root: bool,
+    skips_nan: bool,
     trace: Trace,
     a: Any,
     axis: Any = None,
@@ -139,13 +157,17 @@ def _spread(
     where: Any = True,
 ) -> Any:
     along = _Along(trace, a, axis, keepdims)
-    element, mask = _mean_type(along.array, dtype), along.mask(where)
+    skips_nan &= along.array.dtype.kind == "f"
+    where = (a == a) & where if skips_nan else where
+    element, mask = _mean_type(along.array, dtype, out), along.mask(where)
     require(np.can_cast(along.array.dtype, element.numpy) or dtype is None, "a narrower `dtype`")
     x = widen(cast(along.values, element))
     count = along.count(mask, x.dtype)
     deviation = x - along.reduce("add", x, mask) / count
     freedom = apply("max", count - common.node(trace, ddof, x.dtype), 0)
     variance = along.reduce("add", deviation * deviation, mask) / freedom
+    if skips_nan:
+        variance = select(freedom > 0, variance, math.nan)
     return along.result(cast(apply("sqrt", variance) if is_root else variance, element), out)
 
 
@@ -173,7 +195,7 @@ def _accumulate(
     if axis is None:
         a, axis = a.flatten(), 0
     along = _Along(trace, a, operator.index(axis), keepdims=True)
-    reducer, element = _reducer(ufunc, a, dtype)
+    reducer, element = _reducer(ufunc, a, dtype, out)
     require(not element.is_half, "a running total that is rounded to 16 bits at each step")
     return along.result(scan(reducer, cast(along.values, element), along.axes[0]), out)
 
@@ -191,17 +213,29 @@ def _register() -> None:
         rule(getattr(np, f"arg{name}"), f"arg{name}")(partial(_position, name))
     rule(np.any, "any")(partial(_without_dtype, np.logical_or))
     rule(np.all, "all")(partial(_without_dtype, np.logical_and))
-    rule(np.var, "var")(partial(_spread, False))
-    rule(np.std, "std")(partial(_spread, True))
-    for name in ("sum", "prod", "mean", "var", "std"):
+    for name, is_root in {"var": False, "std": True}.items():
+        rule(getattr(np, name), name)(partial(_spread, is_root, False))
+        rule(getattr(np, f"nan{name}"))(partial(_spread, is_root, True))
+    for name in ("sum", "prod", "mean"):
         rule(getattr(np, f"nan{name}"))(partial(_skipping_nan, getattr(np, name)))
+    for name, fill in {"cumsum": 0, "cumprod": 1, "argmax": -math.inf, "argmin": math.inf}.items():
+        rule(getattr(np, f"nan{name}"))(partial(_replacing_nan, getattr(np, name), fill))
     rule(np.nanmax)(partial(_extreme_number, np.max, -math.inf))
     rule(np.nanmin)(partial(_extreme_number, np.min, math.inf))
 
 
 def _skipping_nan(function: Any, trace: Trace, a: Any, *rest: Any, **named: Any) -> Any:
-    require(function not in (np.var, np.std) or (len(rest) < 4 and not named.get("ddof")), "ddof")
     return RULES[function](trace, a, *rest, **named, where=a == a)
+
+
+def _replacing_nan(
+    function: Any, fill: float, trace: Trace, a: Any, axis: Any = None, **named: Any
+) -> Any:
+    if a.dtype.kind == "f":
+        if function in (np.argmax, np.argmin):
+            trace.refuse_if(trace.read(np.isnan(a).all(axis)), "nothing but NaN")
+        a = np.where(np.isnan(a), a.dtype.type(fill), a)
+    return RULES[function](trace, a, axis, **named)
 
 
 def _extreme_number(
@@ -256,9 +290,14 @@ def norm(trace: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: Any 
     count = len(axes_of(axis, x.ndim))
     if (ord is None and (axis is None or count < 3)) or (ord, count) in (("fro", 2), (2, 1)):
         return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
+    require(count == 1 and not isinstance(ord, str), "this norm")
+    if ord == 0:
+        return np.sum(x != 0, axis, x.dtype, keepdims=keepdims)
     reductions: dict[Any, Any] = {1: np.sum, math.inf: np.max, -math.inf: np.min}
-    require(count == 1 and ord in reductions, "this norm")
-    return reductions[ord](abs(x), axis, keepdims=keepdims)
+    if ord in reductions:
+        return reductions[ord](abs(x), axis, keepdims=keepdims)
+    power = x.dtype.type(ord)
+    return np.sum(abs(x) ** power, axis, keepdims=keepdims) ** np.reciprocal(power)
 
 
 @rule(np.trace, "trace")

@@ -75,7 +75,7 @@ def call_ufunc(
     operands = [common.operand(trace, x) for x in inputs]
     outs = [None if x is None else trace.lazy(x) for x in out or [None] * ufunc.nout]
     require(where is True or all(map(is_lazy, outs)), "`where` without `out`")
-    require(ufunc.nout == 1 or not out, "`out` for two results")
+    require(ufunc.nout == 1 or where is True, "`where` for two results")
 
     def on_samples(*samples: Any) -> Any:
         results = model(*samples, **options)
@@ -83,19 +83,35 @@ def call_ufunc(
 
     dtype = common.result_type(trace, on_samples, *operands)
     loop = _loop_types(trace, ufunc, operands, dtype)
+    if dtype.kind == "b" and len(set(loop)) > 1:
+        formula = formulas.of_mixed_signs(formula)
     if ufunc is np.power and common.is_number(operands[1]):
         formula = _power(model, operands[0], operands[1], dtype)
     elif ufunc is np.power and dtype.kind == "i":
         trace.refuse_if(common.node(trace, operands[1], loop[1]) < 0, "a negative power")
     values, order = elementwise(trace, formula, operands, loop)
     if ufunc.nout > 1:
-        return tuple(trace.new(value, order, scalar=True) for value in values)
-    value, target = cast(values[0], element_type(dtype)), outs[0]
+        results = [trace.new(value, order, scalar=True) for value in values]
+        return _delivered_both(trace, results, out or (None, None))
+    value, target = _rounded(values[0], element_type(dtype)), outs[0]
     if target is None:
         return trace.new(value, order, scalar=True)
     require(np.can_cast(dtype, target.dtype, options.get("casting", "same_kind")), "this cast")
     common.assign(trace, target, common.restored(value, order), where)
     return out[0]
+
+
+def _delivered_both(trace: Trace, results: list[Lazy], out: tuple[Any, Any]) -> tuple[Any, ...]:
+    if out[1] is not None:  # it must not be refused once the first is written
+        second = trace.lazy(out[1])
+        fits = (second.dtype, second.shape) == (results[1].dtype, results[1].shape)
+        require(fits and trace.place(second).is_writable and not second._is_scalar, "this `out`")
+    return tuple(common.delivered(trace, *pair) for pair in zip(results, out, strict=True))
+
+
+def _rounded(x: Node, dtype: DType) -> Node:
+    """NumPy rounds to float16 after every step, which a kernel does only at a cast."""
+    return cast(arithmetic.widen(x), dtype)
 
 
 def _loop_types(trace: Trace, ufunc: Any, operands: list[Any], result: Any) -> list[DType]:
@@ -107,12 +123,12 @@ def _loop_types(trace: Trace, ufunc: Any, operands: list[Any], result: Any) -> l
     if result.kind != "b" and name != "bitwise_count":
         return [element_type(result)] * ufunc.nin
     joint = common.result_type(trace, np.result_type, *operands)
-    kinds = {np.asarray(common.sample(x)).dtype.kind for x in operands}
-    require(joint.kind != "f" or "f" in kinds, "comparing signed and unsigned 64-bit integers")
+    kinds = [np.asarray(common.sample(x)).dtype.kind for x in operands]
     is_outside = (type(scalars.current(x)) is int and not _fits(x, joint) for x in operands)
     if (joint.kind == "b" and name == "bitwise_count") or any(is_outside):
         joint = np.promote_types(joint, np.int64)
-        require(joint.kind == "i", "a number beyond 64 bits")
+    if joint.kind == "f" and "f" not in kinds:  # no type holds both, yet they compare exactly
+        return [DType.uint64 if kind == "u" else DType.int64 for kind in kinds]
     return [element_type(joint)] * ufunc.nin
 
 
@@ -185,8 +201,16 @@ _register_numpy()
 def choose(trace: Trace, condition: Any, x: Any, y: Any, /) -> Lazy:
     operands = [common.operand(trace, value) for value in (condition, x, y)]
     dtype = element_type(common.result_type(trace, np.result_type, *operands[1:]))
+    for k in (1, 2):
+        if dtype.is_integer and type(scalars.current(operands[k])) is int:
+            operands[k] = scalars.compute(_as_chosen, operands[k], dtype.numpy.type(0))
     (value,), order = elementwise(trace, where, operands, [DType.bool, dtype, dtype])
     return trace.new(value, order)
+
+
+def _as_chosen(number: int, other: np.generic) -> Any:
+    """Unlike a ufunc, `where` may wrap a number that the other operand's type cannot hold."""
+    return np.where(True, number, other).astype(other.dtype)[()]
 
 
 @rule(np.clip, "clip")
@@ -195,12 +219,14 @@ def clip(
 ) -> Any:
     least, greatest = named.pop("min", a_min), named.pop("max", a_max)
     a, outs = trace.lazy(a), None if out is None else (out,)
-    is_by_ints = type(scalars.current(least)) is type(scalars.current(greatest)) is int
-    if is_by_ints and a.dtype.kind in "iu" and not common.PROMOTES_BY_VALUE:
-        # Where NumPy accepts a bound that lies beyond the type's range, it drops it.
+    if a.dtype.kind in "iu" and not common.PROMOTES_BY_VALUE:
+        # Where NumPy accepts a bound that lies beyond the type's range, it ignores it.
         np.clip(*map(common.sample, (a, least, greatest)))
-        least = None if least < np.iinfo(a.dtype).min else least
-        greatest = None if greatest > np.iinfo(a.dtype).max else greatest
+        limits = np.iinfo(a.dtype)
+        if type(scalars.current(least)) is int:
+            least = scalars.compute(max, least, limits.min)
+        if type(scalars.current(greatest)) is int:
+            greatest = scalars.compute(min, greatest, limits.max)
     require(least is not None or greatest is not None, "clipping to no bound")
     if least is None or greatest is None:
         bounded = np.minimum if least is None else np.maximum
@@ -214,8 +240,14 @@ _CLIP = next(ufunc for ufunc in RULES if isinstance(ufunc, np.ufunc) and ufunc._
 @rule(np.round, np.around, "round")
 def round_to(trace: Trace, a: Lazy, decimals: Any = 0, out: Any = None) -> Any:
     places = operator.index(decimals)
-    require(a.dtype.kind == "f" or places < 0, "rounding integers to whole numbers")
-    require(a.dtype != np.float16 or not places, "rounding float16 to decimals")
+    require(a.dtype != bool, "rounding bools")
+    model = np.ones(1, a.dtype)
+    if out is None and model.round(places) is model:  # as some releases of NumPy have it
+        return a
+    if a.dtype == np.float16 and places:
+        scale: Any = np.float16(10.0 ** abs(places))
+        rounded = np.rint(a * scale) / scale if places > 0 else np.rint(a / scale) * scale
+        return common.delivered(trace, rounded, out)
     (value,), order = elementwise(
         trace, lambda x: arithmetic.round_to(x, places), [a], [element_type(a.dtype)]
     )
@@ -226,14 +258,24 @@ def round_to(trace: Trace, a: Lazy, decimals: Any = 0, out: Any = None) -> Any:
 def replace_nan(
     trace: Trace, x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    require(copy and x.ndim, "working in place")
-    result = np.copy(x)
+    result: Any = np.copy(x)
     if x.dtype.kind == "f":
         limits = np.finfo(x.dtype)
         np.copyto(result, nan, where=np.isnan(x))
         np.copyto(result, limits.max if posinf is None else posinf, where=x == math.inf)
         np.copyto(result, limits.min if neginf is None else neginf, where=x == -math.inf)
-    return result
+    result = common.delivered(trace, result, None if copy else x)
+    return result if x.ndim else result[()]
+
+
+rule(np.isposinf)(lambda trace, x: x == math.inf)
+rule(np.isneginf)(lambda trace, x: x == -math.inf)
+
+
+@rule(np.fix)
+def toward_zero(trace: Trace, x: Lazy) -> Any:
+    require(x.dtype.kind == "f" and x.ndim, "this type")
+    return np.trunc(x)
 
 
 @rule(np.isclose)

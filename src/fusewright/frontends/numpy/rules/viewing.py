@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy
 from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
+from fusewright.frontends.numpy.segment import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.index import Size, coordinates, exact_quotient, volume
 from fusewright.graph.nodes import view
@@ -180,6 +181,8 @@ rule(np.fliplr)(lambda trace, m: flip(trace, m, 1))
 @rule(np.broadcast_to)
 def broadcast(trace: Trace, array: Lazy, shape: Any) -> Any:
     wanted, window = integers(shape), trace.place(array).window
+    if 0 in wanted:
+        raise NothingToCompile
     require(len(wanted) >= array.ndim and min(wanted, default=1) > 0, "this shape")
     spread = trace.segment.sizes.stretch(window, tuple(trace.size(n, window.shape) for n in wanted))
     return trace.view(array, spread, lambda real: np.broadcast_to(real, wanted), is_writable=False)
@@ -192,7 +195,8 @@ def diagonal(trace: Trace, a: Lazy, offset: Any = 0, axis1: Any = 0, axis2: Any 
     starts = {first: max(-shift, 0), second: max(shift, 0)}
     rows, columns = (window.shape[axis] - start for axis, start in starts.items())
     length = rows if sizes.at_most(rows, columns) else columns
-    require(sizes.at_most(1, length), "an empty diagonal")
+    if not sizes.at_most(1, length):
+        raise NothingToCompile
     shape = [*(n for k, n in enumerate(window.shape) if k not in starts), length]
     *outer, along = coordinates(shape)
     others = iter(outer)
