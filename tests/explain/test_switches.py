@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from describing import Writer
 from random_graphs import random_case
 
 import fusewright as fw
@@ -72,6 +73,13 @@ def test_right_code_passes_the_check(checking, target, seeds):
     for seed in seeds:
         case = random_case(seed, largest=2000, symbolic=seed % 3 == 0)
         case.check(compile_graph(case.graph, case.signature, Options(), target))
+
+
+def test_seeded_noise_passes_the_check_at_each_call(checking):
+    d = Writer()
+    noise = d.op("StandardNormal", shape=[8], dtype="float32", seed=1, seed2=2)
+    kernel = fw.build(d.finish(noise))
+    assert not np.array_equal(kernel(), kernel())
 
 
 def test_the_first_wrong_kernel_is_named(centred, subtraction_adds, monkeypatch):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, SupportsIndex
 
@@ -13,9 +13,10 @@ import numpy as np
 from fusewright.compiler.parts import Memory, Part, parts_of
 from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import MismatchError
+from fusewright.graph.callees.draws import Draw
 from fusewright.graph.enclose import enclose
 from fusewright.graph.index import Symbol
-from fusewright.graph.nodes import Graph, Input, Node, parameter
+from fusewright.graph.nodes import Call, Graph, Input, Node, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import printable
 from fusewright.graph.reference import Reference, outside, sizes_of
@@ -89,7 +90,7 @@ class _Checker:
                 self.writers.setdefault(buffer.name, []).append(part)
 
     def check(self, before: Sequence[Array], after: Sequence[Any], results: Sequence[Any]) -> None:
-        graph, signature = self.compilation.graph, self.compilation.signature
+        graph, signature = _with_any_draws(self.compilation.graph), self.compilation.signature
         inputs = [
             np.asarray(x, port.dtype) for x, port in zip(before, signature.inputs, strict=True)
         ]
@@ -144,18 +145,34 @@ class _Checker:
 
 def _bounds(root: Node, known: Mapping[Node, Array], sizes: Mapping[Symbol, int]) -> Array:
     """What a node may hold, worked out from the nearest nodes whose values are known."""
+    remade = _remade([root], known)
+    given = {x: known[node] for node, x in remade.items() if isinstance(x, Input)}
+    return enclose(Graph(tuple(given), (remade[root],)), list(given.values()), sizes).outputs[0]
+
+
+def _with_any_draws(graph: Graph) -> Graph:
+    remade = _remade(graph.roots, ())
+    outputs, checks = (tuple(map(remade.__getitem__, x)) for x in (graph.outputs, graph.checks))
+    updates = tuple((target, remade[value]) for target, value in graph.updates)
+    return Graph(graph.inputs, outputs, updates, checks)
+
+
+def _remade(roots: Sequence[Node], cuts: Container[Node]) -> dict[Node, Node]:
+    """Each of `cuts` becomes an input. A draw may give anything: it depends on earlier calls."""
     remade: dict[Node, Node] = {}
-    given: dict[Input, Array] = {}
-    stack = [root]
+    stack = list(roots)
     while stack:
         node = stack[-1]
         if node in remade:
             stack.pop()
-        elif node in known:
-            remade[node] = stand_in = parameter(node.shape, node.dtype)
-            given[stand_in] = known[node]
+        elif isinstance(node, Input):
+            remade[node] = node
+        elif node in cuts:
+            remade[node] = parameter(node.shape, node.dtype)
         elif missing := [operand for operand in node.operands if operand not in remade]:
             stack += missing
+        elif isinstance(node, Call) and isinstance(node.callee, Draw):
+            remade[node] = replace(node, callee=Draw(repeatable=False))
         else:
             remade[node] = replace(node, operands=tuple(remade[x] for x in node.operands))
-    return enclose(Graph(tuple(given), (remade[root],)), list(given.values()), sizes).outputs[0]
+    return remade
