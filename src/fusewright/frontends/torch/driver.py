@@ -35,7 +35,7 @@ def write_driver(
         if isinstance(step, Fragment):
             writer.launch(step, load(step))
         else:
-            writer.fetch(step)
+            writer.repeat(step)
     forward = fx.GraphModule(module, writer.graph).forward
 
     def run(arguments: list[Any]) -> Any:
@@ -59,6 +59,9 @@ class _Writer:
             self.values[node] = self._call(operator.getitem, arguments, number)
         self.graph.call_method("clear", (arguments,))
 
+    def repeat(self, node: fx.Node) -> None:
+        self.values[node] = self.graph.node_copy(node, self.fetch)
+
     def fetch(self, wanted: fx.Node) -> Any:
         """Repeats the views and the arithmetic on sizes that lead to a node, however long."""
         waiting = [wanted]
@@ -71,7 +74,7 @@ class _Writer:
             elif missing := [x for x in node.all_input_nodes if x not in self.values]:
                 waiting += [node, *missing]
             else:
-                self.values[node] = self.graph.node_copy(node, self.values.__getitem__)
+                self.repeat(node)
         return self.values[wanted]
 
     def launch(self, fragment: Fragment, launch: Launch) -> None:
