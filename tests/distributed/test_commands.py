@@ -85,7 +85,7 @@ def test_a_file_that_kills_every_worker_fails_alone(folder, where):
 def test_tuning_outlives_a_worker(folder, where):
     arguments = ["tune", "in", "--seconds=0.02", "--repository", "tuned", *where]
     status, output, errors = run(folder, *arguments, deaths=1)
-    assert (status, errors, output.count(" candidates: ")) == (0, "", 7)
+    assert (status, output.count(" candidates: ")) == (0, 7), errors  # Dask may warn of the loss
     assert not os.listdir(folder / "lives")
     assert run(folder, *arguments)[1].count("already tuned") == 7
 
