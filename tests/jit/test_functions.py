@@ -226,6 +226,17 @@ def test_empty_arrays():
     agree(lambda x: (x[2:2].sum(0), np.diff(x[:1], axis=0)), normal(4, 3), replays=False)
 
 
+def test_picks_and_einsum_are_laid_out_as_numpys():
+    def layouts(f, c, k):
+        picks = c[:, [0, 2]], f[[1, 0]], c[..., k], c[k.T, k.T, 0], f[:, k, ::2], f[k, :, k]
+        return *picks, np.einsum("ijk,ijk->ij", f, f), np.einsum("ijk,ijl->lk", c, c)
+
+    args = normal(5, 4, 3).T, normal(3, 4, 5), integers(0, 3, 2, 3)
+    assert_same(
+        [x.strides for x in agree(layouts, *args)(*args)], [x.strides for x in layouts(*args)]
+    )
+
+
 def test_results_are_laid_out_as_numpys():
     def layouts(f, c):
         joined = np.concatenate([f, f], 1)

@@ -36,14 +36,16 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Order:
     return tuple(axis if size == 1 else next(moved) for axis, size in enumerate(shape))
 
 
+def model(shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """A small array that is laid out alike, with which to ask NumPy for the order of a result."""
+    small = [2 if size > 1 and step else 1 for size, step in zip(shape, strides, strict=True)]
+    order = memory_order(small, strides)
+    return np.zeros([small[axis] for axis in order], bool).transpose(inverse(order))
+
+
 def result_order(operands: Sequence[Layout]) -> Order:
-    """The order that a ufunc gives its result. NumPy is asked, with small arrays laid out alike."""
-    models = []
-    for shape, strides in operands:
-        small = [2 if size > 1 and step else 1 for size, step in zip(shape, strides, strict=True)]
-        order = memory_order(small, strides)
-        models.append(np.empty([small[axis] for axis in order], bool).transpose(inverse(order)))
-    result = np.nditer([*models, None]).operands[-1]
+    """The order that a ufunc gives its result."""
+    result = np.nditer([*(model(*operand) for operand in operands), None]).operands[-1]
     return memory_order(result.shape, result.strides)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule, shape_of
@@ -109,6 +111,7 @@ class _Picks:
         self.first = min(picked) if places[-1] - places[0] < len(places) else 0
         others = [axis for axis in range(view.ndim) if axis not in picked]
         self.view = view.transpose([*others[: self.first], *picked, *others[self.first :]])
+        self._indices = list(picked.values())
         shape = shape_of(trace, self.view)
         last = self.first + len(picked)
         lengths = shape[self.first : last]
@@ -122,6 +125,16 @@ class _Picks:
 
     def read(self) -> Node:
         return take(self.rows, self.offsets, self.first)
+
+    def order(self, trace: Trace) -> layout.Order:
+        """NumPy makes the indices' axes the slowest, and keeps the order of the others."""
+        first, count, rank = self.first, len(self._indices), self.offsets.rank
+        own = layout.memory_order(*trace.place(self.view).layout)
+        others = [k if k < first else k - count + rank for k in own if not 0 <= k - first < count]
+        lengths = trace.place(self.view).layout[0]
+        is_alone = math.prod((*lengths[:first], *lengths[first + count :])) == 1
+        picked = common.order_of(trace, self._indices) if is_alone else None
+        return *(first + k for k in picked or range(rank)), *others
 
     def write(self, trace: Trace, value: Node, reducer: str | None) -> None:
         spread = trace.segment.sizes.stretch(*_fitted(trace, value, self.read().shape))
@@ -145,7 +158,8 @@ def get(trace: Trace, a: Lazy, key: Any) -> Any:
     if any(map(_is_array, items)):
         if _is_view_at_scalars(items):
             raise NothingToCompile
-        return trace.new(_Picks(trace, a, items).read(), scalar=is_element)
+        picks = _Picks(trace, a, items)
+        return common.fresh(trace, picks.read(), picks.order(trace), scalar=is_element)
     view = _basic_view(trace, a, items)
     return trace.new(trace.read(view), scalar=True) if is_element and not view.ndim else view
 

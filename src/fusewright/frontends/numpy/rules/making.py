@@ -163,7 +163,8 @@ def as_contiguous(trace: Trace, a: Any, dtype: Any = None) -> Any:
 
 @rule(np.asfortranarray)
 def as_fortran(trace: Trace, a: Any, dtype: Any = None) -> Any:
-    return as_contiguous(trace, as_array(trace, a).T, dtype).T
+    a = np.atleast_1d(array(trace, a, dtype, copy=None))
+    return a if is_contiguous(trace, a.T) else duplicate(trace, a, "F")
 
 
 def _maker(function: Any, is_lazy_for: Callable[..., bool]) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule
@@ -196,4 +197,8 @@ def einsum(
     if dtype is not None:
         require(optimize is False, "`dtype` with `optimize`")
         operands = [x.astype(dtype, casting="safe") for x in operands]
-    return common.delivered(trace, _product(trace, operands, labels, kept, list(counts)), out)
+    product = trace.read(_product(trace, operands, labels, kept, list(counts)))
+    models = [layout.model(*trace.place(x).layout) for x in operands]
+    like = np.asarray(np.einsum(subscripts, *models, optimize=bool(optimize)))
+    order = layout.memory_order(like.shape, like.strides)
+    return common.delivered(trace, common.fresh(trace, product, order, scalar=True), out)
