@@ -132,5 +132,7 @@ def _across_warps(block: Block, team: Team, shares: Sequence[Share]) -> None:
         found = [from_memory(device.load(slot, type), share.dtype) for slot in slots]
         *earlier, share.value = accumulate(found, share.combine)
         if (own := share.before) is not None:
+            before = own
             for k, running in enumerate(earlier, 1):
-                share.before = rank.eq(k).select(share.combine(running, own), share.before)
+                before = rank.eq(k).select(share.combine(running, own), before)
+            share.before = before

@@ -99,8 +99,8 @@ class _CuPy:
     def traits(self, array: Any) -> tuple[Any, ...]:
         return array.shape, array.dtype, array.device.id, array.flags.c_contiguous
 
-    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
-        return np.dtype(dtype)
+    def numpy_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return dtype
 
     def current_device(self) -> int:
         return int(self.cupy.cuda.Device().id)

@@ -158,7 +158,7 @@ class CudaKernel(Portable):
         devices = [x.device for x in traits.values() if x.device >= 0]
         device = devices[0] if devices else library.current_device()
         for place, found in traits.items():
-            if found.device != device and math.prod(found.shape):
+            if found.device != device and 0 not in found.shape:
                 where = f"cuda:{found.device}" if found.device >= 0 else "the host"
                 self._refuse(f"{place} is on {where}, not on cuda:{device}")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fusewright.graph.index import (
     Axis,
@@ -57,7 +57,8 @@ def slowest_first(axes: Iterable[Axis], fastest: Sequence[Axis]) -> list[Axis]:
     return [axis for axis in reversed(fastest) if axis in chosen]
 
 
-class Spread(NamedTuple):
+@dataclass(frozen=True)
+class Spread:
     """An index with one axis written as `group * lanes + lane`."""
 
     index: Index

@@ -45,7 +45,8 @@ def _only_use(kernel: Kernel, total: Total, operand: Buffer) -> Value | None:
     """The product in the operands' type, if nothing needs it more exactly."""
     if operand.dtype is total.dtype:
         return total
-    users = [x for x in (*kernel.values, *kernel.stores) if total in x.operands]
+    parts: list[Value | Store] = [*kernel.values, *kernel.stores]
+    users = [part for part in parts if total in part.operands]
     match users:
         case [Op(primitive="cast") as rounded] if rounded.dtype is operand.dtype:
             return rounded
