@@ -7,6 +7,7 @@ Each engine has its own process and empty caches, and its results are checked ag
 """
 
 import argparse
+import copy
 import ctypes
 import gc
 import re
@@ -36,6 +37,7 @@ MODELS = {
     "train-resnet18": ("resnet", BASIC_RESNET, (8, 3, 128, 128)),
 }
 ENGINES = ("eager", "fusewright", "fusewright-frozen", "inductor")
+_TOLERANCE = 1e-3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # of glibc's mallopt
 
 
@@ -101,19 +103,27 @@ def peak_memory(model, step):
     return megabytes("VmHWM") - idle
 
 
-def measure(name, engine, is_memory):
-    import torch
+def error(got, expected):
+    differences = sum((a - b).square().sum() for a, b in zip(got, expected, strict=True))
+    return (differences / sum(b.square().sum() for b in expected)).sqrt()
 
+
+def measure(name, engine, is_memory):
     if is_memory:  # freed tensors leave at once, so that resident memory is live memory
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX):
             ctypes.CDLL(None).mallopt(setting, 1 << 16)
     model, x = prepared(name)
     start = time.perf_counter()
     step = stepper(name, engine, model, x)
-    got = torch.cat([result.flatten() for result in step()])
+    results = step()
     first = time.perf_counter() - start
-    expected = torch.cat([result.flatten() for result in stepper(name, "eager", model, x)()])
-    assert (got - expected).norm() <= 1e-3 * expected.norm(), f"{engine} is wrong on {name}"
+    if error(results, stepper(name, "eager", model, x)()) > _TOLERANCE:
+        # Rounding can flip a ReLU or a maximum in eager too, so float64 decides.
+        exact = stepper(
+            name, "eager", copy.deepcopy(model).double(), x.double() if x.ndim > 2 else x
+        )
+        assert error(results, exact()) <= _TOLERANCE, f"{engine} is wrong on {name}"
+    del results
     if is_memory:
         hand_back(f"{peak_memory(model, step):.0f}")
     else:
