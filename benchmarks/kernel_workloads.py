@@ -1,4 +1,4 @@
-"""The kernels that `kernels.py` times. `xp` is `numpy`, `torch` or `jax.numpy`."""
+"""The kernels that `fused_kernels.py` times. `xp` is `numpy`, `torch` or `jax.numpy`."""
 
 from collections.abc import Callable
 from typing import NamedTuple

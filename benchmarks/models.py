@@ -11,15 +11,12 @@ import copy
 import ctypes
 import gc
 import re
-import sys
 import time
 from pathlib import Path
 
 from harness import hand_back, in_own_process, machine, markdown_table
 
 from fusewright.timing import time_calls
-
-sys.path.remove(str(Path(__file__).resolve().parent))  # transformers imports a `kernels` of its own
 
 SMALL_BERT = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 SMALL_LLAMA = {"hidden_size": 512, "num_hidden_layers": 4, "intermediate_size": 1408}

@@ -1,6 +1,12 @@
+import signal
 import sys
 
 import pytest
+
+
+def pytest_configure():
+    # A background job inherits an ignored SIGINT, and would pass that on to what tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
