@@ -15,6 +15,8 @@ from fusewright.schedule.machine import LINE, Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic, walks
 
 _AHEAD = 2048  # bytes
+# With a last cache of 32 MiB, streaming pays from about 40 MB moved, or 18 MB read.
+_MOVED_WEIGHT, _READ_WEIGHT = 0.8, 1.8
 
 
 def streams_from(kernel: Kernel, processor: Processor, company: int) -> Size:
@@ -27,7 +29,7 @@ def streams_from(kernel: Kernel, processor: Processor, company: int) -> Size:
     read = moved - sum(
         footprint(store) for store in kernel.stores if store.buffer not in kernel.reads
     )
-    pressure = max(0.8 * moved, 2 * read) * (moved + company) / moved
+    pressure = max(_MOVED_WEIGHT * moved, _READ_WEIGHT * read) * (moved + company) / moved
     if isinstance(kernel.points, int):
         return min(int(pressure) - processor.l3, moved - processor.l2)
     return kernel.points * max(1, round(pressure / points)) - processor.l3
