@@ -124,6 +124,22 @@ def order_of(trace: Trace, operands: Sequence[Any]) -> layout.Order | None:
     return None if layout.is_plain(order) else order
 
 
+def order_from(
+    trace: Trace, function: Callable[..., Any], operands: Sequence[Lazy]
+) -> layout.Order | None:
+    """How a NumPy function lays out its result. It is tried on small arrays laid out alike."""
+    if all(trace.place(x).is_whole for x in operands):
+        return None
+    layouts = [trace.place(x).layout for x in operands]
+    models = [
+        np.broadcast_to(layout.model(shape, strides).astype(np.intp), np.clip(shape, 1, 2))
+        for shape, strides in layouts
+    ]
+    like = np.asarray(function(*models))
+    order = layout.memory_order(like.shape, like.strides)
+    return None if layout.is_plain(order) else order
+
+
 def named_order(trace: Trace, order: Any, x: Lazy) -> layout.Order | None:
     """For an `order` argument."""
     require(order in ("K", "A", "C", "F", None), f"the order {order!r}")

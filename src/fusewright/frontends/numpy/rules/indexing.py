@@ -274,9 +274,10 @@ def _offsets_along(trace: Trace, a: Lazy, indices: Lazy, axis: Any) -> Node:
 
 @rule(np.take_along_axis)
 def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a = trace.lazy(arr)
-    offsets, x = _offsets_along(trace, a, trace.lazy(indices), axis), trace.read(a)
-    return trace.new(take(reshape(x, [x.size]), offsets, 0))
+    a, picks = trace.lazy(arr), trace.lazy(indices)
+    offsets, x = _offsets_along(trace, a, picks, axis), trace.read(a)
+    order = common.order_from(trace, lambda *models: np.take_along_axis(*models, axis), [a, picks])
+    return common.fresh(trace, take(reshape(x, [x.size]), offsets, 0), order)
 
 
 @rule(np.put_along_axis)

@@ -209,7 +209,8 @@ def _triangle(is_lower: bool, trace: Trace, m: Lazy, k: Any = 0) -> Any:
     x = trace.read(m)
     above = iota(x.shape, x.rank - 1) - iota(x.shape, x.rank - 2)
     offset = common.node(trace, operator.index(k), DType.int64)
-    return trace.new(where(above <= offset if is_lower else above >= offset, x, 0))
+    kept = where(above <= offset if is_lower else above >= offset, x, 0)
+    return common.fresh(trace, kept, common.order_from(trace, np.tril, [m]))
 
 
 rule(np.tril)(lambda *args, **named: _triangle(True, *args, **named))

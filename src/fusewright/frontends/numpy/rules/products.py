@@ -93,7 +93,10 @@ def multiply_matrices(trace: Trace, a: Any, b: Any, /, out: Any = None) -> Any:
     right = [*range(2 - b.ndim, 0), "inner", "column"][: b.ndim]
     batch = list(range(2 - max(a.ndim, b.ndim), 0))
     kept = [*batch, *(name for name in ("row", "column") if name in left + right)]
-    return common.delivered(trace, _product(trace, [a, b], [left, right], kept, batch), out)
+    product = _product(trace, [a, b], [left, right], kept, batch)
+    if order := common.order_from(trace, np.matmul, [a, b]):
+        product = common.fresh(trace, trace.read(product), order)
+    return common.delivered(trace, product, out)
 
 
 @rule(operator.imatmul)
