@@ -293,7 +293,7 @@ class Mirror:
             scope[key] = self._item(real, gate.constant(real), key, way)
             return
         gate.require(f"{gate.constant(key)} not in {gate.constant(real)}")
-        builtins = function.__builtins__  # type: ignore[attr-defined]
+        builtins = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
         if key in builtins:
             value = builtins[key]
             scope[key] = value if _is_atom(value) else self._library(value, None, way)

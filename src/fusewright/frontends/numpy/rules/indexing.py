@@ -276,7 +276,7 @@ def _offsets_along(trace: Trace, a: Lazy, indices: Lazy, axis: Any) -> Node:
 def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
     a, picks = trace.lazy(arr), trace.lazy(indices)
     offsets, x = _offsets_along(trace, a, picks, axis), trace.read(a)
-    order = common.order_from(trace, lambda *models: np.take_along_axis(*models, axis), [a, picks])
+    order = common.order_from(trace, lambda v, at: np.take_along_axis(v, at, axis), [a, picks])
     return common.fresh(trace, take(reshape(x, [x.size]), offsets, 0), order)
 
 
