@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.pipeline import Compilation
-from fusewright.compiler.targets import compilation_of, compile_cached
+from fusewright.compiler.targets import compilation_of, compile_cached, graph_key
 from fusewright.errors import ArgumentError
 from fusewright.export.platform import Platform
 from fusewright.frontends.description import (
@@ -21,7 +21,6 @@ from fusewright.frontends.description import (
     read_document,
     with_operators,
 )
-from fusewright.graph.printing import format_graph
 from fusewright.options import Attributes, Options, read_options
 from fusewright.runtime.cuda.arrays import is_on_device
 from fusewright.tuning.advice import look_up
@@ -162,7 +161,7 @@ def _compiled(source: Source, options: Options, target: str) -> Any:
         return compile_cached((source, advice.record), target, options, start_built_in)
     except _NamesRegistered as found:
         read = found.description
-    meaning = source, advice.record, format_graph(read.graph), repr(read.signature)
+    meaning = source, advice.record, graph_key(read.graph, read.signature)
     return compile_cached(meaning, target, options, lambda: start(read))
 
 

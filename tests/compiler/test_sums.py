@@ -9,6 +9,7 @@ from random_graphs import signature_of
 import fusewright as fw
 from fusewright.compiler import compile_graph
 from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.reductions import reduce
 from fusewright.options import Options
@@ -70,3 +71,14 @@ def test_a_total_of_wide_lanes_that_is_both_spread_and_stored(dtype):
     found, centred = compile_graph(graph, signature_of(graph), Options())(array)
     assert found == array.sum()
     np.testing.assert_array_equal(centred, array - array.sum())
+
+
+def test_the_cache_does_not_mix_kernels_scheduled_for_other_sizes():
+    """Else the bits of a sum would depend on what an earlier run had compiled."""
+
+    def code(hint):
+        x = parameter([Symbol(0, 2, hint), Symbol(1, 2, 1 << 20)], DType.float32)
+        graph = Graph((x,), (reduce("add", x, [1]),))
+        return compile_graph(graph, signature_of(graph), Options()).binary.code
+
+    assert code(2) != code(4096)

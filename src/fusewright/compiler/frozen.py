@@ -9,11 +9,11 @@ from fusewright.backends.cpu.program import emit_program
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.debugging.switches import checked, dump
+from fusewright.compiler.targets import graph_key
 from fusewright.errors import GraphError, ScheduleError
 from fusewright.forks import cached_property
 from fusewright.fuse.freeze import constant_buffers, split_constant
 from fusewright.graph.nodes import Graph
-from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Program
 from fusewright.options import Options
@@ -38,7 +38,7 @@ def compile_frozen(
         if k in signature.written or not isinstance(graph.inputs[k].size, int):
             name = signature.inputs[k].name
             raise GraphError(f"{name} cannot be frozen: it is written, or its shape varies")
-    key = format_graph(graph), repr(signature), numbers, options, CpuCompilation.machine(options)
+    key = graph_key(graph, signature), numbers, options, CpuCompilation.machine(options)
     compilation = FrozenCompilation(graph, signature, options, frozen=tuple(numbers))
     dump(lambda: compilation)
     with reproducible(compilation, "binaries"):

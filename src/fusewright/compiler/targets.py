@@ -10,6 +10,7 @@ from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.debugging.switches import checked, dump
 from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
+from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Signature
@@ -48,8 +49,15 @@ def artefact_of(compilation: Compilation) -> Any:
         return compilation.artefact()
 
 
+def graph_key(graph: Graph, signature: Signature) -> object:
+    """Stands for a graph in a cache key. Hints count, since they steer the order of sums."""
+    sizes = (size for port in signature.inputs for size in port.shape)
+    hints = [size.hint for size in sizes if isinstance(size, Symbol)]
+    return format_graph(graph), repr(signature), hints
+
+
 def compile_graph(graph: Graph, signature: Signature, options: Options, target: str = "cpu") -> Any:
-    content = format_graph(graph), repr(signature)
+    content = graph_key(graph, signature)
     return compile_cached(
         content, target, options, lambda: compilation_of(target)(graph, signature, options)
     )
