@@ -1,22 +1,9 @@
-import dataclasses
-
 import pytest
+from processors import RUNNABLE, SmallCaches
 from random_graphs import random_case
 
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.options import Options
-from fusewright.runtime.system import host_processor
-from fusewright.schedule.machine import PROCESSORS
-
-RUNNABLE = [name for name, cpu in PROCESSORS.items() if cpu.features <= host_processor().features]
-
-
-class SmallCaches(CpuCompilation):
-    """Takes the paths for arrays that outgrow the caches, with arrays that do not."""
-
-    @property
-    def processor(self):
-        return dataclasses.replace(super().processor, l2=4096, l3=8192)
 
 
 def check(case, kind=CpuCompilation, **options):

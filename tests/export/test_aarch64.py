@@ -1,10 +1,10 @@
 """Runs aarch64 libraries, under qemu-user where the host is another processor."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processors import SmallCaches
 from random_graphs import random_case, signature_of
 
 from fusewright.compiler.cpu import CpuCompilation
@@ -22,12 +22,6 @@ from fusewright.verify import Reference, description_inputs
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.json"))
 NEON = Options(processor="neon")
 F32, I32 = DType.float32, DType.int32
-
-
-class SmallCaches(CpuCompilation):
-    @property
-    def processor(self):
-        return dataclasses.replace(super().processor, l2=4096, l3=8192)
 
 
 @pytest.fixture

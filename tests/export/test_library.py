@@ -12,17 +12,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from describing import Writer
+from processors import RUNNABLE
 from random_graphs import random_case
 
 import fusewright as fw
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.options import Options
-from fusewright.runtime.system import host_processor
-from fusewright.schedule.machine import PROCESSORS
 
 from .conftest import HOST
 
-RUNNABLE = [name for name, cpu in PROCESSORS.items() if cpu.features <= host_processor().features]
 TASK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_void_p)
 LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, TASK, ctypes.c_void_p, ctypes.c_int)
 ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)

@@ -1,26 +1,17 @@
 """Whatever tiling is accepted must give the interpreter's results."""
 
-import dataclasses
 import random
 
 import pytest
+from processors import RUNNABLE, SmallCaches
 from random_graphs import random_case
 
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.errors import ScheduleError
 from fusewright.options import Options
-from fusewright.runtime.system import host_processor
 from fusewright.schedule.dim import Tile, fit, format_dim
-from fusewright.schedule.machine import PROCESSORS
 
-RUNNABLE = [name for name, cpu in PROCESSORS.items() if cpu.features <= host_processor().features]
 SIZES = [1, 1, 2, 2, 3, 4, 5, 6, 8, 12, 16, 16, 24, 32, 48, 64, 128]
-
-
-class SmallCaches(CpuCompilation):
-    @property
-    def processor(self):
-        return dataclasses.replace(super().processor, l2=4096, l3=8192)
 
 
 def random_dim(bands, choose):

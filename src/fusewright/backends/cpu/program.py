@@ -11,7 +11,7 @@ from fusewright.backends.cpu.steps import Share, buffers_of, emit_step, step_key
 from fusewright.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Reg
 from fusewright.backends.llvm.indices import emit_fits, emit_index
 from fusewright.fuse.memory import allocate, phases
-from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total, volume
+from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Invocation, Kernel
 from fusewright.schedule.cpu.chain.solver import ChainSchedule
@@ -95,8 +95,7 @@ class _Emitter:
         (sizes,) = fn.parameters
         for k, size in enumerate(self.measured, len(self.symbols)):
             sizes.offset(I64, k).store(emit_index(fn, size, self._bound(sizes)))
-        kernels = (step for step in self.program.steps if isinstance(step, Kernel))
-        points = [volume(axis.extent for axis in kernel.axes) for kernel in kernels]
+        points = [step.points for step in self.program.steps if isinstance(step, Kernel)]
         fn.ret(emit_fits(fn, [*self.measured, *points], self._bound(sizes)))
 
     def _launch(
