@@ -5,15 +5,24 @@ The values are small whole numbers, so that every order of summing gives the sam
 
 import os
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
+from random_graphs import guarded
 from tracing import assert_same, outcome
 
 import fusewright as fw
+from fusewright.frontends.numpy import trace
 
 PROGRAMS = int(os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "15"))
-DTYPES = ["bool", "int8", "uint8", "int32", "int64", "float32", "float64"]
+DTYPES = [
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "float32", "float32", "float64", "float64"),
+]
+ERRORS = (TypeError, ValueError, IndexError, OverflowError)
+# What one dimension is set to in the later rounds: short, empty, and beyond one or many vectors.
+ODD_SIDES = {3: [1, 2], 4: [0], 5: [9, 17, 19, 33], 6: [67, 131]}
 EXPRESSIONS = [
     *("{a} + {b}", "{a} - {b}", "{a} * {n}", "{a} // {n}", "{a} % {n}", "{a} > {b}", "{a} / 2"),
     *("np.maximum({a}, {b})", "np.where({a} > {n}, {a}, {b})", "abs({a})", "{a}.clip(-{n}, {n})"),
@@ -34,27 +43,32 @@ PARTS = ["0", "-1", "1:", ":-1", "::2", "::-1", "1:3", ":", "None", "..."]
 
 
 def arguments(seed, round):
+    """Each array ends at a page that may not be touched."""
     choose, rng = random.Random(seed), np.random.default_rng([seed, round])
     rank = choose.randint(1, 3)
-    shape = (
-        rng.integers(3 if round < 3 else 1, 7, rank) if round else choose.choices([3, 4], k=rank)
-    )
+    shape = rng.integers(3, 7 if round else 5, rank)
+    if round in ODD_SIDES:
+        shape[rng.integers(rank)] = rng.choice(ODD_SIDES[round])
     arrays = []
     for _ in range(2):
         dtype, layout = choose.choice(DTYPES), choose.choice("CCFSO")
-        whole = rng.integers(-4, 5, [2 * n for n in shape]).astype(dtype)
-        spaced = whole[(slice(None, None, -2),) * rank]
+        whole = rng.integers(0 if dtype == "uint64" else -4, 5, 2 * shape).astype(dtype)
+        spaced = guarded(whole)[(slice(None, None, -2),) * rank]
         if layout == "O" and arrays:
             arrays.append(arrays[0][::-1])
         else:
-            arrays.append(spaced if layout in "SO" else spaced.copy(layout))
+            arrays.append({"C": guarded(spaced), "F": guarded(spaced.T).T}.get(layout, spaced))
     return *arrays, round % 3 + 1
+
+
+def scope_of(args):
+    return dict(zip(("v0", "v1", "k"), args, strict=True), np=np)
 
 
 def program(seed):
     """Lines are drawn until enough of them have worked on the first arguments."""
     choose, lines = random.Random(-seed), []
-    scope = dict(zip(("v0", "v1", "k"), arguments(seed, 0), strict=True), np=np)
+    scope = scope_of(arguments(seed, 0))
     names = ["v0", "v1"]
     while len(lines) < 9:
         is_write = choose.random() < 0.3
@@ -70,20 +84,48 @@ def program(seed):
         try:
             with np.errstate(all="ignore"):
                 exec(line, scope)
-        except (TypeError, ValueError, IndexError, OverflowError):
+        except ERRORS:
             continue
         lines.append(line)
         names += [] if is_write else [f"v{len(names)}"]
-    lines.append(f"return {', '.join(choose.choices(names, k=3))}, {names[-1]}")
-    return "\n    ".join(["def function(v0, v1, k):", *lines])
+    return lines, f"return {', '.join(choose.choices(names, k=3))}, {names[-1]}"
+
+
+def is_exact(lines, args):
+    """Whether all values stay few, and small enough to be summed without rounding."""
+    scope = scope_of(args)
+    for line in lines:
+        try:
+            with np.errstate(all="ignore"):
+                exec(line, scope)
+        except ERRORS:
+            break
+        for x in scope.values():
+            if isinstance(x, np.ndarray | np.generic):
+                limit = 2 ** (np.finfo(x.dtype).nmant - 3) if x.dtype.kind == "f" else None
+                if x.size > 50_000 or (limit and not np.all(abs(x) <= limit)):
+                    return False
+    return True
+
+
+def check_program(seed):
+    """Raises if the compiled program differs from the plain one in any round."""
+    lines, last = program(seed)
+    source, scope = "\n    ".join(["def function(v0, v1, k):", *lines, last]), {"np": np}
+    exec(source, scope)
+    compiled = fw.jit(scope["function"])
+    for round in (0, 0, 1, 2, 3, 5, 4, 6, 1):
+        if not is_exact(lines, arguments(seed, round)):
+            continue
+        expected = outcome(scope["function"], arguments(seed, round))
+        try:
+            with mock.patch.object(trace, "_BYTES_FOR_A_STEP", 0):
+                assert_same(outcome(compiled, arguments(seed, round)), expected)
+        except Exception as error:
+            error.add_note(f"In round {round} of seed {seed}:\n{source}")
+            raise
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_program(seed):
-    source, scope = program(seed), {"np": np}
-    print(source)
-    exec(source, scope)
-    compiled = fw.jit(scope["function"])
-    for round in (0, 0, 1, 2, 3, 1):
-        expected = outcome(scope["function"], arguments(seed, round))
-        assert_same(outcome(compiled, arguments(seed, round)), expected)
+    check_program(seed)
