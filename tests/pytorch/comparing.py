@@ -17,7 +17,10 @@ def assert_alike(function, *arguments, fast=None, tolerance=None):
     """Values, types, strides, what is written into the arguments, and what shares memory."""
     ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
     got = _tensors((compiled(function) if fast is None else fast)(*ours), ours)
-    expected = _tensors(function(*theirs), theirs)
+    assert_same_tensors(got, _tensors(function(*theirs), theirs), tolerance)
+
+
+def assert_same_tensors(got, expected, tolerance=None):
     limits = {"rtol": tolerance, "atol": tolerance}
     torch.testing.assert_close(got, expected, equal_nan=True, **limits)
     assert [_steps(x) for x in got] == [_steps(x) for x in expected]
