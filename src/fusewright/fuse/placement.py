@@ -30,6 +30,7 @@ _LARGEST_STAGE = 150
 _MOST_TANGLED = 200
 # Runs shorter than this fill no vector, so they are best handled together with their neighbours.
 _SHORT_RUN = 16
+_SHORT_ROW = 128  # in longer rows, a pass over a narrow piece touches few of the lines
 _MOST_SELECTED_PIECES = 4
 
 
@@ -115,8 +116,11 @@ def _repeats(node: View) -> bool:
 
 def _is_selectable(node: Mosaic) -> bool:
     """Whether choosing among the pieces at every element is cheap enough."""
-    computed = [piece for piece in node.operands if not isinstance(piece, Constant)]
-    return is_interleaved(node) or (_is_dense(node) and len(computed) <= 2)
+    return is_interleaved(node) or (_is_dense(node) and _computed_pieces(node) <= 2)
+
+
+def _computed_pieces(node: Mosaic) -> int:
+    return sum(not isinstance(piece, Constant) for piece in node.operands)
 
 
 def _is_dense(node: Mosaic) -> bool:
@@ -125,7 +129,10 @@ def _is_dense(node: Mosaic) -> bool:
 
 def is_interleaved(node: Mosaic) -> bool:
     """Whether a few pieces alternate too quickly in memory to be written one after another."""
-    if not _is_dense(node) or len(node.operands) > _MOST_SELECTED_PIECES:
+    if not _is_dense(node) or _computed_pieces(node) > _MOST_SELECTED_PIECES:
         return False
     cut = [k for k, n in enumerate(node.shape) if any(x.shape[k] != n for x in node.operands)]
-    return bool(cut) and estimate(volume(node.shape[cut[-1] :])) < _SHORT_RUN
+    if not cut or len(node.operands) > _MOST_SELECTED_PIECES + 2 * node.rank:
+        return False
+    row, *runs = (estimate(volume(x.shape[cut[-1] :])) for x in (node, *node.operands))
+    return min(runs) < _SHORT_RUN and row < _SHORT_ROW

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusewright.backends.llvm.builder import VOID, Reg, Type, Variable
+from fusewright.backends.llvm.builder import VOID, Reg, Type
 
 
 def masked(operation: str, type: Type, pointer: Reg, mask: Reg, value: Reg | None = None) -> Reg:
@@ -17,21 +17,19 @@ def masked(operation: str, type: Type, pointer: Reg, mask: Reg, value: Reg | Non
         helper = fn.module.function(name, VOID if value else type, [x.type for x in arguments])
         result = _intrinsic(operation, type, *helper.parameters)
         helper.ret(None if value else result)
-    result_type = fn.module.functions[name].result
+
+    def by_lane() -> list[Reg]:
+        result = fn.call(name, fn.module.functions[name].result, arguments)
+        return [] if value else [result]
+
+    def whole() -> list[Reg] | None:
+        return pointer.store(value) if value else [pointer.load(type)]
+
     if pointer.type.lanes > 1:
-        return fn.call(name, result_type, arguments)
-    is_full = mask.bitcast(Type(f"i{type.lanes}")).eq(-1)
-    with fn.scope():
-        loaded = Variable(fn.const(type, 0))
-        with fn.when(is_full):
-            if value:
-                pointer.store(value)
-            else:
-                loaded.value = pointer.load(type)
-        with fn.when(~is_full):
-            result = fn.call(name, result_type, arguments)
-            loaded.value = loaded.value if value else result
-    return loaded.value
+        results = by_lane()
+    else:
+        results = fn.branch(mask.bitcast(Type(f"i{type.lanes}")).eq(-1), whole, by_lane)
+    return results[0] if results else fn.poison(VOID)
 
 
 def _is_native(operation: str, type: Type, features: frozenset[str]) -> bool:

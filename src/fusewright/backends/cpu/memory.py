@@ -8,6 +8,7 @@ rows packed together, strides and transpositions. Addresses too far apart are ga
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from fusewright.backends.cpu.shuffles import combine_all, permute
 from fusewright.backends.cpu.tiles import Layout, Point, Slot, Tile
 from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg
 from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
-from fusewright.graph.index import Index, stride
+from fusewright.graph.index import Index, maximum, stride
 from fusewright.kernel.ir import Buffer
 from fusewright.schedule.machine import LINE
 
@@ -49,6 +50,7 @@ class Access:
         self.strides = [stride(offset, axis) for axis in layout.axes]
         self.is_direct = self._is_direct()
         self._is_one_run = self.is_direct and not layout.unrolled
+        self._twins: dict[Point, Point] = {}  # for a point in no window, one at its address
         self.windows = self._find_windows()
 
     def load(self) -> Tile:
@@ -56,13 +58,13 @@ class Access:
         if self.windows is None:
             registers = [masked("gather", self.type, *self._addresses(k)) for k in layout.points]
         else:
-            registers = [self._load_window(window) for window in self.windows]
+            registers = self._load_windows(self.windows)
             if not self.is_direct:
                 pairs = zip(self.windows, registers, strict=True)
                 found = {p: (reg, k) for w, reg in pairs for k, p in enumerate(w.points) if p}
+                found |= {point: found[twin] for point, twin in self._twins.items()}
                 registers = permute([[found[p] for p in ps] for ps in layout.points.values()])
-        tile = Tile(layout, dict(zip(layout.points, registers, strict=True)))
-        return tile.map(lambda register: from_memory(register, self.buffer.dtype))
+        return Tile.of(layout, (from_memory(register, self.buffer.dtype) for register in registers))
 
     def store(self, tile: Tile, stream: Reg | None = None) -> None:
         """Where `stream` is true and the tile starts on a line, it bypasses the cache.
@@ -150,7 +152,9 @@ class Access:
         for point in points:
             pairs = list(zip(steps, point, strict=True))
             run = runs.setdefault(tuple(k for step, k in pairs if step is None), {})
-            run[sum(step * k for step, k in pairs if step is not None)] = point
+            twin = run.setdefault(sum(step * k for step, k in pairs if step is not None), point)
+            if twin != point:
+                self._twins[point] = twin
         covers: list[list[Point | None]] = []
         for run in runs.values():
             first = None
@@ -159,8 +163,8 @@ class Access:
                     first = distance
                     covers.append([])
                 covers[-1] += [*[None] * (distance - first - len(covers[-1])), run[distance]]
-        is_aliased = sum(map(len, runs.values())) < len(points)
-        if is_aliased or len(points) < _SPARSEST * len(covers):
+        may_miss_twins = self._twins and self.place.is_cut(layout) and not self.guarded
+        if may_miss_twins or len(points) < _SPARSEST * len(covers):
             return None
         return [Window(self._start(cover[0] or ()), cover) for cover in covers]
 
@@ -171,7 +175,29 @@ class Access:
         """Whether a shorter vector will do. Only AVX-512 masks all types at no cost."""
         is_odd = len(window.points).bit_count() > 1
         is_cheap = "avx512bw" in self.fn.module.features and is_odd
-        return not (self.guarded or self.place.is_cut(self.layout) or is_cheap)
+        return not (self.place.is_cut(self.layout) or is_cheap)
+
+    def _load_windows(self, windows: Sequence[Window]) -> list[Reg]:
+        if not self.guarded:
+            return [self._load_window(window) for window in windows]
+        fn, lanes = self.fn, self.type.lanes
+
+        def whole() -> list[Reg]:
+            return [self._pointer(window.offset).load(self.type) for window in windows]
+
+        def clipped(window: Window) -> Reg:
+            pointer = self._pointer(window.offset)
+            mask = self._is_inside(window.offset.splat(lanes) + fn.vector(I64, range(lanes)))
+            if lanes == 1:
+                return mask.select(pointer, fn.alloca(8)).load(self.type)
+            return masked("load", self.type, pointer, mask)
+
+        if lanes == 1:
+            return [clipped(window) for window in windows]
+        # Only the few tiles at the two ends of the buffer need masks.
+        starts = self.place.index(maximum(0, self.buffer.size - lanes + 1))
+        fit = combine_all([w.offset.compare("ult", starts) for w in windows], operator.and_)
+        return fn.branch(fit, whole, lambda: [clipped(window) for window in windows], likely=True)
 
     def _load_window(self, window: Window) -> Reg:
         pointer, lanes, count = self._pointer(window.offset), self.type.lanes, len(window.points)
@@ -181,9 +207,6 @@ class Access:
                 return part.splat(lanes)
             return part.shuffle(None, [k % count for k in range(lanes)])
         mask = self.place.mask(self.layout, window.points)
-        if self.guarded:
-            inside = self._is_inside(window.offset.splat(lanes) + self.fn.vector(I64, range(lanes)))
-            mask = inside if mask is None else mask & inside
         if mask is None:
             return pointer.load(self.type)
         if lanes == 1:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fusewright.backends.cpu.tiles import Layout, Point, Tile
 from fusewright.backends.llvm.builder import I1, I32, I64, Function, Reg
 from fusewright.backends.llvm.indices import emit_index
-from fusewright.graph.index import Atom, Axis, Index, axes_of
+from fusewright.graph.index import Atom, Axis, Index, axes_of, stride
 from fusewright.kernel.ir import Buffer, Value
+
+# With small steps, an index that is far from 0 has one sign throughout a tile.
+_SMALL_STEP, _FAR = 1 << 16, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,20 @@ class Place:
             if axis in axes_of(index)
         }
         return emit_index(self.fn, index, {**self.bound, **spread}, I64.times(layout.lanes))
+
+    def is_natural(self, index: Index, layout: Layout, points: Sequence[Point]) -> Reg:
+        """In which lanes an index is not negative. Compares 32 bits a lane, if it can."""
+        steps = [stride(index, axis) for axis in layout.packed]
+        small = [step for step in steps if isinstance(step, int) and abs(step) < _SMALL_STEP]
+        if small != steps:
+            return self.indices(index, layout, points) >= 0
+        start = self.index(
+            index, dict(zip(layout.axes[: layout.unrolled], points[0], strict=False))
+        )
+        start = start.intrinsic("smax", -_FAR).intrinsic("smin", _FAR).convert("trunc", I32)
+        least = [-sum(map(operator.mul, small, point[layout.unrolled :])) for point in points]
+        least += [0] * (layout.lanes - len(points))
+        return self.fn.vector(I32, least) <= start.splat(layout.lanes)
 
     def is_cut(self, layout: Layout) -> bool:
         """Whether it is known only at run time which of the layout's points are real."""

@@ -8,8 +8,7 @@ from fusewright.backends.cpu.memory import Access
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.tiles import Tile
 from fusewright.backends.cpu.values import compute_ready
-from fusewright.backends.llvm.builder import I8, Reg, Variable
-from fusewright.backends.llvm.scalar import constant
+from fusewright.backends.llvm.builder import I8, Reg
 from fusewright.graph.index import Axis, Index, flatten, substitute, volume
 from fusewright.kernel.ir import Buffer, Kernel, Value
 from fusewright.kernel.sweeps import needed
@@ -54,18 +53,16 @@ class RowBuffers:
         if self.fits is None:
             return self._access(place, value).load()
         layout = place.layout(value.axes)
-        unset = constant(place.fn, value.dtype, 0, layout.lanes)
-        variables = {slot: Variable(unset) for slot in layout.points}
-        with place.fn.when(self.fits, likely=True):
-            for slot, register in self._access(place, value).load().registers.items():
-                variables[slot].value = register
-        with place.fn.when(~self.fits, likely=False):
+
+        def loaded() -> list[Reg]:
+            return [*self._access(place, value).load().registers.values()]
+
+        def recomputed() -> list[Reg]:
             aside = replace(place, known=dict(place.known))
             compute_ready(aside, needed(self._kernel, [value]))
-            for slot, register in aside.known[value].registers.items():
-                variables[slot].value = register
-        del place.fn.variables[-len(variables) :]
-        return Tile(layout, {slot: variable.value for slot, variable in variables.items()})
+            return [aside.known[value].registers[slot] for slot in layout.points]
+
+        return Tile.of(layout, place.fn.branch(self.fits, loaded, recomputed, likely=True))
 
     def _access(self, place: Place, value: Value) -> Access:
         inner = self._kernel.inner

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,6 +54,11 @@ class Tile:
     layout: Layout
     registers: dict[Slot, Reg]
 
+    @staticmethod
+    def of(layout: Layout, registers: Iterable[Reg]) -> Tile:
+        """From registers in the order of the layout's slots."""
+        return Tile(layout, dict(zip(layout.points, registers, strict=True)))
+
     @property
     def only(self) -> Reg:
         (register,) = self.registers.values()
@@ -77,7 +82,7 @@ class Tile:
         if own.packed and own.packed != layout.packed:
             cells, project = self.cells(), layout.projection(own.axes)
             wanted = [[cells[project(p)] for p in points] for points in layout.points.values()]
-            return Tile(layout, dict(zip(layout.points, permute(wanted), strict=True)))
+            return Tile.of(layout, permute(wanted))
         project = layout.projection(own.axes[: own.unrolled])
         registers = {
             (step, k): self.registers[project(step), k if own.packed else 0].splat(layout.lanes)
@@ -101,4 +106,4 @@ class Tile:
         found = dict(zip(rows, reduce_lanes(list(rows.values()), combine), strict=True))
         wanted = [[found[point] for point in points] for points in layout.points.values()]
         registers = permute(wanted) if layout.packed else [r.extract(k) for ((r, k),) in wanted]
-        return Tile(layout, dict(zip(layout.points, registers, strict=True)))
+        return Tile.of(layout, registers)

@@ -10,6 +10,7 @@ from fusewright.backends.cpu.shuffles import Combine
 from fusewright.backends.cpu.tiles import Tile
 from fusewright.backends.llvm.scalar import constant, emit_primitive
 from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Index
 from fusewright.kernel.ir import Const, Load, Op, Position, Value
 
 
@@ -45,6 +46,10 @@ def _compute(place: Place, value: Const | Load | Op | Position) -> Tile:
     if isinstance(value, Position):
         held = layout.points.items()
         return Tile(layout, {slot: place.indices(value.index, layout, ps) for slot, ps in held})
+    if layout.packed and (slack := _slack(value)) is not None:
+        return Tile.of(
+            layout, (place.is_natural(slack, layout, ps) for ps in layout.points.values())
+        )
     operands = [place.known[operand].spread(layout).registers for operand in value.operands]
     source = value.operands[-1].dtype
     registers = {
@@ -52,3 +57,16 @@ def _compute(place: Place, value: Const | Load | Op | Position) -> Tile:
         for slot in layout.points
     }
     return Tile(layout, registers)
+
+
+def _slack(value: Op) -> Index | None:
+    """For a comparison of positions, an index that is not negative exactly where it holds."""
+    if value.primitive not in ("le", "lt") or value.operands[0].dtype is not DType.int64:
+        return None
+    low, high = (
+        x.index if isinstance(x, Position) else int(x.value) if isinstance(x, Const) else None
+        for x in value.operands
+    )
+    if low is None or high is None or any(isinstance(x, int) and abs(x) >> 62 for x in (low, high)):
+        return None
+    return high - low - (value.primitive == "lt")

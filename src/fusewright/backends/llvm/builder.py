@@ -78,6 +78,10 @@ def _spell(type: Type, value: Literal) -> str:
     return str((int(value) + half) % (2 * half) - half)
 
 
+def _weights(likely: bool | None) -> str:
+    return "" if likely is None else f", !prof !{int(likely)}"
+
+
 class Reg:
     """An SSA value. `literal` is set for a constant with one value in all lanes."""
 
@@ -253,6 +257,8 @@ class Function:
         self.attributes = "nounwind"
         self.variables: list[Variable] = []
         self.block = "entry"
+        self.alloca_bytes = 0
+        self.symbols: set[str] = set()  # that it calls or takes the address of
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._known: dict[str, Reg] = {}
@@ -278,6 +284,7 @@ class Function:
 
     def symbol(self, name: str, type: Type = PTR) -> Reg:
         """The address of a function or a global."""
+        self.symbols.add(name)
         return Reg(self, type, f"@{name}")
 
     def do(self, instruction: str) -> None:
@@ -312,6 +319,7 @@ class Function:
     def alloca(self, size: int, align: int = 8) -> Reg:
         """`size` bytes of stack, for the whole call."""
         ref = self._fresh("%v")
+        self.alloca_bytes += size
         self._allocas.append(f"{ref} = alloca [{size} x i8], align {align}")
         return Reg(self, PTR, ref)
 
@@ -337,9 +345,8 @@ class Function:
     def when(self, condition: Reg, likely: bool | None = None) -> Iterator[None]:
         """Runs the body if `condition` holds."""
         body, after, before = self._fresh("then"), self._fresh("after"), self.block
-        weights = "" if likely is None else f", !prof !{int(likely)}"
         old = [variable.value for variable in self.variables]
-        self.do(f"br {condition}, label %{body}, label %{after}{weights}")
+        self.do(f"br {condition}, label %{body}, label %{after}{_weights(likely)}")
         self._start(body)
         with self.scope():
             yield
@@ -352,17 +359,24 @@ class Function:
                 variable.value = self.emit(was.type, f"phi {was.type} {edges}")
 
     def branch(
-        self, condition: Reg, then: Callable[[], None], otherwise: Callable[[], None]
-    ) -> None:
-        """Runs one of two bodies, which assign to no variable."""
+        self,
+        condition: Reg,
+        then: Callable[[], Sequence[Reg] | None],
+        otherwise: Callable[[], Sequence[Reg] | None],
+        likely: bool | None = None,
+    ) -> list[Reg]:
+        """Runs one of two bodies, which assign to no variable, and gives what that one returns."""
         labels, after = [self._fresh("then"), self._fresh("else")], self._fresh("after")
-        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}{_weights(likely)}")
+        sides = []
         for label, body in zip(labels, (then, otherwise), strict=True):
             self._start(label)
             with self.scope():
-                body()
+                sides.append([(x.type, f"[{x.ref}, %{self.block}]") for x in body() or ()])
             self.do(f"br label %{after}")
         self._start(after)
+        pairs = zip(*sides, strict=True)
+        return [self.emit(type, f"phi {type} {a}, {b}") for (type, a), (_, b) in pairs]
 
     @contextmanager
     def repeat(self) -> Iterator[Variable]:
@@ -433,6 +447,12 @@ class Module:
         """`prefix` is the linkage and calling convention; "" exports the function."""
         self.functions[name] = Function(self, name, result, parameters, prefix)
         return self.functions[name]
+
+    def stack_bytes(self, name: str) -> int:
+        """The allocas along the deepest chain of calls from a function. It must not recurse."""
+        fn = self.functions[name]
+        callees = fn.symbols & self.functions.keys()
+        return fn.alloca_bytes + max(map(self.stack_bytes, callees), default=0)
 
     def __str__(self) -> str:
         return "\n".join(
