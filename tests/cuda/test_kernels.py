@@ -159,3 +159,13 @@ def test_a_failed_check_raises_and_leaves_the_inputs_alone(target, length):
     with pytest.raises(IndexError, match="low"):
         kernel(values, out=[])
     assert values.sum() == 2998
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_long_sums_do_not_drift(target, is_symbolic):
+    x = parameter([Symbol(0), Symbol(1)] if is_symbolic else [3, 100_000], F32)
+    graph = graph_of(reduce("add", x, [1]))
+    values, sums = np.full((3, 100_000), 0.1, np.float32), np.empty(3, np.float32)
+    values[2, 5] = np.inf
+    runnable(compilation(graph, target, sm_count=1, bind_thread="32"))(values, out=[sums])
+    np.testing.assert_allclose(sums, values.sum(1, np.float64), rtol=2e-7)

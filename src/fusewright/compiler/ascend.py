@@ -26,7 +26,7 @@ from fusewright.schedule.ascend.program import ScheduledProgram, in_launches, sc
 from fusewright.schedule.dim import Band
 
 _ONLY_EXPORTS = (
-    "the target 'ascend' only exports: use fw.export or `fusewright build`, "
+    "the target 'ascend' only exports: use fw.export_description or `fusewright build`, "
     "or run the same code on a CPU with the target 'ascend-sim'"
 )
 

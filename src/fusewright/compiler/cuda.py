@@ -25,11 +25,11 @@ from fusewright.runtime.cuda.driver import installed_gpu
 from fusewright.runtime.cuda.kernel import CudaKernel
 from fusewright.runtime.cuda.simulator import SimulatedKernel
 from fusewright.runtime.system import host_processor
-from fusewright.schedule.cuda.model import Budget, Gpu
+from fusewright.schedule.cuda.model import MOST_BLOCKS, Budget, Gpu
 from fusewright.schedule.cuda.program import ScheduledProgram, block_threads, schedule_program
 
 _LARGEST_BLOCK, _MOST_THREADS = (1024, 1024, 64), 1024
-_LARGEST_GRID, _MOST_BLOCKS = ((1 << 31) - 1, 65535, 65535), (1 << 31) - 1
+_LARGEST_GRID = MOST_BLOCKS, 65535, 65535
 _MOST_MULTIPROCESSORS = 1 << 16
 
 
@@ -77,7 +77,7 @@ class CudaCompilation(Compilation):
     @cached_property
     def geometry(self) -> Geometry:
         block = _extents("bind_thread", self.options.bind_thread, _LARGEST_BLOCK, _MOST_THREADS)
-        grid = _extents("bind_block", self.options.bind_block, _LARGEST_GRID, _MOST_BLOCKS)
+        grid = _extents("bind_block", self.options.bind_block, _LARGEST_GRID, MOST_BLOCKS)
         return Geometry(block or (block_threads(self.plan.program), 1, 1), grid)
 
     def _scheduled(self, vendor_products: bool) -> ScheduledProgram:

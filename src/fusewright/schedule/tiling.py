@@ -100,6 +100,12 @@ def leading_accesses(kernel: Kernel) -> list[Load | Store]:
     return [leaders[order] for order in ranked if weights[order] * 8 >= heaviest]
 
 
+def fastest_first(kernel: Kernel) -> list[Axis]:
+    """The axes as the heaviest operands lie in memory."""
+    walked = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
+    return list(dict.fromkeys([*walked, *reversed(kernel.axes)]))
+
+
 def walks(kernel: Kernel) -> list[Load | Store]:
     """The leading accesses that touch a new element at every point."""
     leaders = leading_accesses(kernel)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.cpu.shuffles import combine_all
 from fusewright.backends.cpu.tiles import Layout, Tile
-from fusewright.backends.cpu.values import combiner
-from fusewright.backends.llvm.builder import Function, Reg, Variable
-from fusewright.backends.llvm.scalar import constant, fused_multiply_add
-from fusewright.graph.primitives import identity
+from fusewright.backends.llvm.builder import Function, Variable
+from fusewright.backends.llvm.reducing import (
+    add_compensated,
+    combine_all,
+    combiner,
+    corrected,
+    neutral,
+)
+from fusewright.backends.llvm.scalar import fused_multiply_add
 from fusewright.kernel.ir import Op, Running, Total, Value
 
 
@@ -25,9 +29,7 @@ class Accumulator:
     def __init__(self, fn: Function, total: Total | Running, layout: Layout) -> None:
         self.total, self.layout = total, layout
         self.combine = combiner(total.reducer, total.dtype)
-        start = constant(fn, total.dtype, identity(total.reducer, total.dtype), layout.lanes)
-        if isinstance(total, Running) and total.reducer == "add" and total.dtype.is_float:
-            start = constant(fn, total.dtype, -0.0, layout.lanes)  # keeps a leading -0
+        start = neutral(fn, total, layout.lanes)
         self.variables = {slot: Variable(start) for slot in layout.points}
 
     @property
@@ -62,24 +64,17 @@ class Accumulator:
 
 
 class CompensatedSum:
-    """Adds up the sums of blocks, keeping what each addition rounds away (Knuth's two-sum)."""
+    """Adds up the sums of blocks, keeping what each addition rounds away."""
 
     def __init__(self, fn: Function, total: Total, layout: Layout) -> None:
         self.high, self.low = Accumulator(fn, total, layout), Accumulator(fn, total, layout)
 
     def add(self, block: Tile) -> None:
         for slot, term in narrowed(block, self.high.layout, self.high).registers.items():
-            high, low = self.high.variables[slot], self.low.variables[slot]
-            both = high.value + term
-            taken = both - high.value
-            low.value += (high.value - (both - taken)) + (term - taken)
-            high.value = both
+            add_compensated(self.high.variables[slot], self.low.variables[slot], term)
 
     @property
     def tile(self) -> Tile:
-        def corrected(high: Reg, low: Reg) -> Reg:
-            return low.eq(low).select(high + low, high)  # past infinity the correction is NaN
-
         lows = self.low.tile.registers
         highs = self.high.tile.registers.items()
         return Tile(self.high.layout, {slot: corrected(reg, lows[slot]) for slot, reg in highs})

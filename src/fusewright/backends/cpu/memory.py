@@ -14,9 +14,10 @@ from dataclasses import dataclass
 
 from fusewright.backends.cpu.masked import masked
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.cpu.shuffles import combine_all, permute
+from fusewright.backends.cpu.shuffles import permute
 from fusewright.backends.cpu.tiles import Layout, Point, Slot, Tile
 from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg
+from fusewright.backends.llvm.reducing import combine_all
 from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.graph.index import Index, maximum, stride
 from fusewright.kernel.ir import Buffer

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fusewright.backends.llvm.builder import F32, Reg
+from fusewright.backends.llvm.reducing import Combine, combine_all
 
 Cell = tuple[Reg, int]  # a register, and a lane of it
 Lanes = Sequence[Cell | None]  # what a new register should hold; None is a lane nobody reads
-Combine = Callable[[Reg, Reg], Reg]
 
 
 def permute(wanted: Sequence[Lanes]) -> list[Reg]:
@@ -69,16 +69,6 @@ def _sealed(shuffled: Reg) -> Reg:
         return shuffled
     return (
         shuffled.bitcast(F32.times(bits // 32)).intrinsic("arithmetic.fence").bitcast(shuffled.type)
-    )
-
-
-def combine_all(registers: Sequence[Reg], combine: Combine) -> Reg:
-    """Pairwise, which is shorter and more accurate than a chain."""
-    if len(registers) == 1:
-        return registers[0]
-    middle = len(registers) // 2
-    return combine(
-        combine_all(registers[:middle], combine), combine_all(registers[middle:], combine)
     )
 
 

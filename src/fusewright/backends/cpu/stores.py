@@ -5,8 +5,8 @@ from __future__ import annotations
 from fusewright.backends.cpu.memory import Access
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.tiles import Tile
-from fusewright.backends.cpu.values import combiner
 from fusewright.backends.llvm.builder import I1, Reg
+from fusewright.backends.llvm.reducing import combiner
 from fusewright.backends.llvm.scalar import constant
 from fusewright.graph.index import axes_of
 from fusewright.graph.primitives import identity

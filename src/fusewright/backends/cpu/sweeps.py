@@ -9,10 +9,10 @@ from fusewright.backends.cpu.accumulate import Accumulator, CompensatedSum, fact
 from fusewright.backends.cpu.loops import blocks, walk
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.row_buffers import RowBuffers
-from fusewright.backends.cpu.shuffles import combine_all
 from fusewright.backends.cpu.tiles import Layout, Slot, Tile
-from fusewright.backends.cpu.values import combiner, compute_ready
+from fusewright.backends.cpu.values import compute_ready
 from fusewright.backends.llvm.builder import Reg
+from fusewright.backends.llvm.reducing import combine_all, combiner
 from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.graph.index import Axis, at_most
 from fusewright.kernel.ir import Kernel, Load, Running, Store, Total, Value, cost

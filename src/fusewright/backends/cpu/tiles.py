@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fusewright.backends.cpu.shuffles import Cell, Combine, combine_all, permute, reduce_lanes
+from fusewright.backends.cpu.shuffles import Cell, permute, reduce_lanes
 from fusewright.backends.llvm.builder import Reg
+from fusewright.backends.llvm.reducing import Combine, combine_all
 from fusewright.graph.index import Axis
 
 Point = tuple[int, ...]

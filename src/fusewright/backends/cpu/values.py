@@ -6,16 +6,11 @@ from collections.abc import Iterable
 
 from fusewright.backends.cpu.memory import Access
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.cpu.shuffles import Combine
 from fusewright.backends.cpu.tiles import Tile
 from fusewright.backends.llvm.scalar import constant, emit_primitive
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Index
 from fusewright.kernel.ir import Const, Load, Op, Position, Value
-
-
-def combiner(reducer: str, dtype: DType) -> Combine:
-    return lambda so_far, more: emit_primitive(reducer, [so_far, more], dtype, dtype)
 
 
 def compute_ready(place: Place, values: Iterable[Value]) -> None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
 from fusewright.backends.cuda import device
 from fusewright.backends.llvm.builder import I8, Function, Reg
-from fusewright.backends.llvm.scalar import emit_primitive, from_memory, memory_type, to_memory
+from fusewright.backends.llvm.reducing import Combine, combiner
+from fusewright.backends.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Atom
 from fusewright.kernel.ir import Buffer
@@ -95,12 +96,8 @@ class Share:
     before: Reg | None = None
 
     @property
-    def combine(self) -> Callable[[Reg, Reg], Reg]:
+    def combine(self) -> Combine:
         return combiner(self.reducer, self.dtype)
-
-
-def combiner(reducer: str, dtype: DType) -> Callable[[Reg, Reg], Reg]:
-    return lambda so_far, more: emit_primitive(reducer, [so_far, more], dtype, dtype)
 
 
 def reduce_across(block: Block, team: Team, shares: Sequence[Share]) -> None:

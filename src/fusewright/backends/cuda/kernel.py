@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import accumulate
 
 from fusewright.backends.cuda import device
-from fusewright.backends.cuda.block import Share, combiner, reduce_across
-from fusewright.backends.cuda.place import Place, Point, alike, pack, teams
+from fusewright.backends.cuda.block import Share, reduce_across
+from fusewright.backends.cuda.place import Place, Point, alike, pack, teams, unpack
 from fusewright.backends.llvm.builder import Reg, Variable
 from fusewright.backends.llvm.math.lanes import variables
+from fusewright.backends.llvm.reducing import (
+    add_compensated,
+    combine_all,
+    combiner,
+    corrected,
+    neutral,
+)
 from fusewright.backends.llvm.scalar import (
-    constant,
     emit_primitive,
     from_memory,
     memory_type,
     to_memory,
 )
-from fusewright.graph.index import Axis
-from fusewright.graph.primitives import identity
+from fusewright.graph.index import Axis, at_most
 from fusewright.kernel.ir import Kernel, Load, Running, Store, Total, Value
 from fusewright.kernel.sweeps import Sweep, is_swept, needed, sweeps
 from fusewright.schedule.cuda.model import Schedule
+
+_LONGEST_CHAIN = 16  # of plain additions, as in NumPy's pairwise sum; longer ones are compensated
 
 
 def emit_kernel(place: Place, schedule: Schedule, tiles: Mapping[Axis, Reg]) -> None:
@@ -157,12 +164,6 @@ class _Sweeper:
         with self.fn.loop(0, steps) as step, self.block.shared.repeated():
             yield rows.forked().along(loop, self.team, step)
 
-    def _neutral(self, value: Total | Running, lanes: int = 1) -> Reg:
-        number = identity(value.reducer, value.dtype)
-        if isinstance(value, Running) and value.reducer == "add" and value.dtype.is_float:
-            number = -0.0  # keeps a leading -0
-        return constant(self.fn, value.dtype, number, lanes)
-
     def _sweep(self, sweep: Sweep) -> None:
         kernel, rows = self.kernel, self.rows
         values = needed(kernel, sweep.roots)
@@ -170,9 +171,11 @@ class _Sweeper:
             values = []
         rows.compute([value for value in values if self.axis not in value.axes], self.row)
         scans = [value for value in values if isinstance(value, Running)]
+        starts = [neutral(self.fn, total, rows.lanes) for total in sweep.totals]
         with (
-            variables(*(self._neutral(total, self.lanes) for total in sweep.totals)) as sums,
-            variables(*(self._neutral(scan, rows.lanes) for scan in scans)) as carries,
+            variables(*starts) as sums,
+            variables(*starts) as errors,
+            variables(*(neutral(self.fn, scan, rows.lanes) for scan in scans)) as carries,
             self._steps() as place,
         ):
             points = place.points()
@@ -181,44 +184,59 @@ class _Sweeper:
                 self._scan(place, scan, carry)
             for point in points:
                 place.compute(values, point)
-            for total, partial in zip(sweep.totals, sums, strict=True):
-                terms = [self._term(place, total, point) for point in points]
-                combine = combiner(total.reducer, total.dtype)
-                partial.value = combine(partial.value, _tree(terms, combine))
+            for total, partial, error in zip(sweep.totals, sums, errors, strict=True):
+                term = self._tile_total(place, total)
+                if self._is_compensated(total):
+                    add_compensated(partial, error, term)
+                else:
+                    partial.value = combiner(total.reducer, total.dtype)(partial.value, term)
             emit_stores(place, kernel, sweep.stores, points)
-        shares = [self._shares(t, x.value) for t, x in zip(sweep.totals, sums, strict=True)]
-        reduce_across(self.block, self.team, [share for own in shares for share in own])
-        for total, own in zip(sweep.totals, shares, strict=True):
-            rows.set(total, self.row, pack([share.value for share in own]))
+        partials = {
+            total: corrected(x.value, error.value) if self._is_compensated(total) else x.value
+            for total, x, error in zip(sweep.totals, sums, errors, strict=True)
+        }
+        self._finish(partials)
+
+    def _is_compensated(self, total: Total) -> bool:
+        return total.is_float_sum and not at_most(self.axis.extent, _LONGEST_CHAIN * self.loop.tile)
+
+    def _tile_total(self, place: Place, total: Total) -> Reg:
+        """Over this thread's points of the tile, with a lane for each of its rows."""
+        combine = combiner(total.reducer, total.dtype)
+        terms = combine_all([self._term(place, total, point) for point in place.points()], combine)
+        return combine_all(unpack(terms), combine) if self.loop.lanes > 1 else terms
 
     def _term(self, place: Place, total: Total, point: Point) -> Reg:
         term, *others = (place.value(x, point).splat(self.lanes) for x in total.operands)
         if others:
             term = emit_primitive("mul", [term, *others], total.dtype, total.dtype)
         live = place.spans[self.axis].live[point[self.axis]]
-        return term if live is None else live.select(term, self._neutral(total, self.lanes))
+        return term if live is None else live.select(term, neutral(self.fn, total, self.lanes))
 
-    def _shares(self, total: Total, partial: Reg) -> list[Share]:
-        """One for each of the thread's rows."""
-        scalars = [partial.extract(lane) for lane in range(self.lanes)]
-        if self.loop.lanes > 1:
-            scalars = [_tree(scalars, combiner(total.reducer, total.dtype))]
-        return [Share(scalar, total.reducer, total.dtype) for scalar in scalars]
+    def _finish(self, partials: Mapping[Total, Reg]) -> None:
+        """Combines each thread's own results over the team."""
+        shares = {
+            total: [Share(scalar, total.reducer, total.dtype) for scalar in unpack(partial)]
+            for total, partial in partials.items()
+        }
+        reduce_across(self.block, self.team, [share for own in shares.values() for share in own])
+        for total, own in shares.items():
+            self.rows.set(total, self.row, pack([share.value for share in own]))
 
     def _scan(self, place: Place, scan: Running, carry: Variable) -> None:
         """Within each thread's groups, then across the team, then from the tiles before."""
         combine, points = combiner(scan.reducer, scan.dtype), place.points()
         behind = needed(self.kernel, list(scan.operands))
-        groups, shares = [], []
+        groups, shares, nothing = [], [], neutral(self.fn, scan)
         for point in points:
             place.compute(behind, point)
             group = place.value(scan.operands[0], point).splat(self.lanes)
-            ends = [group.extract(lane) for lane in range(self.lanes)]
+            ends = unpack(group)
             if self.loop.lanes > 1:
                 running = list(accumulate(ends, combine))
                 group, ends = pack(running), running[-1:]
             groups.append(group)
-            shares.append([Share(x, scan.reducer, scan.dtype, self._neutral(scan)) for x in ends])
+            shares.append([Share(x, scan.reducer, scan.dtype, nothing) for x in ends])
         reduce_across(self.block, self.team, [share for own in shares for share in own])
         for point, group, own in zip(points, groups, shares, strict=True):
             start = carry.value
@@ -226,8 +244,3 @@ class _Sweeper:
                 start = combine(start, pack([share.before for share in own if share.before]))
             place.set(scan, point, combine(*alike(start, group)))
             carry.value = combine(carry.value, pack([share.value for share in own]))
-
-
-def _tree(terms: list[Reg], combine: Callable[[Reg, Reg], Reg]) -> Reg:
-    half = len(terms) // 2
-    return combine(_tree(terms[:half], combine), _tree(terms[half:], combine)) if half else terms[0]

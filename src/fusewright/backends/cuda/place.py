@@ -59,6 +59,10 @@ def pack(scalars: list[Reg]) -> Reg:
     return vector
 
 
+def unpack(vector: Reg) -> list[Reg]:
+    return [vector.extract(lane) for lane in range(vector.type.lanes)]
+
+
 def alike(*registers: Reg) -> list[Reg]:
     """The same values, with the same number of lanes."""
     lanes = max(register.type.lanes for register in registers)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from fusewright.backends.cuda import device
 from fusewright.backends.cuda.block import Team
 from fusewright.backends.cuda.kernel import emit_stores
-from fusewright.backends.cuda.place import Place, pack
+from fusewright.backends.cuda.place import Place, pack, unpack
 from fusewright.backends.llvm.builder import Reg, Variable
 from fusewright.backends.llvm.math.lanes import variables
 from fusewright.backends.llvm.scalar import constant, fused_multiply_add, memory_type
@@ -112,7 +112,7 @@ class _Product(ABC):
         lanes, local = self.lanes, self.columns
         if exact_quotient(columns.axis.extent, lanes) is None:
             local = [group * lanes + k for group in local for k in range(lanes)]
-            sums = [[x.extract(k) for x in row for k in range(lanes)] for row in sums]
+            sums = [[scalar for group in row for scalar in unpack(group)] for row in sums]
             lanes = 1
         place = self.place.forked().at(rows.axis, rows.tile, self.tiles[rows.axis], self.rows)
         place = place.at(columns.axis, columns.tile, self.tiles[columns.axis], local, lanes)
@@ -151,7 +151,7 @@ class _Registers(_Product):
                 [device.load(line.offset(vector, group), vector) for group in groups]
                 for line, groups in zip(lines, (self.row_groups, self.columns), strict=True)
             )
-            scalars = [group.extract(k) for group in left for k in range(self.lanes)]
+            scalars = [scalar for group in left for scalar in unpack(group)]
             for scalar, row in zip(scalars, sums, strict=True):
                 a = scalar.splat(self.lanes)
                 for b, held in zip(right, row, strict=True):
@@ -202,6 +202,6 @@ class _TensorCores(_Product):
             for first in range(0, len(self.rows), 2):
                 left = self._square(0, arrays[0], 8 * first, level)
                 for b, upper, lower in zip(right, sums[first], sums[first + 1], strict=True):
-                    held = [x.value.extract(k) for x in (upper, lower) for k in range(2)]
+                    held = [*unpack(upper.value), *unpack(lower.value)]
                     held = device.multiply_tiles(self.schedule.dtype, left, b, held)
                     upper.value, lower.value = pack(held[:2]), pack(held[2:])

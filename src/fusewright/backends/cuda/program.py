@@ -45,6 +45,7 @@ from fusewright.kernel.axes import indices
 from fusewright.kernel.ir import Buffer, Invocation, Kernel
 from fusewright.schedule.cuda.model import (
     ACCESS_BYTES,
+    MOST_BLOCKS,
     LibraryProduct,
     Matrices,
     Part,
@@ -53,10 +54,9 @@ from fusewright.schedule.cuda.model import (
 )
 from fusewright.schedule.cuda.program import ScheduledProgram
 
-MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
-_MOST_BLOCKS = (1 << 31) - 1
+_MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
 _NARROW = (1 << 31) - (1 << 20)  # leaves room for the points past the end of the last tile
-_BLOCKS_PER_MULTIPROCESSOR = 8
+_BLOCKS_PER_MULTIPROCESSOR = 8  # of 256 threads: all that can be resident
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class _Emitter:
 
     def within_limit(self, parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
         """A phase, in as many launches as its parameters need."""
-        if len(parts) == 1 or len(self._parameters(parts)) <= MOST_PARAMETERS:
+        if len(parts) == 1 or len(self._parameters(parts)) <= _MOST_PARAMETERS:
             yield parts
         else:
             yield from self.within_limit(parts[: len(parts) // 2])
@@ -137,8 +137,8 @@ class _Emitter:
     def launch(self, name: str, parts: Sequence[Part]) -> Launch:
         parameters, blocks = self._parameters(parts), total(part.blocks for part in parts)
         grid = self.geometry.grid
-        if grid is None and isinstance(blocks, int) and blocks > _MOST_BLOCKS:
-            grid = _MOST_BLOCKS, 1, 1
+        if grid is None and isinstance(blocks, int) and blocks > MOST_BLOCKS:
+            grid = MOST_BLOCKS, 1, 1
         with self._kernel(name, parameters, parts) as block:
             self._phase(block, parts, grid)
         return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters))
@@ -177,7 +177,7 @@ class _Emitter:
         parts = [part for phase in self.phases for part in phase]
         counts = [total(part.blocks for part in phase) for phase in self.phases]
         most = max([1, *map(estimate, counts)])
-        is_direct = len(counts) == 1 and not self.symbols and most <= _MOST_BLOCKS
+        is_direct = len(counts) == 1 and not self.symbols and most <= MOST_BLOCKS
         blocks = most if is_direct else resident if self.symbols else min(most, resident)
         grid = self.geometry.grid or (blocks, 1, 1)
         with self._kernel(name, parameters, parts) as block:
@@ -189,8 +189,8 @@ class _Emitter:
 
     @contextmanager
     def _kernel(self, name: str, parameters: list[int], parts: Sequence[Part]) -> Iterator[Block]:
-        if len(parameters) > MOST_PARAMETERS:
-            raise UnsupportedError(f"one CUDA launch takes at most {MOST_PARAMETERS} arrays")
+        if len(parameters) > _MOST_PARAMETERS:
+            raise UnsupportedError(f"one CUDA launch takes at most {_MOST_PARAMETERS} arrays")
         geometry = self.geometry
         types = [I64 if slot > self.workspace else device.GLOBAL for slot in parameters]
         fn = self.module.function(name, VOID, types, "ptx_kernel")
@@ -219,7 +219,7 @@ class _Emitter:
     def _phase(self, block: Block, parts: Sequence[Part], grid: Extents | None) -> None:
         """Without a `grid`, there is a block for each tile. With one, blocks take turns."""
         fn, blocks = block.fn, total(part.blocks for part in parts)
-        shape = grid or (estimate(blocks) if isinstance(blocks, int) else _MOST_BLOCKS, 1, 1)
+        shape = grid or (estimate(blocks) if isinstance(blocks, int) else MOST_BLOCKS, 1, 1)
         own = device.linear_number(fn, device.BLOCK, shape).convert("zext", I64)
         if grid is None:
             self._parts(block, parts, own)
@@ -254,7 +254,7 @@ def _emit_part(block: Block, part: Part, number: Reg) -> None:
         emit_invocation(block, work, number)
         return
     assert not isinstance(work, LibraryProduct)
-    integer = index_type(work.kernel)
+    integer = _index_type(work.kernel)
     sizes = {symbol: size.convert("trunc", integer) for symbol, size in block.sizes.items()}
     place = Place(replace(block, sizes=sizes), integer, work.kernel.limits)
     number = number.convert("trunc", integer)
@@ -274,7 +274,7 @@ def _emit_part(block: Block, part: Part, number: Reg) -> None:
         emit_kernel(place, work, tiles)
 
 
-def index_type(kernel: Kernel) -> Type:
+def _index_type(kernel: Kernel) -> Type:
     """32 bits where every position, and everything that is divided or compared, is known to fit."""
     sizes = [*(axis.extent for axis in kernel.axes), *(x.buffer.size for x in kernel.accesses)]
     found: list[Index] = [*sizes, *indices(kernel), *kernel.limits.values()]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fusewright.errors import UnsupportedError
 from fusewright.forks import cached_property
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Axis, axes_of, estimate
+from fusewright.graph.index import Axis, estimate
 from fusewright.graph.printing import printable
 from fusewright.kernel.ir import Kernel
 from fusewright.schedule.ascend.capacity import Footprint, alignments, round_up
@@ -18,6 +18,7 @@ from fusewright.schedule.ascend.device import REPEAT_BYTES, Device
 from fusewright.schedule.ascend.tiles import Body, lower
 from fusewright.schedule.tiling import (
     Constraint,
+    fastest_first,
     grow,
     leading_accesses,
     memory_order,
@@ -68,15 +69,15 @@ class Solver:
     def layout(self) -> list[Axis]:
         """The axes that a tile may span, slowest first, as the heaviest access has them."""
         kernel = self.kernel
-        walked = dict.fromkeys([*itertools.chain(*self._orders), *reversed(kernel.axes)])
+        walked = fastest_first(kernel)
         stored = [axis for store in kernel.stores for axis in memory_order(store)[:1]]
         rows = [order[0] for order in self._orders]
         wanted = [*rows, *(a for a in walked if a in kernel.inner), *stored, *walked]
-        limiting = {axis for limit in kernel.limits.values() for axis in axes_of(limit)}
         chosen: set[Axis] = set()
         for axis in wanted:
             trial = [a for a in walked if a in chosen or a == axis]
-            if axis not in limiting and len(trial) <= MOST_DIMS and self._reduces_at_ends(trial):
+            fits = len(trial) <= MOST_DIMS and self._reduces_at_ends(trial)
+            if axis not in kernel.limiting and fits:
                 chosen.add(axis)
         return [axis for axis in reversed(walked) if axis in chosen]
 

@@ -25,7 +25,6 @@ from fusewright.graph.index import (
 from fusewright.kernel.axes import footprint, with_axes
 from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.schedule.cuda.model import ACCESS_BYTES, power_below
-from fusewright.schedule.tiling import leading_accesses, memory_order
 
 _MOST_LANES = 8
 _MOST_IN_FLIGHT = 64  # elements of one group; more would leave registers for too few threads
@@ -44,12 +43,6 @@ def joined(kernel: Kernel, outer: Sequence[Sequence[Axis]], inner: Sequence[Axis
         axes.append(Axis(number, volume(shape)))
         mapping |= bind(group, unflatten(axes[-1], shape))
     return with_axes(kernel, axes[: len(outer)], axes[len(outer) :], mapping)
-
-
-def fastest_first(kernel: Kernel) -> list[Axis]:
-    """The axes as the heaviest operands lie in memory."""
-    walked = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
-    return list(dict.fromkeys([*walked, *reversed(kernel.axes)]))
 
 
 def slowest_first(axes: Iterable[Axis], fastest: Sequence[Axis]) -> list[Axis]:

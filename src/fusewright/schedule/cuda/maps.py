@@ -9,7 +9,6 @@ from fusewright.graph.index import Axis, Index, Size, axes_of, estimate, exact_q
 from fusewright.kernel.axes import footprint, with_axes
 from fusewright.kernel.ir import Kernel, Load, Store, Values, cost
 from fusewright.schedule.cuda.axes import (
-    fastest_first,
     heavy,
     joined,
     slowest_first,
@@ -19,6 +18,7 @@ from fusewright.schedule.cuda.axes import (
 from fusewright.schedule.cuda.model import (
     SHARED_BYTES,
     WARP,
+    WAVES,
     Budget,
     Layout,
     Loop,
@@ -26,14 +26,13 @@ from fusewright.schedule.cuda.model import (
     power_above,
     power_below,
 )
-from fusewright.schedule.tiling import contiguous_axes, memory_order
+from fusewright.schedule.tiling import contiguous_axes, fastest_first, memory_order
 
 # A multiprocessor needs about 32 kB of loads in flight to keep memory busy. This is each thread's
 # share of that when registers leave room for only a quarter of the threads.
 _BYTES_IN_FLIGHT = 64
 _MOST_UNROLLED = 8
 _UNROLLED_COST = 512  # instructions for all of a thread's points; more only slows the compiler
-_WAVES = 4  # blocks for each multiprocessor before a thread takes more points
 _TAIL_FROM = 1 << 14  # points; below this a second body is not worth compiling
 _LONGEST_SIDE = 64
 _OWNERS = (2039, 509, 127, 31, 7)  # primes, so that few row lengths are multiples of them
@@ -52,7 +51,7 @@ def unrolling(kernel: Kernel, axis: Axis, lanes: int) -> int:
 
 def _most_points(kernel: Kernel, budget: Budget) -> int:
     """For each thread, if every multiprocessor is still to get several blocks."""
-    return estimate(kernel.points) // (budget.threads * budget.gpu.multiprocessors * _WAVES)
+    return estimate(kernel.points) // (budget.threads * budget.gpu.multiprocessors * WAVES)
 
 
 def schedule_map(kernel: Kernel, budget: Budget) -> list[Schedule]:

@@ -17,6 +17,8 @@ from fusewright.schedule.tiling import tile_count
 WARP = 32
 ACCESS_BYTES = 16  # of the widest load or store, and the alignment of every buffer
 SHARED_BYTES = 48 << 10  # what a block may declare statically
+MOST_BLOCKS = (1 << 31) - 1  # of a grid
+WAVES = 4  # blocks for each multiprocessor, before a block is given more to do
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _LARGE_TILE_COST = 60  # of the epilogue, or of a factor, for each point
 _DEPTH, _TENSOR_DEPTH = 16, 32
 _TENSOR_CORES_FROM = 80
 _LEAST_CHUNK_STEPS = 8
-_LONGEST_SUM = 1 << 14
+_LONGEST_SUM = 1 << 14  # terms that one thread adds in a row; rounding errors grow with them
 
 
 def schedule_product(

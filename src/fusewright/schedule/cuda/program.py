@@ -22,7 +22,7 @@ from fusewright.kernel.axes import with_axes
 from fusewright.kernel.ir import Buffer, Kernel, Load, Program, Step, Store, Total
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cuda import products
-from fusewright.schedule.cuda.axes import fastest_first, heavy, joined, widest_lanes
+from fusewright.schedule.cuda.axes import heavy, joined, widest_lanes
 from fusewright.schedule.cuda.halves import with_narrow_scratch
 from fusewright.schedule.cuda.maps import adds_atomically, schedule_map, schedule_scatter
 from fusewright.schedule.cuda.model import Budget, LibraryProduct, Loop, Part, Schedule
@@ -35,6 +35,7 @@ from fusewright.schedule.cuda.reductions import (
 )
 from fusewright.schedule.cuda.scans import split_scan
 from fusewright.schedule.split import split_totals
+from fusewright.schedule.tiling import fastest_first
 
 _THREADS, _THREADS_FOR_LONG_ROWS = products.THREADS, 512
 # Rows whose length is known only at launch get one tiling up to this length, and one above.

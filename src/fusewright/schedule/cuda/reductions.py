@@ -7,26 +7,26 @@ from dataclasses import replace
 from fusewright.graph.index import Size, ceil_div, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
-from fusewright.schedule.cuda.axes import fastest_first, heavy, joined, slowest_first, vector_lanes
+from fusewright.schedule.cuda.axes import heavy, joined, slowest_first, vector_lanes
 from fusewright.schedule.cuda.maps import body_cost, unrolling
 from fusewright.schedule.cuda.model import (
     WARP,
+    WAVES,
     Budget,
     Loop,
     Schedule,
     power_above,
     power_below,
 )
-from fusewright.schedule.tiling import even_share, tile_count
+from fusewright.schedule.tiling import even_share, fastest_first, tile_count
 
 _ROW_REGISTERS = 96  # of a thread, for the rows that stay there between sweeps
 _RESIDENT_POINTS, _RESIDENT_COST = 32, 2400  # of a thread
 _GROUPS = 4  # of a row for each thread, where the row is short enough to choose
 _LEAST_COLUMN_THREADS = 8  # narrower strips would fetch parts of cache lines
-_WAVES = 4
 # A second launch takes about as long as this many trips to memory, one after another.
 _LAUNCH_STEPS = 4
-_LONGEST_SUM = 256  # steps; rounding errors grow with the length of a thread's own sum
+_MOST_STEPS = 256  # of a block; the last few blocks of more would keep the device waiting
 
 
 def row_length(kernel: Kernel) -> Size:
@@ -65,7 +65,7 @@ def _along_columns(kernel: Kernel, budget: Budget, length: int) -> tuple[Loop, L
     columns, _ = kernel.axes
     lanes = vector_lanes(kernel.accesses, columns)
     groups = max(1, estimate(columns.extent) // lanes)
-    wide = power_below(groups // (budget.gpu.multiprocessors * _WAVES))
+    wide = power_below(groups // (budget.gpu.multiprocessors * WAVES))
     narrow = max(_LEAST_COLUMN_THREADS, WARP // lanes)
     threads = max(narrow, wide, budget.threads // power_above(-(-length // _GROUPS)))
     threads = min(threads, budget.threads, power_above(groups))
@@ -90,21 +90,21 @@ def chunk_size(extent: Size, tile: int, chunks: int) -> Size:
 
 
 def wanted_chunk(schedule: Schedule, budget: Budget) -> Size | None:
-    """The length to cut rows to, if blocks would be too few or a thread's sums too long."""
+    """The length to cut rows to, if blocks would be too few or too long."""
     kernel, multiprocessors = schedule.kernel, budget.gpu.multiprocessors
     (inner,) = kernel.inner
     tile = next(loop.tile for loop in schedule.layout if loop.axis == inner)
     blocks = max(1, estimate(tile_count(schedule.tiles)))
     # A row of unknown length may be long, which matters if there are known to be few rows.
     is_open = not isinstance(inner.extent, int) and isinstance(kernel.outer[0].extent, int)
-    steps = _LONGEST_SUM if is_open else -(-estimate(inner.extent) // tile)
+    steps = _MOST_STEPS if is_open else -(-estimate(inner.extent) // tile)
     # Reading the row a second time needs a better reason.
     reads_once = len(sweeps(kernel)) == 1 and not kernel.is_scan
     enough = 2 * multiprocessors if reads_once else multiprocessors // 2
     is_idle = blocks < enough and steps > _LAUNCH_STEPS * (1 if reads_once else 2)
-    if not is_idle and (steps <= _LONGEST_SUM or kernel.is_scan):
+    if not is_idle and (steps <= _MOST_STEPS or kernel.is_scan):
         return None
-    chunks = max(-(-2 * _WAVES * multiprocessors // blocks), -(-steps // _LONGEST_SUM))
+    chunks = max(-(-2 * WAVES * multiprocessors // blocks), -(-steps // _MOST_STEPS))
     return chunk_size(inner.extent, tile, chunks)
 
 

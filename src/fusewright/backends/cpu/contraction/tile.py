@@ -13,8 +13,9 @@ from fusewright.backends.cpu.contraction.prefetch import Lookahead
 from fusewright.backends.cpu.memory import Access
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.tiles import Layout, Point, Tile
-from fusewright.backends.cpu.values import combiner, compute_ready
+from fusewright.backends.cpu.values import compute_ready
 from fusewright.backends.llvm.builder import I1, Reg, Variable
+from fusewright.backends.llvm.reducing import combiner
 from fusewright.graph.index import Axis, Index, estimate, maximum, minimum
 from fusewright.kernel.ir import Kernel, Total, Value
 from fusewright.schedule.cpu.contraction.cuts import last_length
