@@ -2,11 +2,7 @@
 
 import importlib.metadata
 import itertools
-import json
 import statistics
-import sys
-import time
-from pathlib import Path
 from typing import Annotated
 
 import harness
@@ -15,38 +11,10 @@ import typer
 from kernel_engines import ENGINES, INSTALLED
 from kernel_workloads import DTYPES, SIZES, WORKLOADS
 
-from fusewright.timing import format_seconds, time_calls
+from fusewright.timing import format_seconds
 
 OURS, CHART = "fusewright", "performance.svg"
 CASES = list(itertools.product(WORKLOADS, DTYPES, SIZES))
-SECONDS = 0.1
-TOLERANCES = {"float32": 1e-4, "float16": 4e-3}  # of a result's largest element
-
-
-def measure(name, case):
-    """A wrong result is not timed."""
-    engine, (workload, dtype, size) = ENGINES[name], case
-    inputs = WORKLOADS[workload].inputs(size, dtype)
-    build = engine.prepare(WORKLOADS[workload], inputs)
-    start = time.perf_counter()
-    call = build()
-    results = call()
-    compiling = time.perf_counter() - start
-    expected = ENGINES["NumPy"].prepare(WORKLOADS[workload], inputs)()()
-    for result, wanted in zip(map(engine.to_numpy, results), expected, strict=True):
-        error = np.abs(np.subtract(result.reshape(wanted.shape), wanted, dtype="f")).max()
-        if not error <= TOLERANCES[dtype] * np.abs(wanted, dtype="f").max():
-            raise ArithmeticError(f"differs from NumPy by {error}")
-    del results, expected
-    return {"call": time_calls(call, SECONDS).median, "compile": compiling}
-
-
-def work(name, cases):
-    for case in cases:
-        try:
-            harness.hand_back([" ".join(case), measure(name, case)])
-        except Exception as error:  # a peer that fails on one case still runs the others
-            print(f"{name}, {' '.join(case)}: {error!r:.200}", file=sys.stderr)
 
 
 def gains(times):
@@ -142,22 +110,20 @@ def report(times):
 def main(
     engine: Annotated[list[str], typer.Option(help="The engines to time.")] = tuple(INSTALLED),
     only: Annotated[list[str], typer.Option(help="A workload, type or size to keep to.")] = (),
-    keep: Annotated[Path | None, typer.Option(help="A file of times to read and add to.")] = None,
+    keep: harness.Keep = None,
     write: Annotated[bool, typer.Option(help="Write the table and chart into the docs.")] = False,
-    worker: Annotated[bool, typer.Option(hidden=True)] = False,
+    worker: harness.Worker = False,
 ):
     cases = [case for case in CASES if set(only) <= set(case)]
     if not cases or not set(engine) <= set(INSTALLED):
         raise typer.BadParameter(f"choose among {INSTALLED} and {[*WORKLOADS, *DTYPES, *SIZES]}")
     if worker:
-        work(*engine, cases)
+        for name, dtype, size in cases:
+            ENGINES[engine[0]].hand_back(f"{name} {dtype} {size}", WORKLOADS[name], size, dtype)
         return
-    times = json.loads(keep.read_text()) if keep and keep.exists() else {}
+    times = harness.Times(keep)
     for name in engine:
-        arguments = ["--worker", f"--engine={name}", *(f"--only={word}" for word in only)]
-        times[name] = times.get(name, {}) | dict(harness.in_own_process(__file__, *arguments))
-        if keep:
-            keep.write_text(json.dumps(times))
+        times.add(name, __file__, *(f"--only={word}" for word in only))
     times = {name: times[name] for name in ENGINES if times.get(name)}
     if OURS not in times:
         return

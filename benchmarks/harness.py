@@ -7,6 +7,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from fusewright import get_num_threads
 from fusewright.runtime.system import host_processor
@@ -18,15 +21,18 @@ _CACHES = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "MS_COMPILER_CACHE
 _HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 _RESULTS = "results.jsonl"
 
+Keep = Annotated[Path | None, typer.Option(help="A file of times to read and add to.")]
+Worker = Annotated[bool, typer.Option(hidden=True)]
 
-def in_own_process(script, *arguments):
+
+def in_own_process(script, *arguments, python=sys.executable):
     """Runs a script with empty caches, where no other engine's threads spin beside it.
 
     Gives what the script passed to `hand_back`, even if it then crashed.
     """
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | _HEAP | dict.fromkeys(_CACHES, folder)
-        command = [sys.executable, Path(script).resolve(), *arguments]
+        command = [python, Path(script).resolve(), *arguments]
         if status := subprocess.call(command, cwd=folder, env=environment):
             print(f"{' '.join(arguments)}: ended with status {status}", file=sys.stderr)
         results = Path(folder, _RESULTS)
@@ -36,6 +42,22 @@ def in_own_process(script, *arguments):
 def hand_back(result):
     with open(_RESULTS, "a") as file:
         print(json.dumps(result), file=file)
+
+
+class Times(dict):
+    """For each engine, its results by case. They outlast the run if there is a file to keep."""
+
+    def __init__(self, keep):
+        super().__init__(json.loads(keep.read_text()) if keep and keep.exists() else {})
+        self.keep = keep
+
+    def add(self, engine, script, *arguments, python=sys.executable):
+        """The script's worker hands back pairs of a case and its result. Gives those cases."""
+        found = in_own_process(script, "--worker", f"--engine={engine}", *arguments, python=python)
+        self[engine] = self.get(engine, {}) | dict(found)
+        if self.keep:
+            self.keep.write_text(json.dumps(self))
+        return [case for case, _ in found]
 
 
 def machine():

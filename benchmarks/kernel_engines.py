@@ -1,43 +1,56 @@
 """Each engine makes a call that runs a workload once and gives its results, in row-major order."""
 
 import importlib.util
-import json
-import os
 import sys
+import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
+import akg_command
+import harness
 import numpy as np
 
 import fusewright as fw
 from fusewright.runtime.system import host_processor
+from fusewright.timing import time_calls
 
+SECONDS = 0.1
+_LINE = 64
+TOLERANCES = {"float32": 1e-4, "float16": 4e-3}  # of a result's largest element
 # AKG's names for the widest vectors, by their bytes. MindSpore's own default stops at AVX2.
 _AKG_TARGETS = {64: {"feature": "avx512", "cpu": "skylake-avx512"}}
 
 
-def _astype(x, dtype):
-    return x.astype(dtype)
+def description_for_host(workload, inputs):
+    description = workload.description(inputs)
+    description["target_info"] |= _AKG_TARGETS.get(host_processor().vector_bytes, {})
+    return description
 
 
-def _description(workload, inputs):
-    return fw.describe(workload.written_in(np, _astype), *inputs)
+def outputs_like(workload, inputs):
+    """Each starts on a cache line, as the arrays that the engines allocate do."""
+
+    def aligned(like):
+        memory = np.zeros(like.nbytes + _LINE, np.uint8)
+        start = -memory.ctypes.data % _LINE
+        return memory[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
+
+    return [*map(aligned, workload.written_in(np)(*map(np.copy, inputs)))]
 
 
 def with_fusewright(workload, inputs):
-    description = _description(workload, inputs)
+    description = workload.description(inputs)
+    out = tuple(outputs_like(workload, inputs))
 
     def build():
         kernel = fw.build(description)
-        out = kernel(*inputs)
         return lambda: kernel(*inputs, out=out)
 
     return build
 
 
 def with_numpy(workload, inputs):
-    program = workload.written_in(np, _astype)
+    program = workload.written_in(np)
     return lambda: lambda: [*map(np.ascontiguousarray, program(*inputs))]
 
 
@@ -68,12 +81,17 @@ def with_inductor(workload, inputs):
     return build
 
 
-def with_xla(workload, inputs):
+def import_jax():
     import jax
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    return jax
+
+
+def with_xla(workload, inputs):
+    jax = import_jax()
     arrays = [jax.numpy.array(x) for x in inputs]
-    lowered = jax.jit(workload.written_in(jax.numpy, _astype)).lower(*arrays)
+    lowered = jax.jit(workload.written_in(jax.numpy)).lower(*arrays)
 
     def build():
         compiled = lowered.compile()
@@ -83,22 +101,15 @@ def with_xla(workload, inputs):
 
 
 def with_akg(workload, inputs):
-    """The one in MindSpore's wheel."""
-    home = Path(importlib.util.find_spec("mindspore").origin).parent
-    os.environ["TVM_LIBRARY_PATH"] = str(home / "lib/plugin/cpu")
-    sys.path.insert(0, str(home / "_akg"))
-    from akg import composite, tvm
+    return akg_command.prepare(description_for_host(workload, inputs), inputs)
 
-    description = _description(workload, inputs)
-    description["target_info"] |= _AKG_TARGETS.get(host_processor().vector_bytes, {})
-    outputs = [tvm.nd.empty(x["shape"], x["data_type"]) for x in description["output_desc"]]
-    arguments = [*map(tvm.nd.array, inputs), *outputs]
 
-    def build():
-        entry = composite.build(json.dumps(description), {}).entry_func
-        return lambda: entry(*arguments) or outputs
+def asnumpy(results):
+    return [result.asnumpy() for result in results]
 
-    return build
+
+def median_seconds(call):
+    return time_calls(call, SECONDS).median
 
 
 class Engine(NamedTuple):
@@ -107,15 +118,42 @@ class Engine(NamedTuple):
     package: str
     prepare: Callable
     compiles: bool = True
-    to_numpy: Callable = np.asarray
+    to_numpy: Callable = lambda results: map(np.asarray, results)
+    seconds: Callable | None = median_seconds
+
+    @property
+    def is_installed(self):
+        return importlib.util.find_spec(self.package) is not None
+
+    def measure(self, workload, size, dtype):
+        """A wrong result is not timed."""
+        inputs = workload.inputs(size, dtype)
+        expected = workload.written_in(np)(*map(np.copy, inputs))
+        build = self.prepare(workload, inputs)
+        start = time.perf_counter()
+        call = build()
+        results = call()
+        compiling = time.perf_counter() - start
+        for result, wanted in zip(self.to_numpy(results), expected, strict=True):
+            error = np.abs(np.subtract(result.reshape(wanted.shape), wanted, dtype="f")).max()
+            if not error <= TOLERANCES[dtype] * np.abs(wanted, dtype="f").max():
+                raise ArithmeticError(f"differs from NumPy by {error}")
+        del results, expected
+        return {"call": self.seconds and self.seconds(call), "compile": compiling}
+
+    def hand_back(self, case, workload, size, dtype):
+        try:
+            harness.hand_back([case, self.measure(workload, size, dtype)])
+        except Exception as error:  # a peer that fails on one case still runs the others
+            print(f"{self.package}, {case}: {error!r:.200}", file=sys.stderr)
 
 
 ENGINES = {
     "fusewright": Engine("fusewright", with_fusewright),
-    "AKG": Engine("mindspore", with_akg, to_numpy=lambda array: array.asnumpy()),
+    "AKG": Engine("mindspore", with_akg, to_numpy=asnumpy),
     "Inductor": Engine("torch", with_inductor),
     "XLA": Engine("jax", with_xla),
     "PyTorch": Engine("torch", with_eager, compiles=False),
     "NumPy": Engine("numpy", with_numpy, compiles=False),
 }
-INSTALLED = [name for name, engine in ENGINES.items() if importlib.util.find_spec(engine.package)]
+INSTALLED = [name for name, engine in ENGINES.items() if engine.is_installed]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+import fusewright as fw
+
 SIZES = {"small": (32, 128), "medium": (256, 1024), "large": (8192, 1024)}
 DTYPES = ("float32", "float16")
 ROWS = {"axis": -1, "keepdims": True}
@@ -58,6 +60,10 @@ def column_sum(xp, x):
     return (x.sum(0),)
 
 
+def _astype(x, dtype):
+    return x.astype(dtype)
+
+
 class Workload(NamedTuple):
     """`arguments` has a letter for each: a matrix, a positive matrix, or a row."""
 
@@ -72,7 +78,7 @@ class Workload(NamedTuple):
             for kind in self.arguments
         ]
 
-    def written_in(self, xp, cast):
+    def written_in(self, xp, cast=_astype):
         """Halves are computed in float32, as mixed-precision training does."""
 
         def program(*arrays):
@@ -82,6 +88,9 @@ class Workload(NamedTuple):
             return tuple(cast(result, xp.float16) for result in results)
 
         return program
+
+    def description(self, inputs):
+        return fw.describe(self.written_in(np), *inputs)
 
 
 WORKLOADS = {

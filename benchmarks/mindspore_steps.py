@@ -8,25 +8,25 @@ from the first description that MindSpore writes to the last kernel that it gets
 starting the build server.
 """
 
-import argparse
-import json
+import functools
 import os
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
+from typing import Annotated
 
+import harness
 import numpy as np
+import typer
 
 from fusewright.mindspore.environment import variables
 
-OURS, SETTINGS = variables(), ("MS_DEV_GRAPH_KERNEL_FLAGS", "GOMP_SPINCOUNT")
+SETTINGS = ("MS_DEV_GRAPH_KERNEL_FLAGS", "GOMP_SPINCOUNT")
+# What each sets in the environment.
 COMPILERS = {
-    "unfused": [],
-    "AKG": ["env", "MS_DEV_GRAPH_KERNEL_FLAGS=--opt_level=2"],
-    "AKG, our settings": ["env", *(f"{key}={OURS[key]}" for key in SETTINGS if key in OURS)],
-    "fusewright": [sys.executable, "-m", "fusewright", "mindspore", "--"],
+    "unfused": dict,
+    "AKG": lambda: {"MS_DEV_GRAPH_KERNEL_FLAGS": "--opt_level=2"},
+    "AKG, our settings": lambda: {key: x for key, x in variables().items() if key in SETTINGS},
+    "fusewright": variables,
 }
 COLUMNS = ("Median, ms", "10th percentile, ms", "Kernels", "Compiling, s", "First step, s", "Loss")
 WARM_UP_STEPS = 3
@@ -77,13 +77,20 @@ def transformer(rng):
 NETWORKS = {"mlp": mlp, "transformer": transformer}
 
 
-def train(name, seconds):
-    """Runs in the child, which reports through a file."""
+@functools.cache
+def import_mindspore(compiler):
+    os.environ.update(COMPILERS[compiler](), GLOG_v="3")
     import mindspore as ms
-    from mindspore import nn
 
     ms.set_context(mode=ms.GRAPH_MODE)
     ms.set_device("CPU")
+    return ms
+
+
+def train(name, compiler, seconds):
+    ms = import_mindspore(compiler)
+    from mindspore import nn
+
     rng = np.random.default_rng(0)
     network, loss, *data = NETWORKS[name](rng)
     weights = network.trainable_params()
@@ -97,24 +104,17 @@ def train(name, seconds):
         start = time.perf_counter()
         losses.append(float(step(*data).asnumpy()))
         times.append(time.perf_counter() - start)
-    report = {"steps": times[WARM_UP_STEPS:], "first": times[0]}
-    Path("report.json").write_text(json.dumps(report | {"loss": losses[WARM_UP_STEPS]}))
+    return {"steps": times[WARM_UP_STEPS:], "first": times[0], "loss": losses[WARM_UP_STEPS]}
 
 
-def measure(name, compiler, seconds):
-    with tempfile.TemporaryDirectory() as folder:
-        child = [sys.executable, __file__, name, "--child", "--seconds", str(seconds)]
-        caches = {"MS_COMPILER_CACHE_PATH": folder, "FUSEWRIGHT_CACHE_DIR": f"{folder}/cache"}
-        environment = os.environ | caches | {"GLOG_v": "3"}
-        command = [*COMPILERS[compiler], *child]
-        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
-        report = json.loads(Path(folder, "report.json").read_text())
-        asked, made = (
-            [path.stat().st_mtime for path in Path(folder).glob(f"**/akg_kernel_meta/*.{suffix}")]
-            for suffix in ("info", "json")
-        )
-    assert len(asked) == len(made), f"{compiler} compiled {len(made)} of {len(asked)} kernels"
-    return report | {"kernels": len(made), "compile": max(made) - min(asked) if made else 0}
+def compilation():
+    """Read from the files that MindSpore and its build server have left in this folder."""
+    asked, made = (
+        [path.stat().st_mtime for path in Path().glob(f"**/akg_kernel_meta/*.{suffix}")]
+        for suffix in ("info", "json")
+    )
+    assert len(asked) == len(made), f"compiled {len(made)} of {len(asked)} kernels"
+    return {"kernels": len(made), "compile": max(made) - min(asked) if made else 0}
 
 
 def figures(reports):
@@ -125,25 +125,26 @@ def figures(reports):
         yield f"{np.median([report[key] for report in reports]):.{digits}f}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("networks", nargs="*", metavar="|".join(NETWORKS))
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each compiler")
-    parser.add_argument("--seconds", type=float, default=2, help="of timed steps in each")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.child:
-        train(*arguments.networks, arguments.seconds)
+def main(
+    networks: Annotated[list[str] | None, typer.Argument(help=" or ".join(NETWORKS))] = None,
+    rounds: Annotated[int, typer.Option(help="Processes for each compiler.")] = 3,
+    seconds: Annotated[float, typer.Option(help="Of timed steps in each.")] = 2,
+    worker: Annotated[str | None, typer.Option(hidden=True)] = None,
+):
+    if worker:
+        harness.hand_back(train(*networks, worker, seconds) | compilation())
         return
-    print("| Network | Compiler |", " | ".join(COLUMNS), "|")
-    print("|---" * (2 + len(COLUMNS)) + "|")
-    for name in arguments.networks or NETWORKS:
+    rows = []
+    for name in networks or NETWORKS:
         runs = {compiler: [] for compiler in COMPILERS}
-        for compiler in [*COMPILERS] * arguments.rounds:
-            runs[compiler].append(measure(name, compiler, arguments.seconds))
-        for compiler, reports in runs.items():
-            print(f"| {name} | {compiler} |", " | ".join(figures(reports)), "|", flush=True)
+        for compiler in [*COMPILERS] * rounds:
+            arguments = name, f"--worker={compiler}", f"--seconds={seconds}"
+            runs[compiler] += harness.in_own_process(__file__, *arguments)
+        rows += [
+            [name, compiler, *figures(reports)] for compiler, reports in runs.items() if reports
+        ]
+    print(harness.markdown_table(["Network", "Compiler", *COLUMNS], rows))
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)
