@@ -19,7 +19,7 @@ from fusewright.schedule.tiling import (
 # Independent chains that hide an addition's latency.
 _ACCUMULATORS = 4
 # Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
-_SHORT_ROW = 8
+_SHORT_ROW = 15
 # A body of more instructions than this is not unrolled: it overlaps with itself well enough.
 _HEAVY = 24
 _INTERLEAVED_FROM, _INTERLEAVED_CODE = 200_000, 400  # instructions run, and compiled
@@ -135,7 +135,7 @@ def _pack(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile:
         if not isinstance(axis.extent, int) or axis in kernel.limits:
             break
         whole = points * axis.extent
-        longest = min(_SHORT_ROW, lanes - 1) if axis in kernel.inner else 2 * lanes
+        longest = min(_SHORT_ROW, 2 * lanes) if axis in kernel.inner else 2 * lanes
         if whole > longest or whole % lanes == 0:
             break
         counts[axis], points = axis.extent, whole
