@@ -7,8 +7,10 @@ from importlib import metadata
 
 import numpy as np
 import pytest
+from ptx_interpreter import PtxModule
 from random_graphs import signature_of
 
+from fusewright.backends.cuda.ptx import to_ptx
 from fusewright.compiler import compilation_of
 from fusewright.errors import DeviceError
 from fusewright.graph.nodes import Graph, Input, topological
@@ -16,6 +18,8 @@ from fusewright.graph.samples import random_inputs
 from fusewright.graph.signature import Port
 from fusewright.options import Options
 from fusewright.runtime.cuda.driver import installed_gpu
+from fusewright.runtime.cuda.launcher import Launcher
+from fusewright.runtime.cuda.simulator import SimulatedKernel
 from fusewright.verify import Reference
 
 
@@ -49,6 +53,14 @@ def runnable(compiled, single_launch=False):
         compiled = Exported(compiled.graph, compiled.signature, compiled.options)
     kernel = compiled.load(compiled.artefact())
     return functools.partial(_on_gpu, kernel) if hasattr(kernel, "ptx") else kernel
+
+
+class Interpreted(SimulatedKernel):
+    """Runs the PTX of a module, where the simulator runs its LLVM IR."""
+
+    def __init__(self, module, launches, signature, capability=90):
+        self.signature, self.module = signature, PtxModule(to_ptx(module, capability))
+        self._launcher = Launcher(self.module, launches, signature)
 
 
 def _on_gpu(kernel, *inputs, out):

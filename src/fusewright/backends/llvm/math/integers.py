@@ -50,6 +50,9 @@ def _shift(opcode: str, x: Reg, count: Reg) -> Reg:
     last = x.type.bits - 1
     if opcode == "ashr":
         return x >> count.intrinsic("umin", last)
+    if x.type.bits == 64 and "nvptx" in x.fn.module.features:
+        # LLVM 22 leaves the test below to PTX's shift, which sees only 32 bits of the count.
+        count = count.intrinsic("umin", x.type.bits)
     return count.compare("ule", last).select(x.binary(opcode, count), 0)
 
 
