@@ -116,6 +116,11 @@ class Driver:
         ctypes.memmove(target, source, count)
         return 0
 
+    @takes(c_void_p, c_void_p, c_size_t, c_void_p)
+    def cuMemcpyDtoDAsync(self, target, source, count, stream):
+        ctypes.memmove(target, source, count)
+        return 0
+
     @takes(c_void_p)
     def cuStreamSynchronize(self, stream):
         return 0
@@ -154,6 +159,7 @@ def mock_torch(monkeypatch):
         return placed(real(shape, dtype=dtype), device.index)
 
     monkeypatch.setattr(torch, "empty", empty)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda d: 7 + d, raising=False)
     return lambda array, device=0: placed(torch.from_numpy(array), device)
 

@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 import pytest
 from describing import Writer
+from mock_driver import mock_torch
 
 import fusewright as fw
+from fusewright.graph.callees.external import ExternalCall
 
 
 def update(shape=(8, 4096), process="cuda"):
@@ -112,6 +114,37 @@ def test_the_arrays_library_multiplies_matrices(driver, on_device):
     (result,) = fw.build(d.finish(d.op("Neg", product)), target="cuda")(on_device(x), on_device(y))
     np.testing.assert_array_equal(np.asarray(result), -(x @ y.T))
     assert len(driver.launches) == 1
+
+
+def test_each_kernel_with_a_seed_starts_its_own_sequence(on_device):
+    d = Writer(process="cuda")
+    noise = d.op("StandardNormal", shape=[64], dtype="float32", seed=7)
+    description, x = d.finish(d.op("Add", noise, d.input([64]))), on_device(numbers(64))
+    first, second = (
+        [np.asarray(kernel(x)[0]) for _ in range(2)]
+        for kernel in (fw.build(description, target="cuda") for _ in range(2))
+    )
+    np.testing.assert_array_equal(first, second)
+    assert (first[0] != first[1]).all()
+
+
+def test_an_external_function_runs_on_the_arrays_device(driver, on_device, monkeypatch):
+    contexts = []
+    monkeypatch.setattr(ExternalCall, "invoke", lambda *_: contexts.append(driver.contexts[-1]))
+    record = {"op_name": "Outside", "imply_type": "AKG", "dtype_format": [[["float32", ""]] * 2]}
+    record |= {"inputs": [{"index": 0, "name": "x"}], "outputs": [{"index": 0, "name": "y"}]}
+    fw.register_op(record, fw.External("libm.so.6", "sin", "cuda"), replace=True)
+    d = Writer(process="cuda")
+    fw.build(d.finish(d.op("Outside", d.input([4]))), target="cuda")(on_device(numbers(4), 1))
+    assert (contexts, driver.contexts) == ([101], [100])
+
+
+def test_a_tensor_without_memory_is_not_read(monkeypatch):
+    on_device, torch = mock_torch(monkeypatch), pytest.importorskip("torch")
+    kernel, w = fw.build(update((4, 64)), target="cuda"), on_device(numbers(4, 64))
+    kernel(on_device(numbers(4, 64)), w)
+    zeros = torch._efficientzerotensor((4, 64)).as_subclass(type(w))
+    assert not kernel(zeros, w)[1].any()
 
 
 def test_a_check_is_read_back_but_cannot_be_captured(driver, on_device):

@@ -1,15 +1,19 @@
 """What can be checked of CUDA tensors without a GPU."""
 
+import pytest
 import torch
 from pytorch.comparing import assert_alike, compiled
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from fusewright.compiler import compilation_of, compile_graph
+from fusewright.compiler import compilation_of
 from fusewright.frontends.torch import backend, launch
 from fusewright.frontends.torch.partition import partition
 from fusewright.frontends.torch.region import Fragment
 from fusewright.options import Options
+from fusewright.runtime.cuda import kernel
+from fusewright.runtime.cuda.arrays import TorchArrays
+from fusewright.runtime.cuda.simulator import SimulatedModule
 
 
 def test_products_go_to_the_library_and_the_rest_becomes_ptx():
@@ -28,20 +32,46 @@ def test_products_go_to_the_library_and_the_rest_becomes_ptx():
         assert b".entry" in files[".ptx"]
 
 
-def test_the_device_launch_on_the_simulator(monkeypatch):
+class HostArrays(TorchArrays):
+    def __init__(self, torch):
+        super().__init__(torch)
+        self.stream = lambda device: 0
+
+    def maker(self, shape, dtype, device):
+        return lambda: torch.empty(shape, dtype=getattr(torch, dtype.name))
+
+
+@pytest.fixture
+def simulated_device(monkeypatch):
+    """CPU tensors take the route of CUDA ones, into the simulator."""
+
+    def load_module(code, device):
+        module = SimulatedModule(code)
+        module.memory = [(0, 1 << 62)]  # so that alignment counts as on a device
+        return module
+
     def load(fragment, options, frozen):
-        kernel = compile_graph(*launch.described(fragment), options, "cuda-sim")
+        compilation = compilation_of("cuda-sim")(*launch.described(fragment), options)
+        return launch.on_device(fragment, kernel.CudaKernel(*compilation.artefact()))
 
-        def on_tensors(*inputs, out):
-            kernel(*(x.numpy() for x in inputs), out=[x.numpy() for x in out])
+    monkeypatch.setattr(kernel, "shared_module", load_module)
+    monkeypatch.setattr(launch, "TorchArrays", HostArrays)
+    monkeypatch.setattr(backend, "load", load)
 
-        return launch.on_device(fragment, on_tensors)
 
+def test_strided_and_misaligned_tensors(simulated_device):
     def function(x, y):
         y.add_(x.sum(1))
         return x.exp(), (x[1:] * 2).softmax(-1)
 
-    monkeypatch.setattr(backend, "load", load)
     fast = compiled(function, dynamic=True)
-    for rows in (5, 40):
+    for rows in (5, 41):
         assert_alike(function, torch.randn(9, rows).t(), torch.randn(2, rows)[1], fast=fast)
+
+
+def test_sizes_whose_product_overflows(simulated_device):
+    def function(*vectors):
+        return [x + 1 for x in vectors]
+
+    vectors = [torch.randn(8000 + k) for k in range(6)]
+    assert_alike(function, *vectors, fast=compiled(function, dynamic=True))

@@ -70,3 +70,4 @@ class Launches:
     launches: tuple[Action, ...]
     symbols: tuple[Symbol, ...]
     workspace: Size  # in bytes
+    counts_calls: bool = False  # in the module's own memory, so two kernels cannot share one

@@ -29,6 +29,7 @@ from fusewright.backends.llvm.builder import I8, I32, I64, VOID, Module, Reg, Ty
 from fusewright.backends.llvm.indices import emit_index
 from fusewright.errors import UnsupportedError
 from fusewright.fuse.memory import allocate, phases
+from fusewright.graph.callees.draws import Draw
 from fusewright.graph.callees.external import ExternalCall
 from fusewright.graph.index import (
     Axis,
@@ -90,7 +91,7 @@ def emit_launches(
         for parts in emitter.within_limit(own) if own else ():
             actions.append(emitter.launch(f"{name}{len(actions)}", parts))
         actions += checks
-    return emitter.module, Launches(tuple(actions), emitter.symbols, emitter.arena.size)
+    return emitter.module, emitter.launches(actions)
 
 
 def emit_single_launch(
@@ -105,7 +106,7 @@ def emit_single_launch(
     for an unused parameter; then the workspace if there is one, and the symbols."""
     emitter = _Emitter(scheduled, signature, geometry)
     launch = emitter.single_launch(name, slots, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR)
-    return emitter.module, Launches((launch,), emitter.symbols, emitter.arena.size)
+    return emitter.module, emitter.launches([launch])
 
 
 class _Emitter:
@@ -121,6 +122,11 @@ class _Emitter:
         self.workspace = len(self.slots)
         self.symbols = tuple(signature.sources)
         self.size_slots = [self.workspace + 1 + k for k in range(len(self.symbols))]
+
+    def launches(self, actions: Sequence[Action]) -> Launches:
+        callees = [step.callee for step in self.program.steps if isinstance(step, Invocation)]
+        counts_calls = any(isinstance(callee, Draw) and callee.repeatable for callee in callees)
+        return Launches(tuple(actions), self.symbols, self.arena.size, counts_calls)
 
     def _parameters(self, parts: Sequence[Part]) -> list[int]:
         used = {self.slots.get(buffer, self.workspace) for buffer in _buffers(parts)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import weakref
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
@@ -20,6 +20,9 @@ from fusewright.graph.index import Atom, evaluate
 from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.signature import Port, Signature
 from fusewright.options import Options
+from fusewright.runtime.cuda.arrays import TorchArrays
+from fusewright.runtime.cuda.call import Call
+from fusewright.runtime.cuda.kernel import MOST_CALLS, CudaKernel
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.threads import openmp_launcher
 
@@ -75,9 +78,13 @@ def _on_cpu(
         addresses = [*map(_address, arguments[:tensors]), *map(arguments.__getitem__, sizes)]
         addresses[inputs:inputs] = 0, *constants(arguments)
         if not kernel.run_addresses(threads, *addresses):
-            raise ArgumentError(f"the sizes {arguments[tensors:]} do not fit the operators")
+            raise _misfit(arguments[tensors:])
 
     return launch
+
+
+def _misfit(sizes: Sequence[int]) -> ArgumentError:
+    return ArgumentError(f"the sizes {sizes} do not fit the operators")
 
 
 class _Prepared:
@@ -108,16 +115,22 @@ class _Prepared:
         return addresses, (constants, watchers)
 
 
-def on_device(fragment: Fragment, kernel: Callable[..., object]) -> Launch:
-    inputs, nodes = len(fragment.sources), (*fragment.graph.inputs, *fragment.graph.outputs)
+def on_device(fragment: Fragment, kernel: CudaKernel) -> Launch:
+    inputs = len(fragment.sources)
+    tensors = inputs + len(fragment.results)
+    margins = [requirement.size for requirement in fragment.requirements]
+    margins += [symbol - symbol.least for symbol in fragment.symbols]
+
+    @functools.lru_cache(MOST_CALLS)
+    def prepared(*values: int) -> Call:
+        sizes: dict[Atom, int] = dict(zip(fragment.symbols, values, strict=True))
+        if any(evaluate(margin, sizes) < 0 for margin in margins):
+            raise _misfit(values)
+        return kernel.prepare(TorchArrays(torch), fragment.device.index, sizes)
 
     def launch(*arguments: Any) -> None:
-        values: dict[Atom, int] = dict(zip(fragment.symbols, arguments[len(nodes) :], strict=True))
-        dense = []
-        for tensor, node in zip(arguments, nodes, strict=False):
-            shape = [evaluate(size, values) for size in node.shape]
-            dense.append(tensor.detach().as_strided([math.prod(shape)], [1]).view(shape))
-        sizes = torch.empty((0, *values.values()), dtype=torch.uint8, device=fragment.device)
-        kernel(*dense[:inputs], sizes, out=dense[inputs:])
+        # The input that names the symbols is empty, so any tensor will do for it.
+        arrays = [*arguments[:inputs], arguments[0], *arguments[inputs:tensors]]
+        prepared(*arguments[tensors:]).run(arrays, may_overlap=False)
 
     return launch

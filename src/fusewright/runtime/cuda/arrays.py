@@ -48,13 +48,15 @@ class ArrayLibrary(Protocol):
         """Writes the matrix product of the first two views to the third."""
 
 
-class _Torch:
+class TorchArrays:
     def __init__(self, torch: Any) -> None:
         self.torch, self.array_type, self.address = torch, torch.Tensor, torch.Tensor.data_ptr
         self.stream = lambda device: torch._C._cuda_getCurrentRawStream(device)
 
     def traits(self, array: Any) -> tuple[Any, ...]:
         is_dense = array.is_contiguous() and not (array.is_conj() or array.is_neg())
+        # A zero tensor or a wrapper has no memory of its own: PyTorch copies it, or says why not.
+        is_dense = is_dense and (array.data_ptr() != 0 or array.numel() == 0)
         return array.shape, array.dtype, array.get_device() if array.is_cuda else -1, is_dense
 
     def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
@@ -90,7 +92,7 @@ class _Torch:
         self.torch.bmm(left, right, out=result)
 
 
-class _CuPy:
+class _CuPyArrays:
     def __init__(self, cupy: Any) -> None:
         self.cupy, self.array_type = cupy, cupy.ndarray
         self.address: Callable[[Any], int] = operator.attrgetter("data.ptr")
@@ -128,7 +130,7 @@ class _CuPy:
             self.cupy.matmul(left, right, out=result)
 
 
-_KINDS: dict[str, Callable[[Any], ArrayLibrary]] = {"torch": _Torch, "cupy": _CuPy}
+_KINDS: dict[str, Callable[[Any], ArrayLibrary]] = {"torch": TorchArrays, "cupy": _CuPyArrays}
 
 
 def imported_libraries() -> list[ArrayLibrary]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fusewright.errors import DeviceError
@@ -59,7 +60,10 @@ def installed_gpu() -> Gpu:
 
 
 class DeviceModule:
-    """PTX in a device's primary context, which is the one that PyTorch and CuPy use."""
+    """PTX in a device's primary context, which is the one that PyTorch and CuPy use.
+
+    It is never unloaded, since a captured graph may outlive its kernel.
+    """
 
     def __init__(self, ptx: bytes, ordinal: int) -> None:
         self._context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
@@ -67,12 +71,17 @@ class DeviceModule:
         self._module = self._in_context("cuModuleLoadData", ptx + b"\0")
         self._current, self._launch = _driver().cuCtxGetCurrent, _driver().cuLaunchKernel
 
-    def _in_context(self, name: str, *arguments: object) -> Any:
+    @contextlib.contextmanager
+    def made_current(self) -> Iterator[None]:
         _call("cuCtxPushCurrent", self._context)
         try:
-            return _call(name, *arguments)
+            yield
         finally:
             _call("cuCtxPopCurrent")
+
+    def _in_context(self, name: str, *arguments: object) -> Any:
+        with self.made_current():
+            return _call(name, *arguments)
 
     def function(self, name: str) -> Any:
         return self._in_context("cuModuleGetFunction", self._module, name.encode())
@@ -84,6 +93,9 @@ class DeviceModule:
         elif status := status or self._launch(function, *shape, 0, stream, parameters, 0)[0]:
             raise DeviceError(f"cuLaunchKernel failed with {status.name}")
 
+    def copy(self, target: int, source: int, count: int, stream: int) -> None:
+        self._in_context("cuMemcpyDtoDAsync", target, source, count, stream)
+
     def is_set(self, address: int, stream: int) -> bool:
         if self._in_context("cuStreamIsCapturing", stream):
             raise DeviceError("a kernel that checks its data cannot be captured in a CUDA graph")
@@ -93,5 +105,4 @@ class DeviceModule:
         return bool(byte.value)
 
 
-# A captured graph may outlive its kernel, so a module is loaded once and never unloaded.
-load_module = functools.cache(DeviceModule)
+shared_module = functools.cache(DeviceModule)

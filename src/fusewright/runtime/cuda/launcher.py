@@ -7,6 +7,7 @@ import functools
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +26,11 @@ class LoadedModule(Protocol):
     def launch(self, function: Any, shape: Sequence[int], stream: int, parameters: int) -> None:
         """`shape` is the grid's and then the block's. `parameters` is the address of a `void **`,
         which is read before this returns."""
+
+    def copy(self, target: int, source: int, count: int, stream: int) -> None: ...
+
+    def made_current(self) -> AbstractContextManager[None]:
+        """While it lasts, other code's launches go to this module's device."""
 
     def is_set(self, address: int, stream: int) -> bool:
         """Waits for the stream, and tests a byte of device memory."""
@@ -58,7 +64,7 @@ class Launcher:
     """Each launch's parameters point into one frame, so a call only has to fill that."""
 
     def __init__(self, module: LoadedModule, launches: Launches, signature: Signature) -> None:
-        self._module, self._launches, self._signature = module, launches, signature
+        self.module, self._launches, self.signature = module, launches, signature
         words = len(signature.ports) + 1 + len(launches.symbols)
         self._frame, self._fill = (ctypes.c_uint64 * words)(), struct.Struct(f"{words}Q").pack_into
         start = ctypes.addressof(self._frame)
@@ -84,7 +90,7 @@ class Launcher:
 
         match action:
             case Launch(name=name):
-                launch, function = self._module.launch, self._functions[name]
+                launch, function = self.module.launch, self._functions[name]
                 shape = known(*action.grid, *action.block)
                 words = ctypes.addressof(self._parameters[name])
                 if shape[0]:
@@ -104,11 +110,11 @@ class Launcher:
                     return lambda arrays, _, __: multiply(arrays, views)
             case HostCall():
                 buffers = [(word, evaluate(start, sizes)) for word, start in action.buffers]
-                return functools.partial(_call_host, action.callee, buffers, sizes)
+                return functools.partial(_call_host, self.module, action.callee, buffers, sizes)
             case Check():
-                failure = self._signature.failures[action.failure]
+                failure = self.signature.failures[action.failure]
                 return functools.partial(
-                    _check, self._module, evaluate(action.offset, sizes), failure
+                    _check, self.module, evaluate(action.offset, sizes), failure
                 )
         return None
 
@@ -123,6 +129,7 @@ class Launcher:
 
 
 def _call_host(
+    module: LoadedModule,
     callee: ExternalCall,
     buffers: list[tuple[int, int]],
     sizes: Mapping[Atom, int],
@@ -130,7 +137,9 @@ def _call_host(
     addresses: Sequence[int],
     stream: int,
 ) -> None:
-    if callee.invoke([addresses[word] + start for word, start in buffers], sizes, stream):
+    with module.made_current():
+        status = callee.invoke([addresses[word] + start for word, start in buffers], sizes, stream)
+    if status:
         raise FusewrightError(callee.failure)
 
 
