@@ -9,7 +9,7 @@ from harness import markdown_table, write_section
 from numpy_cases import gelu, heat_step, layer_norm, softmax, standardise_columns
 
 import fusewright as fw
-from fusewright.frontends.numpy import segment
+from fusewright.frontends.numpy import launch
 from fusewright.timing import format_seconds, time_calls
 
 COMPARED = 8  # of the shapes, since each needs a compilation of its own
@@ -26,11 +26,11 @@ def seconds(function, values):
 
 
 def over_shapes(program, shapes):
-    segment._loaded.clear()
+    launch._loaded.clear()
     general = fw.jit(program, strict=True)
     for shape in shapes:
         general(*arguments(program, *shape))
-    compiles, ratios = len(segment._loaded), []
+    compiles, ratios = len(launch._loaded), []
     for shape in shapes[-COMPARED:]:
         values, special = arguments(program, *shape), fw.jit(program, strict=True)
         rounds = [(seconds(general, values), seconds(special, values)) for _ in range(3)]

@@ -8,6 +8,7 @@ import scipy.ndimage
 from tracing import agree, assert_same, normal
 
 import fusewright as fw
+from fusewright.frontends.numpy.trace import RULES
 
 
 def with_a_sort(x):
@@ -117,20 +118,7 @@ def test_work_on_constants_is_no_fallback():
     agree(function, normal(4))
 
 
-def test_a_long_loop_reuses_its_kernels(compiles):
-    def iterate(x):
-        for step in range(1500):
-            x = x * 0.999 + step
-        return x
-
-    agree(iterate, normal(200, dtype=float), replays=False, calls=1)
-    assert len(compiles) <= 4
-
-
-def test_a_loop_over_elements_is_left_to_numpy(compiles):
-    def running(x):
-        for k in range(1, len(x)):
-            x[k] += x[k - 1]
-
-    agree(running, normal(500), replays=False, calls=1)
-    assert not compiles
+def test_a_fault_in_a_rule_leaves_the_call_to_numpy(monkeypatch):
+    monkeypatch.setitem(RULES, np.exp, lambda trace, x: {}["oops"])
+    agree(lambda x: np.exp(np.sort(x)) + 1, normal(5), strict=False)
+    assert "exp: 'oops'" in fw.explain(lambda x: np.exp(x), normal(5))

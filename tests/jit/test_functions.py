@@ -1,5 +1,7 @@
 """Each of NumPy's functions that has a rule. `agree` is strict, so none may fall back."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.special
@@ -58,6 +60,7 @@ def test_scipy_functions():
     agree(lambda a, b: [f(*(a, b)[: f.nin]) for f in functions], x, x[::-1].copy())
 
 
+SLIDING = list(itertools.product((np.convolve, np.correlate), (3, 4), ("valid", "same", "full")))
 CASES = [
     lambda x: (x.sum(), x.sum(1), np.sum(x, (0, 2), keepdims=True), x.sum(-1, dtype=np.float64)),
     lambda x: (x.prod(2), np.add.reduce(x), np.maximum.reduce(x, 1), x.min(initial=-0.5)),
@@ -140,6 +143,8 @@ CASES = [
     lambda x: (np.put_along_axis(x, x.argmax(1)[:, None], 0, 1), np.fill_diagonal(x[0], x[1, 0])),
     lambda x: (np.subtract.at(x, [0, 0], 1), np.modf(x[0], out=(x[1], x[2]))),
     lambda x: (x.sum(1, out=np.zeros((3, 5))), np.einsum("ijk,ijk->jk", x, x, out=x[0])),
+    lambda x: [f(x[0].ravel(), x[1, 0, :n], mode) for f, n, mode in SLIDING],
+    lambda x: (np.convolve([1, 2], x[0, 0]), np.take_along_axis(x[:1], x.argmax(1)[:, None], 1)),
     lambda x: [np.pad(x[:1, :2], 3, mode) for mode in ("wrap", "reflect", "symmetric")],
 ]
 
@@ -156,6 +161,18 @@ def test_function(case):
 @pytest.mark.parametrize("case", CASES[::3], ids=label)
 def test_function_of_a_strided_array(case):
     agree(case, make=lambda: [normal(5, 8, 4).T[:3, ::-2]])
+
+
+@pytest.mark.skipif(not hasattr(np, "trapezoid"), reason="new in NumPy 2")
+def test_trapezoid():
+    def areas(y):
+        return np.trapezoid(y, dx=0.5), np.trapezoid(y, y[0, :, 0], axis=1), np.trapezoid(y, y * y)
+
+    agree(areas, normal(3, 4, 5))
+
+
+def test_an_infinite_tap_does_not_meet_the_padding():
+    agree(np.convolve, np.arange(1.0, 6), np.array([1, np.inf]), strict=False)
 
 
 def test_python_scalars_are_weak_and_numpy_scalars_promote_as_numpy_has_it():

@@ -13,13 +13,14 @@ from random_graphs import guarded
 from tracing import assert_same, outcome
 
 import fusewright as fw
-from fusewright.frontends.numpy import trace
+from fusewright.frontends.numpy import pace
 
 PROGRAMS = int(os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "15"))
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "float32", "float32", "float64", "float64"),
 ]
+SHORT_KERNELS = {"_LONGEST_KERNEL": 4, "_FEWEST_ELEMENTS": 0}  # to be cut as long loops are
 ERRORS = (TypeError, ValueError, IndexError, OverflowError)
 # What one dimension is set to in the later rounds: short, empty, and beyond one or many vectors.
 ODD_SIDES = {3: [1, 2], 4: [0], 5: [9, 17, 19, 33], 6: [67, 131]}
@@ -32,12 +33,13 @@ EXPRESSIONS = [
     *("{a}.reshape({a}.shape[::-1])", "{a}.swapaxes(0, {axis})", "np.ones({a}.shape, '{wide}')"),
     *("np.concatenate([{a}, {b}], {axis})", "np.stack([{a}, {b}], {axis})", "np.pad({a}, 1)"),
     *("np.roll({a}, {n}, {axis})", "np.diff({a}, axis={axis})", "{a}[[0, -1, 0]].copy()"),
-    *("{a} @ {b}.T", "np.sort({a})", "{a} * len({b})", "{a} * k"),
+    *("{a} @ {b}.T", "np.sort({a})", "{a} * len({b})", "{a} * k", "{a}[{a} > 0] + 1"),
 ]
 STATEMENTS = [
     *("{a} += {b}", "{a} *= 2", "{a}[{key}] = {n}", "{a}[{key}] = {b}[{key}]", "{a}[{key}] -= k"),
     *("{a}[1:] = {a}[:-1]", "{a}[{a} > {n}] = 0", "{a}[[0, -1]] = {n}", "{a}[...] = {b}"),
-    "np.minimum({a}, {b}, out={a})",
+    *("np.minimum({a}, {b}, out={a})", "{a}[{b} > 0] -= k", "{a}[{b} < {n}] = {b}[{b} < {n}] * 2"),
+    *("{a} += 1 if {b}.sum() > {n} else 2", "for _ in range(3): {a} -= {b} // 2"),
 ]
 PARTS = ["0", "-1", "1:", ":-1", "::2", "::-1", "1:3", ":", "None", "..."]
 
@@ -114,12 +116,13 @@ def check_program(seed):
     source, scope = "\n    ".join(["def function(v0, v1, k):", *lines, last]), {"np": np}
     exec(source, scope)
     compiled = fw.jit(scope["function"])
+    limits = {"_BYTES_FOR_A_STEP": 0, **(SHORT_KERNELS if seed % 4 == 3 else {})}
     for round in (0, 0, 1, 2, 3, 5, 4, 6, 1):
         if not is_exact(lines, arguments(seed, round)):
             continue
         expected = outcome(scope["function"], arguments(seed, round))
         try:
-            with mock.patch.object(trace, "_BYTES_FOR_A_STEP", 0):
+            with mock.patch.multiple(pace, **limits):
                 assert_same(outcome(compiled, arguments(seed, round)), expected)
         except Exception as error:
             error.add_note(f"In round {round} of seed {seed}:\n{source}")

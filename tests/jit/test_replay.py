@@ -328,6 +328,22 @@ def test_threads():
     assert len(calls) == 60
 
 
+def test_a_function_may_wait_for_threads_that_call_another():
+    inner = fw.jit(lambda x: x + 1)
+    with ThreadPoolExecutor(1) as pool:
+        outer = fw.jit(lambda x: pool.submit(inner, x).result(timeout=20))
+        assert_same(outer(normal(3)), normal(3) + 1)
+
+
+def test_a_file_is_written_on_every_call(tmp_path):
+    path = str(tmp_path / "table")
+    compiled = fw.jit(lambda x: (np.linspace(0, 1, 3).tofile(path), x + 1))
+    for _ in range(2):
+        compiled(normal(3))
+        assert len(np.fromfile(path)) == 3
+        (tmp_path / "table").unlink()
+
+
 def test_a_subclass_that_comes_to_override_an_attribute():
     class Base:
         scale = 2.0

@@ -14,8 +14,8 @@ from fusewright.explaining.regions import Subject, flow, source
 from fusewright.explaining.report import Report
 from fusewright.frontends.numpy import trace
 from fusewright.frontends.numpy.jitted import Jitted, unbound
+from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.run import Run
-from fusewright.frontends.numpy.segment import Launch
 from fusewright.frontends.numpy.trees import map_leaves
 from fusewright.graph.printing import printable
 from fusewright.options import Options
@@ -49,7 +49,7 @@ def _step(event: Launch | trace.Fallback) -> Subject | Fallback:
     if isinstance(event, trace.Fallback):
         return Fallback("NumPy", source(event.origin, _line(event.origin)), printable(event.reason))
     compilation = compilation_of("cpu")(event.graph, event.signature, Options())
-    return Subject(compilation, lambda: [np.asarray(feed.value) for feed in event.feeds], _line)
+    return Subject(compilation, lambda: [np.asarray(feed.current) for feed in event.feeds], _line)
 
 
 def _line(origin: str) -> str:

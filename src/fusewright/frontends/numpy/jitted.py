@@ -9,19 +9,20 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
+from fusewright.compiler.debugging.programs import reproducible_call
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.numpy.history import History
-from fusewright.frontends.numpy.mirror import Wrapper
 from fusewright.frontends.numpy.replay import Gate
 from fusewright.frontends.numpy.run import Run, is_tracing
 from fusewright.frontends.numpy.script import MISS
 from fusewright.frontends.numpy.trees import leaves
+from fusewright.frontends.numpy.world import Wrapper
 
 _MOST_GATES = 64
 _MOST_KINDS = 1024
@@ -83,11 +84,19 @@ class Jitted(Wrapper):
         kind = _kind(args, kwargs)
         if self._traces[kind] >= _MOST_TRACES:
             return self.__wrapped__(*args, **kwargs)
-        with _storing if self._may_store else nullcontext():
-            run = Run(self.__wrapped__, args, kwargs, self.history, self.strict, self.freeze)
+        with ExitStack() as locked:
+            if self._may_store:
+                locked.enter_context(_storing)
+            with reproducible_call(self.__wrapped__, args, kwargs):
+                run = Run(self.__wrapped__, args, kwargs, self.history, self.strict, self.freeze)
+            if (
+                not run.is_mirrored
+            ):  # it copies nothing, and may wait for threads that need the lock
+                locked.close()
             result = run.result()
             self._may_store = run.results.has_stored
-        self._learn(run, kind)
+        with reproducible_call(self.__wrapped__, args, kwargs):
+            self._learn(run, kind)
         return result
 
     def _learn(self, run: Run, kind: Hashable) -> None:
@@ -100,7 +109,7 @@ class Jitted(Wrapper):
             self.__call__ = gate.front
         if len(self._traces) >= _MOST_KINDS:
             self._traces.clear()
-        if not self.strict and (run.is_plain or not run.trace.has_paid):
+        if not self.strict and (run.is_plain or not run.trace.pace.has_paid):
             self._traces[kind] += 1 if run.plan else _MOST_TRACES
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fusewright.frontends.numpy.bytecode import is_subscripting
 from fusewright.frontends.numpy.scalars import ARITHMETIC, COMPARISONS, TracedArray
+from fusewright.frontends.numpy.selection import Selection
 from fusewright.frontends.numpy.storage import Place
 from fusewright.graph.primitives import Array
 
@@ -21,18 +22,27 @@ if TYPE_CHECKING:
 
 
 class Lazy(TracedArray):
-    """It has real memory in `_array`, a `_place` in the pending graph, or both.
+    """It has real memory in `_array`, a `_place` in the pending graph, both, or a `_selection`.
 
     Its own fields start with an underscore, since the other names are ndarray's. `_is_exposed`
     says that code which the trace does not see may read or write the memory at any time.
     """
 
-    __slots__ = ("__weakref__", "_array", "_is_exposed", "_is_scalar", "_place", "_trace")
+    __slots__ = (
+        "__weakref__",
+        "_array",
+        "_is_exposed",
+        "_is_scalar",
+        "_place",
+        "_selection",
+        "_trace",
+    )
     __array_priority__ = 0.0
 
     _trace: Trace
     _array: Array | None
     _place: Place | None
+    _selection: Selection | None
     _is_scalar: bool
     _is_exposed: bool
 
@@ -40,7 +50,7 @@ class Lazy(TracedArray):
         if name.startswith("_"):
             object.__setattr__(self, name, value)
         else:
-            self._trace.escape(setattr, (self, name, value), {}, f"setting {name}")
+            self._trace.dispatch(setattr, (self, name, value), {})
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -48,10 +58,14 @@ class Lazy(TracedArray):
 
     @property
     def _model(self) -> Any:
+        if self._selection is not None:
+            self._trace.flush_for(None)
         return self._array if self._place is None else self._place.window
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        if self._selection is not None:
+            return self._selection.values.node.dtype.numpy
         dtype: np.dtype[Any] = self._model.dtype if self._place is None else self._model.dtype.numpy
         return dtype
 
@@ -62,7 +76,7 @@ class Lazy(TracedArray):
 
     @property
     def ndim(self) -> int:
-        return len(self._model.shape)
+        return self._selection.whole_axes + 1 if self._selection else len(self._model.shape)
 
     @property
     def size(self) -> int:
@@ -150,12 +164,11 @@ def _define_operators() -> None:
     for name in binary:
         define(f"r{name}", _reflect(getattr(operator, f"__{name}__")))
     function: Any
-    for function in (bool, int, float, complex, hash, round, divmod, copy.copy, math.trunc):
+    conversions = bool, int, float, complex, str, repr, format
+    for function in (*conversions, hash, round, divmod, copy.copy, math.trunc):
         define(function.__name__, _forward(function))
     define("rdivmod", _reflect(divmod))
     define("deepcopy", lambda self, _: copy.copy(self))
-    for function in (str, repr, format):
-        define(function.__name__, lambda x, *rest, f=function: x._trace.escape(f, (x, *rest), {}))
 
 
 _define_operators()

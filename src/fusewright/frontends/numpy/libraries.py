@@ -28,28 +28,20 @@ _FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusers
 _PURE_PACKAGES = {"numpy", "math", "cmath", "operator", "_operator", "itertools", "ml_dtypes"}
 _HARMLESS_PACKAGES = {"random", "_random", "time", "datetime", "logging", "warnings"}
 _HARMLESS_NAMES = {"print", "warn", "getenv", "getpid", "urandom"}
-_IMPURE_NUMPY = ("numpy.testing", "numpy.ctypeslib")
-_IMPURE_PREFIXES = ("load", "save", "seterr", "set_", "get", "fromfile", "genfromtxt", "memmap")
-_PURE_BUILTINS = (
+_IMPURE_NUMPY = ("numpy.testing", "numpy.ctypeslib", "numpy.matlib", "numpy.lib.format")
+_IMPURE_PREFIXES = ("load", "save", "seterr", "set_", "get", "genfromtxt", "memmap")
+_IMPURE_NAMES = {"fromfile", "fromregex", "DataSource", "info", "show_config"}
+_PURE_VALUES = (
     *(abs, all, any, bool, callable, complex, dict, divmod, enumerate, filter, float, format),
     *(frozenset, int, isinstance, issubclass, iter, len, list, map, max, min, next, object, pow),
     *(range, repr, reversed, round, set, slice, sorted, str, sum, super, tuple, zip),
-)
-_PURE_VALUES = (
-    *_PURE_BUILTINS,
-    *(
-        hasattr,
-        operator.getitem,
-        functools.reduce,
-        functools.partial,
-        SimpleNamespace,
-        OrderedDict,
-        defaultdict,
-    ),
+    *(hasattr, operator.getitem, functools.reduce, functools.partial),
+    *(SimpleNamespace, OrderedDict, defaultdict),
     *(np.r_, np.c_, np.s_, np.mgrid, np.ogrid),
 )
 _PURE_IDS = set(map(id, _PURE_VALUES))
 _READ_ANY_ATTRIBUTE = (getattr, setattr, operator.attrgetter, operator.methodcaller)
+WRITE_FILES = {"tofile", "dump"}  # methods of an array
 _PASSIVE_TYPES = (deque, set, frozenset, bytearray, Iterator, Mapping, list)
 
 
@@ -113,6 +105,7 @@ def _is_pure(value: Any, module: str, name: str) -> bool:
     if not isinstance(value, type) and not is_plain_function(value):
         return False
     is_impure = module.startswith(_IMPURE_NUMPY) or name.startswith(_IMPURE_PREFIXES)
+    is_impure |= name in _IMPURE_NAMES
     return module.partition(".")[0] in _PURE_PACKAGES and not is_impure
 
 

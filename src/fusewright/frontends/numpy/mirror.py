@@ -1,8 +1,7 @@
 """Copies all that a call can reach, with lazy arrays for real ones, and guards what it finds.
 
 A function's copy has globals and cells of its own, so captured arrays and `numpy.zeros` are traced
-without any change to the user's program. Methods that Python finds on a class cannot be copied:
-they are only inspected, and may reach nothing that changes.
+without any change to the user's program.
 """
 
 from __future__ import annotations
@@ -14,24 +13,18 @@ import sys
 from abc import ABC
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
-from types import (
-    CellType,
-    FunctionType,
-    GetSetDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
-from typing import Any, Generic, NamedTuple
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, Generic
 
 import numpy as np
 
 from fusewright.frontends.numpy import libraries, standins
-from fusewright.frontends.numpy.bytecode import mentions
+from fusewright.frontends.numpy.bytecode import Mentions, mentions
+from fusewright.frontends.numpy.classes import Classes
 from fusewright.frontends.numpy.scalars import NUMBER_TYPES, Varying
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import is_tuple, like_tuple
-from fusewright.frontends.numpy.world import Holder, Reach, World
+from fusewright.frontends.numpy.world import INSPECTED, Holder, Reach, Way, World, Wrapper
 
 _MOST_VALUES = 4096  # each costs every call a guard
 _DEEPEST = 60
@@ -45,29 +38,6 @@ _PLAIN_DUNDERS = {
     "__setattr__",
     "__call__",
 }
-_UNCALLED_DUNDERS = {"__repr__", "__str__", "__getnewargs__", "__init_subclass__", "__replace__"}
-_CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
-_FIELD_TYPES = (GetSetDescriptorType, type(Holder.source))
-
-
-class Wrapper:
-    """A compiled function. Inside a trace, it is just its `__wrapped__`."""
-
-    __wrapped__: Callable[..., Any]
-
-
-class Way(NamedTuple):
-    """How a value was reached."""
-
-    is_copied: bool = True
-    is_captured: bool = False  # and not an argument
-    depth: int = 0
-
-    def on(self, is_captured: bool = False) -> Way:
-        return Way(self.is_copied, self.is_captured or is_captured, self.depth + 1)
-
-
-_INSPECTED = Way(is_copied=False, is_captured=True)
 
 
 class Mirror:
@@ -81,10 +51,9 @@ class Mirror:
         # Only attributes that some code names are entered, whatever object it means them of.
         self._names: dict[str, None] = {}
         self._owners: list[Callable[[str], None]] = []
-        self._classes: dict[type, bool] = {}  # whether code can get at the class itself
-        self._enumerations: set[type] = set()
+        self._classes = Classes(self._gate, home, self._enter, self._owners)
         self._namespaces: dict[str, dict[str, Any]] = {}
-        self._sets_attributes = self._takes_types = self._probes_attributes = False
+        self._sets_attributes = self._probes_attributes = False
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The copies of the function and of its arguments."""
@@ -100,12 +69,13 @@ class Mirror:
                 asked[k] += len(names)
                 for name in names:
                     self._owners[k](name)
-            for kind in list(self._classes) if self._takes_types else ():
-                self._class(kind)
+            self._classes.catch_up()
         for name, namespace in self._namespaces.items() if self._probes_attributes else ():
             self._gate.require(f"[*{name}] == {self._gate.constant([*namespace])}")
-        self._owners.clear()  # they refer back to this object, and so would keep the arrays alive
-        self.world.classes = {kind for kind, is_reachable in self._classes.items() if is_reachable}
+        self.world.classes = self._classes.reachable
+        # These refer back to this object, and so would keep the arrays alive.
+        self._owners.clear()
+        del self._classes
         if self._sets_attributes and self.world.classes:
             self.world.demote(Reach.OPEN, "it may set an attribute of a class")
         return copies
@@ -122,12 +92,12 @@ class Mirror:
         if _is_atom(value):
             gate.require_equal(name, value)
             if isinstance(value, enum.Enum):
-                self._enumeration(kind)
+                self._classes.reach(kind)
             return value
         if is_tuple(value):
             gate.require_type(name, value)
             if kind is not tuple:
-                self._members(kind)
+                self._classes.enter_members(kind)
             return like_tuple(value, self._items(value, name, way))
         if (id(value), way.is_copied) in self._seen:
             _, first, stand_in = self._seen[id(value), way.is_copied]
@@ -169,10 +139,7 @@ class Mirror:
             return self._function(value, name, way.on(is_captured=True))
         if isinstance(value, type):
             gate.require_same(name, value)
-            if issubclass(value, enum.Enum):
-                self._enumeration(value)
-            else:
-                self._class(value)
+            self._classes.reach(value)
             return value
         return self._instance(value, name, way.on(is_captured=True))
 
@@ -241,26 +208,17 @@ class Mirror:
     def _item(self, entries: Any, name: str, key: str, way: Way) -> Any:
         return self._enter(entries[key], f"{name}[{self._gate.constant(key)}]", way.on(True))
 
-    def _function(self, function: FunctionType, name: str, way: Way) -> Any:
-        gate, code, world = self._gate, function.__code__, self.world
+    def _function(self, function: Any, name: str, way: Way) -> Any:
+        gate, code = self._gate, function.__code__
         named = mentions(code)
         gate.require_same(f"{name}.__code__", code)
         if way.depth > 1:  # a closure made anew for each call is as good as the same one
             gate.require_type(name, function)
             gate.require_same(f"{name}.__globals__", function.__globals__)
-        if named.assigns_outside:
-            world.demote(Reach.OPEN, f"it assigns to {named.assigns_outside}")
-        for attribute in named.attributes:
-            if attribute == "__class__":  # a dataclass's generated methods only compare it
-                self._takes_types |= code.co_filename != "<string>"
-            elif attribute.endswith("__") and attribute not in _PLAIN_DUNDERS:
-                world.demote(Reach.RISKY, f"it reads {attribute}")
-        self._names |= named.attributes
-        self._sets_attributes |= named.sets_attributes
-        world.compares_identity |= named.compares_identity
-
+        self._weigh(code, named)
         scope = self._globals.setdefault((id(function.__globals__), way.is_copied), {})
-        scope |= {"__name__": function.__globals__.get("__name__")}
+        scope["__name__"] = function.__globals__.get("__name__")
+        scope["__builtins__"] = function.__builtins__  # C code that imports a module looks there
         cells = tuple(CellType() for _ in code.co_freevars)
         stand_in = FunctionType(code, scope, function.__name__, None, cells)
         self._remember(function, name, way, stand_in)
@@ -269,7 +227,7 @@ class Mirror:
                 self._global(function, scope, key, way)
         for k, cell in enumerate(function.__closure__ or ()):
             if cell == CellType():
-                world.demote(Reach.OPEN, f"{code.co_freevars[k]} has no value yet")
+                self.world.demote(Reach.OPEN, f"{code.co_freevars[k]} has no value yet")
                 continue
             holder = f"{name}.__closure__[{k}]" if way.depth > 1 else gate.constant(cell)
             cells[k].cell_contents = self._enter(cell.cell_contents, f"{holder}.cell_contents", way)
@@ -277,23 +235,42 @@ class Mirror:
             if getattr(function, part):
                 setattr(stand_in, part, *self._parts(function, name, way, part))
         for module in named.imports:
-            if module in sys.modules:
-                for imported in (sys.modules[module], sys.modules[module.partition(".")[0]]):
-                    self._enter(imported, gate.constant(imported), _INSPECTED)
-            else:
-                world.demote(Reach.RISKY, f"it imports {module}")
+            self._import(module)
         if vars(function) or named.sets_attributes:
             self._attributes(vars(function), vars(stand_in), f"{name}.__dict__", way)
         return stand_in
 
-    def _global(self, function: FunctionType, scope: dict[str, Any], key: str, way: Way) -> None:
+    def _weigh(self, code: CodeType, named: Mentions) -> None:
+        """Notes what the names in a function's code mean for the whole call."""
+        world = self.world
+        if named.assigns_outside:
+            world.demote(Reach.OPEN, f"it assigns to {named.assigns_outside}")
+        for attribute in named.attributes:
+            if attribute == "__class__":  # a dataclass's generated methods only compare it
+                self._classes.are_all_reachable |= code.co_filename != "<string>"
+            elif attribute in libraries.WRITE_FILES:
+                world.demote(Reach.VOLATILE, f"it uses {attribute}")
+            elif attribute.endswith("__") and attribute not in _PLAIN_DUNDERS:
+                world.demote(Reach.RISKY, f"it reads {attribute}")
+        self._names |= named.attributes
+        self._sets_attributes |= named.sets_attributes
+        world.compares_identity |= named.compares_identity
+
+    def _import(self, module: str) -> None:
+        if module not in sys.modules:
+            self.world.demote(Reach.RISKY, f"it imports {module}")
+            return
+        for imported in (sys.modules[module], sys.modules[module.partition(".")[0]]):
+            self._enter(imported, self._gate.constant(imported), INSPECTED)
+
+    def _global(self, function: Any, scope: dict[str, Any], key: str, way: Way) -> None:
         gate, real = self._gate, function.__globals__
         scope[key] = None  # a function that calls itself comes back here
         if key in real:
             scope[key] = self._item(real, gate.constant(real), key, way)
             return
         gate.require(f"{gate.constant(key)} not in {gate.constant(real)}")
-        builtins = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
+        builtins = function.__builtins__
         if key in builtins:
             value = builtins[key]
             scope[key] = value if _is_atom(value) else self._library(value, None, way)
@@ -301,7 +278,7 @@ class Mirror:
             del scope[key]
 
     def _library(self, value: Any, name: str | None, way: Way) -> Any:
-        self._takes_types |= value is type
+        self._classes.are_all_reachable |= value is type
         self._probes_attributes |= value is hasattr
         if name is not None:
             self._gate.require_same(name, value)
@@ -320,18 +297,15 @@ class Mirror:
             self.world.holders.append(Holder(real, vars(stand_in), gate.constant(real)))
 
         def provide(key: str) -> None:
-            if key in libraries.contents(module):  # `real` lacks those that are loaded on demand
-                found, guards = getattr(module, key), len(gate.guards)
-                if is_fixed and not callable(found) and not isinstance(found, ModuleType):
-                    return
-                source = (
-                    gate.constant(found)
-                    if is_fixed
-                    else gate.call(getattr, name, gate.constant(key))
-                )
+            if key not in libraries.contents(module):  # `real` lacks those loaded on demand
+                return
+            found, guards = getattr(module, key), len(gate.guards)
+            if not is_fixed:
+                source = gate.call(getattr, name, gate.constant(key))
                 vars(stand_in)[key] = self._enter(found, source, way.on(True))
-                if is_fixed:
-                    del gate.guards[guards:]
+            elif callable(found) or isinstance(found, ModuleType):
+                vars(stand_in)[key] = self._enter(found, gate.constant(found), way.on(True))
+                del gate.guards[guards:]
 
         self._owners.append(provide)
         return stand_in
@@ -366,77 +340,8 @@ class Mirror:
         maker: Any = SimpleNamespace if isinstance(value, SimpleNamespace) else object
         stand_in = self._remember(value, name, way, maker.__new__(kind))
         self._attributes(vars(value), vars(stand_in), f"{name}.__dict__", way)
-        self._members(kind, stand_in if way.is_copied else None)
+        self._classes.enter_members(kind, stand_in if way.is_copied else None)
         return stand_in
-
-    def _class(self, kind: type) -> None:
-        if not self._classes.get(kind):
-            self._classes[kind] = True
-            self._members(kind)
-
-    def _members(self, kind: type, instance: Any = None) -> None:
-        """An instance gets copies of its methods in its `__dict__`, where Python looks first."""
-        is_reachable, bases = self._classes.setdefault(kind, False), self._bases(kind)
-
-        def provide(key: str) -> None:
-            for members in (members for members in bases if key in members):
-                member, source = members[key], self._gate.constant(members)
-                is_method = isinstance(member, FunctionType | Wrapper) and not key.endswith("__")
-                if instance is not None and is_method:
-                    if key not in vars(instance):
-                        method = self._item(members, source, key, Way())
-                        vars(instance)[key] = MethodType(method, instance)
-                    return
-                self._inspect(members, source, key)
-
-        skipped = _UNCALLED_DUNDERS | (set() if is_reachable else _CONSTRUCTORS)
-        skipped |= {"__new__"} if issubclass(kind, tuple) else set()
-        for key, member in {k: v for members in bases for k, v in members.items()}.items():
-            is_code = isinstance(member, FunctionType | Wrapper | staticmethod)
-            is_generated = key in ("__setattr__", "__delattr__") and hasattr(kind, "__match_args__")
-            if key.endswith("__") and is_code and key not in skipped and not is_generated:
-                provide(key)
-        self._owners.append(lambda key: None if key.endswith("__") else provide(key))
-
-    def _bases(self, kind: type) -> list[Any]:
-        """The namespaces of the user's classes. A name added to one may hide an inherited one."""
-        bases = [vars(base) for base in kind.__mro__ if not libraries.is_library(base, self._home)]
-        for members in bases:
-            self._gate.require(f"len({self._gate.constant(members)}) == {len(members)}")
-        return bases
-
-    def _enumeration(self, kind: Any) -> None:
-        """Its members are never copied, so their methods and attributes are only inspected."""
-        if kind in self._enumerations or libraries.is_library(kind, self._home):
-            return
-        self._enumerations.add(kind)
-        namespaces = [*self._bases(kind), *map(vars, kind)]
-
-        def provide(key: str) -> None:
-            key = "_value_" if key == "value" else key
-            for members in () if key in kind.__members__ or key.endswith("__") else namespaces:
-                if key in members:
-                    self._inspect(members, self._gate.constant(members), key)
-
-        self._owners.append(provide)
-
-    def _inspect(self, members: Any, source: str, key: str) -> None:
-        member = members[key]
-        if isinstance(member, property):
-            inner = [member.fget, member.fset, member.fdel]
-        elif isinstance(member, functools.cached_property):
-            inner = [member.func]
-        elif isinstance(member, staticmethod | classmethod):
-            inner = [member.__func__]
-            self._takes_types |= isinstance(member, classmethod)
-        elif isinstance(member, _FIELD_TYPES):
-            return
-        else:
-            self._item(members, source, key, _INSPECTED)
-            return
-        self._gate.require_same(f"{source}[{self._gate.constant(key)}]", member)
-        for function in filter(None, inner):
-            self._enter(function, self._gate.constant(function), _INSPECTED)
 
 
 def _is_atom(value: Any) -> bool:

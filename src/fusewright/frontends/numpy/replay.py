@@ -1,21 +1,22 @@
 """Repeats traced calls without running their Python.
 
 A gate guards the structure of a call, and passes its arrays and varying numbers on to a plan. A
-plan guards what its trace assumed of those, runs the kernel and hands out the results.
+plan guards what its trace assumed of those, runs the kernels and hands out the results.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.launch import Feed, Launch
 from fusewright.frontends.numpy.libraries import error_state, errors_are_fatal
 from fusewright.frontends.numpy.script import MISS, Replay, Script
-from fusewright.frontends.numpy.segment import Feed, Launch, Segment
+from fusewright.frontends.numpy.segment import Segment
 from fusewright.frontends.numpy.storage import Borrowed
 from fusewright.frontends.numpy.world import World
 from fusewright.graph.index import BINARY, Atom, Symbol, leaves_of, substitute
@@ -32,7 +33,7 @@ class Gate:
         self.script = script = world.gate
         self._latest: list[Replay] = [lambda *_: MISS]
         self._recent: deque[Replay] = deque(maxlen=_RECENT_PLANS)
-        self._plans: OrderedDict[Hashable, tuple[Replay, int]] = OrderedDict()
+        self._plans: dict[Hashable, Replay] = {}
         self._bytes = 0
         self._array_count = len(world.arrays)
         self._identity = _identity(script)
@@ -59,20 +60,21 @@ class Gate:
             self._plans.clear()
             self._recent.clear()
             self._bytes = constant_bytes
-        self._plans[self._key(values)] = plan, constant_bytes
+        self._plans[self._key(values)] = plan
         self._recent.appendleft(plan)
         self._latest[0] = plan
 
     def _key(self, values: Any) -> Hashable:
         arrays, rest = values[: self._array_count], values[self._array_count :]
-        return *[(a.shape, a.strides, a.dtype) for a in arrays], *[
-            n for n in rest if type(n) is int
-        ]
+        layouts = [(a.shape, a.strides, a.dtype) for a in arrays]
+        return *layouts, *[n for n in rest if type(n) is int]
 
     def _search(self, *values: Any) -> Any:
-        known = self._plans.get(self._key(values))
-        for plan in (*known[:1], *self._recent) if known else tuple(self._recent):
-            if (result := plan(*values)) is not MISS:
+        """For a call that the latest plan has refused."""
+        latest = self._latest[0]
+        known = self._plans.get(self._key(values), latest)
+        for plan in (known, *[plan for plan in tuple(self._recent) if plan is not known]):
+            if plan is not latest and (result := plan(*values)) is not MISS:
                 self._latest[0] = plan
                 return result
         return MISS
@@ -90,23 +92,35 @@ def _identity(script: Script) -> Hashable:
 
 
 class Planner:
-    """Adds to a trace's script the lines that run its one kernel."""
+    """Adds to a trace's script the lines that run its kernels."""
 
     def __init__(self, script: Script, world: World) -> None:
         self._script, self._world = script, world
 
-    def launch(self, launch: Launch, segment: Segment) -> None:
-        script = self._script
-        inputs = [self._input(feed, bool(launch.graph.roots)) for feed in launch.feeds]
-        self._guard_sizes(launch, segment, inputs)
+    def run(self, segment: Segment, last: Launch) -> None:
+        """Each kernel takes all the arguments, and so checks them."""
+        is_checked = bool(last.graph.roots)
+        arguments = {
+            feed.storage: self._argument(feed.storage, is_checked)
+            for feed in last.feeds
+            if feed.storage is not None and feed.storage.source is not None
+        }
+        self._guard_sizes(last, segment, arguments)
         self._guard_overlaps(segment.borrowed)
-        if not launch.graph.roots:
-            return
+        for launch in (*segment.pauses, last):
+            if launch.graph.roots:
+                self._launch(launch, [self._input(feed, arguments) for feed in launch.feeds])
+
+    def _launch(self, launch: Launch, inputs: list[str]) -> None:
+        script = self._script
         outputs = script.unpack(launch.call(script, inputs), len(launch.graph.outputs))
         for storage, name in zip(launch.filled, outputs, strict=False):
             storage.source = name
         for borrowed, name in zip(launch.copied, outputs[len(launch.filled) :], strict=True):
             script.effects.append(f"{_memory(borrowed)}[...] = {name}")
+        script.guards += [f"del {storage.source}" for storage in launch.spent]
+        if launch.condition is not None:
+            script.require(f"bool({launch.condition.source}) is {launch.truth}")
 
     def guard_identities(self, of_holders: bool) -> None:
         """Objects that were distinct in the trace must be so again, if that can show."""
@@ -117,11 +131,13 @@ class Planner:
             ids = ", ".join(f"id({name})" for name in names)
             self._script.guards.insert(0, f"if len({{{ids}}}) < {len(names)}: raise LookupError")
 
-    def _input(self, feed: Feed, is_checked_by_kernel: bool) -> str:
-        script, storage = self._script, feed.storage
-        if storage is None or storage.source is None:
-            return feed.source or script.constant(feed.value)
-        array, name = storage.array, storage.source
+    def _input(self, feed: Feed, arguments: dict[Borrowed, str]) -> str:
+        if feed.storage is not None and feed.storage in arguments:
+            return arguments[feed.storage]
+        return (feed.made or feed).source or self._script.constant(feed.value)
+
+    def _argument(self, storage: Borrowed, is_checked_by_kernel: bool) -> str:
+        script, array, name = self._script, storage.array, storage.source
         assert array is not None
         if storage.port is None or not is_checked_by_kernel:
             for part in ("shape", "strides", "dtype"):
@@ -130,13 +146,15 @@ class Planner:
             script.require(f"{name}.flags.writeable")
         return _memory(storage) if storage.port else script.call(layout.span, _memory(storage))
 
-    def _guard_sizes(self, launch: Launch, segment: Segment, inputs: list[str]) -> None:
+    def _guard_sizes(
+        self, launch: Launch, segment: Segment, arguments: dict[Borrowed, str]
+    ) -> None:
         script, sizes = self._script, segment.sizes
         sources: dict[Atom, str] = {}
-        for node, feed, source in zip(launch.graph.inputs, launch.feeds, inputs, strict=True):
+        for node, feed in zip(launch.graph.inputs, launch.feeds, strict=True):
             for axis, size in enumerate(node.shape):
-                if isinstance(size, Symbol) and feed.storage is not None:
-                    sources.setdefault(size, f"{source}.shape[{axis}]")
+                if isinstance(size, Symbol) and feed.storage in arguments:
+                    sources.setdefault(size, f"{arguments[feed.storage]}.shape[{axis}]")
         fixed = {symbol: value for symbol, value in sizes.values.items() if symbol not in sources}
         conditions = [substitute(condition, fixed) for condition in sizes.conditions]
         conditions = [condition for condition in conditions if not isinstance(condition, int)]

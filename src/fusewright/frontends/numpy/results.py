@@ -22,7 +22,7 @@ from fusewright.frontends.numpy.trees import is_tuple, like_tuple
 from fusewright.frontends.numpy.world import Holder, World
 
 _IMMUTABLE = (type(None), bool, complex, str, bytes, range, type, np.dtype, np.bool_, Enum)
-_FOREIGN_VIEW = "it hands out a view of an array that NumPy has made"
+_FOREIGN_ARRAY = "it hands out an array that NumPy has made, or a view of one"
 
 
 class Results:
@@ -75,7 +75,7 @@ class Results:
             return value, f"dict(zip(({key_names}), ({names})))"
         if type(value) is np.ndarray and not value.dtype.hasobject:
             if not value.flags.owndata or not value.flags.writeable:
-                self.not_replayable = _FOREIGN_VIEW
+                self.not_replayable = _FOREIGN_ARRAY
             is_kept = self.not_replayable is None
             return value, f"{script.constant(value.copy('K'))}.copy('K')" if is_kept else "None"
         if type(value) in (SimpleNamespace, *self._world.classes) and _is_plain_object(value):
@@ -91,10 +91,10 @@ class Results:
 
     def _array(self, x: Lazy) -> str:
         place = self.places.get(id(x))
-        if place is None or place.storage.source is None:
-            self.not_replayable = _FOREIGN_VIEW
+        expression = place.storage.holder.source if place else None
+        if place is None or expression is None:
+            self.not_replayable = _FOREIGN_ARRAY
             return "None"
-        expression = place.storage.source
         for step in place.steps:
             expression = self._script.call(step, expression)
         return f"{expression}[()]" if x._is_scalar else expression

@@ -19,7 +19,7 @@ from fusewright.frontends.numpy.results import Results, replace_everywhere
 from fusewright.frontends.numpy.rules.ufuncs import register_scipy
 from fusewright.frontends.numpy.scalars import Varying
 from fusewright.frontends.numpy.script import Replay
-from fusewright.frontends.numpy.segment import element_type
+from fusewright.frontends.numpy.segment import readable_type
 from fusewright.frontends.numpy.trace import Restart, StrictError, Trace
 from fusewright.frontends.numpy.trees import is_tuple, leaves, like_tuple
 from fusewright.frontends.numpy.world import Reach, World
@@ -58,14 +58,19 @@ class Run:
         self.reach, reason = self.world.verdict
         self.not_replayable: str | None = reason or None
         trace.is_repeatable = self.reach is Reach.CLOSED
-        if self.reach >= Reach.OPEN:
+        self.is_mirrored = self.reach < Reach.OPEN
+        if not self.is_mirrored:
             self.world, self._traced_call = World(), None
             trace.forget()
         self.values = [x._array for x in self.world.arrays.values()]
         self.values += [*self.world.numbers.values(), *(h.original for h in self.world.holders)]
         self.results = Results(trace, self.world)
 
-    def result(self) -> Any:
+    def result(self, finish: Callable[[Any], Any] | None = None) -> Any:
+        """`finish` takes what a mirrored function has returned, while its work is still pending.
+
+        The default runs that work, and gives real values.
+        """
         trace, (function, args, kwargs) = self.trace, self._call
         for array in self._subclassed:
             trace.note(f"{type(array).__name__} is a subclass of ndarray")
@@ -76,14 +81,16 @@ class Run:
             return function(*args, **kwargs)
         _thread.is_tracing = True
         try:
-            return self._open() if self.reach >= Reach.OPEN else self._mirrored()
+            return self._mirrored(finish or self._finish) if self.is_mirrored else self._open()
         except Restart:
-            self.not_replayable = self.not_replayable or "a check fails, or it loops over elements"
+            self.not_replayable = (
+                self.not_replayable or "a check fails, or it is a long loop of small steps"
+            )
         finally:
             _thread.is_tracing, trace.is_over = False, True
         return function(*args, **kwargs)
 
-    def _mirrored(self) -> Any:
+    def _mirrored(self, finish: Callable[[Any], Any]) -> Any:
         trace, (function, args, kwargs) = self.trace, self._traced_call
         self._place_arguments()
         try:
@@ -94,14 +101,14 @@ class Run:
             if trace.is_repeatable:
                 self.not_replayable = f"it raises {error!r}"
                 raise Restart from None  # the plain run gives the error, with the user's own frames
-            self._finish(None)
+            finish(None)
             raise
         if trace.is_repeatable and any(
             isinstance(x, FunctionType | Iterator) for x in leaves(value)
         ):
             self.not_replayable, self.is_plain = "it hands out code that is yet to run", True
             raise Restart
-        value = self._finish(value)
+        value = finish(value)
         if self.results.may_hide_arrays:
             self._traced_call = function = args = kwargs = None
             value = self._recall_stand_ins(value)
@@ -113,7 +120,7 @@ class Run:
         for k, (name, x) in enumerate(self.world.arrays.items()):
             assert x._array is not None
             try:
-                usable[name] = x._array, (k, element_type(x._array), x.ndim)
+                usable[name] = x._array, (k, readable_type(x._array), x.ndim)
             except UnsupportedError:
                 self.not_replayable = "no kernel takes one of its arrays"
         trace.history.note_arguments(
@@ -127,7 +134,7 @@ class Run:
         planner, launch = Planner(script, self.world), trace.pending()
         if trace.is_repeatable and self.not_replayable is None:
             results.places = {id(x): x._place for x in trace.live()}
-            planner.launch(launch, trace.segment)
+            planner.run(trace.segment, launch)
         else:
             self.not_replayable = results.not_replayable = (
                 self.not_replayable or "a part of it runs in NumPy"

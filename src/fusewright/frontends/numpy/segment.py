@@ -1,111 +1,40 @@
-"""The work that a trace has put off, and the one kernel that catches up with it."""
+"""The work that a trace has put off, and the kernels that catch up with it.
+
+That is one kernel, unless a long loop or a branch on data makes the segment pause. The kernel of a
+pause only fills new arrays, so nothing shows until the last one runs: a replay can still give up.
+"""
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from fusewright.compiler import compile_graph
-from fusewright.compiler.frozen import compile_frozen
 from fusewright.errors import UnsupportedError
-from fusewright.forks import cached_property
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.history import History
-from fusewright.frontends.numpy.script import Script
+from fusewright.frontends.numpy.launch import Feed, Launch
+from fusewright.frontends.numpy.scalars import Varying
+from fusewright.frontends.numpy.script import is_same_value
 from fusewright.frontends.numpy.sizes import Sizes
 from fusewright.frontends.numpy.storage import Borrowed, Storage
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Index, Shape, coordinates, total
 from fusewright.graph.interpret import interpret
-from fusewright.graph.nodes import Graph, Input, Node, parameter, topological, view
+from fusewright.graph.nodes import Constant, Graph, Input, Node, parameter, topological, view
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import format_graph
-from fusewright.graph.signature import Failure, Port, Signature
-from fusewright.options import Options
 
-_LOADED_KERNELS = 256
-_loaded: OrderedDict[str, Any] = OrderedDict()  # each use is one call, and so needs no lock
-
-
-class CheckFailed(Exception):
-    """NumPy would have raised an error. The kernel has written nothing."""
+# A replay keeps the arrays that a function makes for itself, and a loop may make many.
+_MOST_COPIED_BYTES = 256 << 20
+_DEEPEST_COMPARISON = 8
 
 
 class NothingToCompile(UnsupportedError):
     """An empty array, or a view at a computed index. NumPy makes it, and that is no fallback."""
-
-
-class Feed(NamedTuple):
-    """What goes into an input: part of a storage, a replay's own expression, or a constant."""
-
-    value: Any
-    storage: Borrowed | None = None
-    source: str | None = None
-    is_frozen: bool = False  # a constant that is worth packing and folding once
-
-    @property
-    def is_constant(self) -> bool:
-        return self.storage is None and self.source is None
-
-
-@dataclass(frozen=True)
-class Launch:
-    """The kernel fills `filled`, then makes the arrays to be copied into `copied`."""
-
-    key: str  # says all that the kernel does
-    graph: Graph
-    feeds: list[Feed]
-    filled: list[Storage]
-    copied: list[Borrowed]
-
-    @property
-    def signature(self) -> Signature:
-        graph = self.graph
-        inputs, results = (
-            tuple(Port(f"{stem}_{k}", x.dtype.numpy, x.shape) for k, x in enumerate(nodes))
-            for stem, nodes in (("input", graph.inputs), ("output", graph.outputs))
-        )
-        written = tuple(graph.inputs.index(target) for target, _ in graph.updates)
-        failures = (Failure(CheckFailed, ""),) * len(graph.checks)
-        return Signature("jit", inputs, results, written, (), failures)
-
-    @cached_property
-    def _compiled(self) -> tuple[Any, tuple[Array, ...]]:
-        """The kernel, and what it takes after the feeds: the work done once on frozen inputs."""
-        pairs = enumerate(zip(self.graph.inputs, self.feeds, strict=True))
-        frozen = [k for k, (x, feed) in pairs if feed.is_frozen and isinstance(x.size, int)]
-        if frozen:
-            prepare, kernel = compile_frozen(self.graph, self.signature, Options(), frozen)
-            return kernel, prepare(*(self.feeds[k].value for k in frozen))
-        kernel = _loaded.pop(self.key, None) or compile_graph(self.graph, self.signature, Options())
-        _loaded[self.key] = kernel
-        if len(_loaded) > _LOADED_KERNELS:
-            _loaded.popitem(last=False)
-        return kernel, ()
-
-    def call(self, script: Script, inputs: Sequence[str]) -> str:
-        """The expression for the kernel's results, which is None if the inputs do not fit."""
-        kernel, prepared = self._compiled
-        if not self.graph.updates:  # else a copy would hide an overlap from the kernel
-            inputs = [
-                script.call(_aligned, source) if _is_misaligned(feed.value) else source
-                for source, feed in zip(inputs, self.feeds, strict=True)
-            ]
-        return script.call(kernel.attempt, *inputs, *map(script.constant, prepared))
-
-    def run(self) -> None:
-        if not self.graph.roots:
-            return
-        kernel, prepared = self._compiled
-        results = kernel(*(feed.value for feed in self.feeds), *prepared)
-        for storage, result in zip(self.filled, results, strict=False):
-            storage.array = result
-        for borrowed, result in zip(self.copied, results[len(self.filled) :], strict=True):
-            borrowed.memory[...] = result
 
 
 class Segment:
@@ -114,10 +43,24 @@ class Segment:
         self.borrowed: list[Borrowed] = []
         self.checks: list[Node] = []
         self.origins: dict[Node, str] = {}
-        self.operations = 0
-        self.elements = 0  # that those operations make
+        self.pauses: list[Launch] = []
+        self._pauses_run = 0
+        self._symbols_at_pause: int | None = None
+        self._copies: dict[Hashable, Input] = {}
+        self._copied_bytes = 0
+        self._numbers: dict[tuple[str, type], Input] = {}
         self._feeds: dict[Input, Feed] = {}
         self._uses: Counter[Hashable] = Counter()
+
+    @property
+    def branches(self) -> int:
+        return sum(launch.condition is not None for launch in self.pauses)
+
+    @property
+    def repeats(self) -> bool:
+        """False for a loop that needs new sizes or arrays as it goes, as for `x[step]`."""
+        is_steady = self._symbols_at_pause in (None, len(self.sizes.values))
+        return is_steady and self._copied_bytes <= _MOST_COPIED_BYTES
 
     def site(self, instruction: Hashable) -> Hashable:
         """A name for the next number that an instruction uses, as the next call will name it."""
@@ -129,9 +72,43 @@ class Segment:
         self._feeds[node] = feed
         return node
 
+    def varying(self, number: Varying, converted: Any) -> Input:
+        """It is one input of each type, however often it is used."""
+        source, carrier = key = number.source, type(converted)
+        if key not in self._numbers:
+            if carrier is not type(number.value):
+                source = number.script.call(carrier, source)
+            self._numbers[key] = self.feed(Feed(converted, source=source))
+        return self._numbers[key]
+
+    def are_equal(self, a: Node, b: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
+        """Whether they are one short formula of the same nodes, as when `~mask` is repeated."""
+        if a is b:
+            return True
+        if isinstance(a, Input) and isinstance(b, Input):
+            x, y = self._feeds[a], self._feeds[b]
+            are_numbers = x.is_constant and y.is_constant and not a.rank and not b.rank
+            return are_numbers and is_same_value(x.value, y.value)
+        pairs = zip(a.operands, b.operands, strict=False)
+        is_alike = depth > 0 and _label(a) == _label(b)
+        return is_alike and all(self.are_equal(*pair, depth - 1) for pair in pairs)
+
+    def contents(self, storage: Borrowed, is_fixed: bool, is_frozen: bool) -> Input:
+        """What memory holds now that other code may write. Unless it `is_fixed`, that is a copy."""
+        memory, shape = storage.memory, storage.anchor.shape
+        key = memory.__array_interface__["data"][0], memory.strides, memory.dtype, shape
+        node, bits = self._copies.get(key), f"u{memory.itemsize}"
+        if node is None or not np.array_equal(
+            self._feeds[node].value.view(bits), memory.view(bits)
+        ):
+            value = np.asarray(memory, order="C") if is_fixed else memory.copy()
+            node = self._copies[key] = self.feed(Feed(value, is_frozen=is_frozen), shape)
+            self._copied_bytes += value.nbytes
+        return node
+
     def borrow(self, array: Array, site: Hashable) -> Borrowed:
         """A storage over the array's own memory, whatever its strides."""
-        dtype = element_type(array)
+        dtype = readable_type(array)
         order = layout.memory_order(array.shape, array.strides)
         shape = tuple(self.sizes.dimension(array.shape[axis], (site, axis)) for axis in order)
         storage = Borrowed(parameter(shape, dtype), array, order)
@@ -164,6 +141,33 @@ class Segment:
         kept = self.borrowed if keeps_arguments else written
         return self._launch(graph, [s for s in kept if s.source or s.is_written], filled, copied)
 
+    def pause(self, storages: Sequence[Storage], condition: Node | None) -> Launch:
+        """Ends a kernel. What the storages hold is an input of the next, and all else is gone."""
+        changed = [s for s in storages if s.array is None]
+        changed += [s for s in self.borrowed if s.is_written]
+        saved = {s: Storage(s.node) for s in changed if not isinstance(s.node, Input)}
+        answer = None if condition is None else Storage(condition)
+        filled = [*saved.values(), *([answer] if answer else [])]
+        graph = Graph((), tuple(s.node for s in filled), (), tuple(self.checks), self.origins)
+        launch = self._launch(graph, [s for s in self.borrowed if s.source], filled, [])
+
+        held = {s.node for s in changed}
+        spent = {x: feed.made for x, feed in self._feeds.items() if feed.made and x not in held}
+        for node in spent:
+            del self._feeds[node]
+        for storage, twin in saved.items():
+            storage.node = node = parameter(twin.node.shape, twin.node.dtype)
+            storage.saved = twin if storage.array is None else None
+            self._feeds[node] = Feed(None, made=twin)
+        self.checks, self._uses, self._symbols_at_pause = [], Counter(), len(self.sizes.values)
+        self.pauses.append(replace(launch, spent=tuple(spent.values()), condition=answer))
+        return self.pauses[-1]
+
+    def take_waiting(self) -> list[Launch]:
+        """The pauses that have not been run."""
+        waiting, self._pauses_run = self.pauses[self._pauses_run :], len(self.pauses)
+        return waiting
+
     def is_true(self, condition: Node) -> bool:
         """Works out a bool scalar at once, and leaves all else pending."""
         answer = Storage(condition)
@@ -192,16 +196,13 @@ class Segment:
         return Launch(format_graph(graph), graph, list(feeds.values()), list(filled), copied)
 
 
-def _is_misaligned(value: Any) -> bool:
-    """As are arrays that lie in a message from the network."""
-    return type(value) is np.ndarray and value.flags.c_contiguous and not value.flags.aligned
+def _label(node: Node) -> Any:
+    """All but its operands. A constant is text, since 0.0 == -0.0."""
+    value = repr(node.value) if isinstance(node, Constant) else None
+    return type(node), vars(node) | {"operands": len(node.operands), "value": value}
 
 
-def _aligned(value: Any) -> Any:
-    return value.copy() if _is_misaligned(value) else value
-
-
-def element_type(array: Array) -> DType:
+def readable_type(array: Array) -> DType:
     """Refuses an array that no kernel can read as it lies."""
     dtype = DType.of(array.dtype)
     if not array.size:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.numpy import scalars
+from fusewright.frontends.numpy.fallback import escape
 from fusewright.frontends.numpy.lazy import is_lazy
 from fusewright.frontends.numpy.libraries import (
     Nature,
@@ -78,7 +79,7 @@ def _barrier(function: Callable[..., Any], trace: Trace, is_harmless: bool) -> C
         else:
             is_expected = function is print or not lazy
             reason = None if is_expected else f"{name_of(function)} is not compiled"
-            result = trace.escape(with_arrays, tuple(lazy.values()), {}, reason)
+            result = escape(trace, with_arrays, tuple(lazy.values()), {}, reason, is_pure=False)
         return _harmless(result, trace)
 
     return call

@@ -36,6 +36,11 @@ class Storage:
         self.anchor = parameter(node.shape, node.dtype)  # what its windows are views of
         self.array: Array | None = None  # its memory, once it has some
         self.source: str | None = None  # how a replay gets at that array
+        self.saved: Storage | None = None  # one that a pause fills with what this one still holds
+
+    @property
+    def holder(self) -> Storage:
+        return self.saved or self
 
 
 class Borrowed(Storage):
@@ -103,7 +108,10 @@ class Place:
         start = offset(None)
         return shape, [offset(axis) - start for axis in axes]
 
-    def of(self, array: Array) -> Array:
+    def real(self) -> Array:
+        """Once the storage has memory."""
+        array = self.storage.holder.array
+        assert array is not None
         for step in self.steps:
             array = step(array)
         return array
@@ -113,6 +121,7 @@ class Place:
 
     def write(self, value: Node) -> None:
         storage = self.storage
+        storage.saved = None
         if without_reshape(self.window) is storage.anchor:
             storage.node = reshape(value, storage.anchor.shape)
         else:

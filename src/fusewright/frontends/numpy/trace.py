@@ -8,24 +8,28 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.errors import InternalError, UnsupportedError
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.bytecode import position
+from fusewright.frontends.numpy.fallback import PLAIN_VALUES, escape
 from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.launch import CheckFailed, Launch
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.libraries import errors_are_fatal, name_of
+from fusewright.frontends.numpy.pace import Pace
 from fusewright.frontends.numpy.scalars import pinned
 from fusewright.frontends.numpy.script import Script
-from fusewright.frontends.numpy.segment import CheckFailed, Feed, Launch, NothingToCompile, Segment
+from fusewright.frontends.numpy.segment import NothingToCompile, Segment
+from fusewright.frontends.numpy.selection import Selection
 from fusewright.frontends.numpy.storage import Borrowed, Place, Step, Storage
 from fusewright.frontends.numpy.trees import leaves, map_leaves
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size
-from fusewright.graph.nodes import Node
+from fusewright.graph.nodes import Node, cast
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import transpose
@@ -33,16 +37,12 @@ from fusewright.graph.views import transpose
 # From a NumPy function to one that takes the trace and the same arguments. `rules` fills it.
 RULES: dict[Any, Callable[..., Any]] = {}
 
-# An unrolled loop is cut into kernels of about this many operations, which then repeat.
-_LONGEST_SEGMENT = 400
-# Fusing saves NumPy about as much time on this many bytes of results as one step takes to trace.
-_BYTES_FOR_A_STEP = 1_250_000
-_STEPS_FOR_A_FLUSH = 2
+# A replay finds that a branch goes the other way only when it has done the work before it.
+_MOST_BRANCHES = 3
 
 _OWN_CODE = (os.path.dirname(__file__), os.path.dirname(np.__file__))
-_REFUSALS = (FusewrightError, TypeError, ValueError, IndexError, OverflowError, AttributeError)
-_LOOK_AT_MEMORY = {np.may_share_memory, np.shares_memory, "strides", "base", "setflags"}
-_PLAIN_VALUES = (np.number, np.bool_, np.dtype, int, float, complex, str, bytes, type(None))
+_MASK = "a boolean mask selects an unknown number of elements"
+_REASONS = {bool: "a branch on data", str: None, repr: None, format: None}
 
 
 class Restart(BaseException):
@@ -59,7 +59,7 @@ class Fallback(NamedTuple):
 
 
 class Trace:
-    """`is_repeatable` holds while the run has left no mark, and depends on no data."""
+    """`is_repeatable` holds while the run has left no mark, and a replay could do the same."""
 
     def __init__(self, history: History, strict: bool, is_repeatable: bool) -> None:
         self.history, self.strict, self.is_repeatable = history, strict, is_repeatable
@@ -68,17 +68,12 @@ class Trace:
         self.events: list[Launch | Fallback] | None = None  # kept only for `explain`
         self.frozen: list[Array] = []
         self.origin = ""
-        self._steps, self._bytes = _STEPS_FOR_A_FLUSH, 0
+        self.pace = Pace()
         self.is_over = self.is_abandoned = False
         self._lazies: list[weakref.ref[Lazy]] = []
+        self._selections: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
         self._instruction: Hashable = None
-        self._cut_at: Hashable = None
         self._depth = 0
-
-    @property
-    def has_paid(self) -> bool:
-        """Whether tracing such a call each time is faster than NumPy. Timing would not repeat."""
-        return self._bytes >= _BYTES_FOR_A_STEP * self._steps
 
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self._depth and not self.is_over:
@@ -86,10 +81,8 @@ class Trace:
         if self.is_over:
             return function(*self.real(args), **self.real(kwargs))
         name, rule = name_of(function), RULES.get(function)
-        reason: str | None = f"{name} is not compiled"
-        if function is bool:
-            reason = "a branch on data"
-        elif rule is not None and errors_are_fatal():
+        reason = _REASONS.get(function, f"{name} is not compiled")
+        if rule is not None and errors_are_fatal():
             reason = "numpy.errstate asks for floating-point errors"
         elif rule is not None:
             self._depth += 1
@@ -97,11 +90,13 @@ class Trace:
                 return rule(self, *args, **kwargs)
             except NothingToCompile:
                 reason = None
-            except _REFUSALS as error:
+            except InternalError:  # of a kernel, which has left a reproducer
+                raise
+            except Exception as error:  # be it a refusal or a fault of the rule, NumPy knows better
                 reason = f"{name}: {error}"
             finally:
                 self._depth -= 1
-        return self.escape(function, args, kwargs, reason, is_pure=True)
+        return escape(self, function, args, kwargs, reason, is_pure=True)
 
     def _locate(self) -> None:
         """Finds the place in the user's program that is being run."""
@@ -113,24 +108,39 @@ class Trace:
 
     def _begin_operation(self) -> None:
         self._locate()
-        segment = self.segment
-        overdue = segment.operations // _LONGEST_SEGMENT
-        if overdue > 1 or (overdue and self._cut_at in (None, self._instruction)):
-            self._cut_at = self._instruction
-            is_scalar_loop = segment.elements < segment.operations * 100
-            if is_scalar_loop and self.is_repeatable:
-                self._restart()
-            self.flush()
-            self.is_over = is_scalar_loop
-        self._steps += 1
+        pace = self.pace
+        is_worth_tracing = self.strict or pace.has_paid
+        if pace.is_long(self.is_repeatable) and not is_worth_tracing:
+            self._give_up()
+        elif pace.cuts_at(self._instruction, is_convenient=not self._selections):
+            may_pause = self._may_pause and self.segment.repeats and not pace.is_long(True)
+            if pace.loops_over_elements or not (may_pause or is_worth_tracing):
+                self._give_up()
+            elif may_pause:
+                self._pause()
+            else:
+                self.flush()
+        pace.step()
+
+    def _give_up(self) -> None:
+        """NumPy runs all of the function if nothing has happened yet, and else the rest of it."""
+        if self.is_repeatable:
+            self._restart()
+        self.flush()
+        self.is_over = True
 
     # Lazy arrays, and the graph's view of them
 
     def wrap(self, array: Array | None, place: Place | None = None, exposed: bool = False) -> Lazy:
         x = Lazy()
         x._trace, x._array, x._place = self, array, place
-        x._is_scalar, x._is_exposed = False, exposed
+        x._is_scalar, x._is_exposed, x._selection = False, exposed, None
         self._lazies.append(weakref.ref(x))
+        return x
+
+    def selected(self, selection: Selection) -> Lazy:
+        x = self.wrap(None)
+        x._selection, self._selections[id(x)] = selection, x
         return x
 
     def lazy(self, x: Any) -> Lazy:
@@ -142,11 +152,13 @@ class Trace:
         if any(map(is_lazy, leaves(x))):
             return RULES[np.array](self, x)  # type: ignore[no-any-return]
         x = pinned(x)
-        if type(x) is not np.ndarray and not isinstance(x, (*_PLAIN_VALUES, list, tuple, range)):
+        if type(x) is not np.ndarray and not isinstance(x, (*PLAIN_VALUES, list, tuple, range)):
             raise UnsupportedError(f"an operand is of type {type(x).__name__}")
         return self.wrap(np.asarray(x), exposed=True)
 
     def place(self, x: Lazy, site: Hashable = None) -> Place:
+        if x._selection is not None:
+            raise NothingToCompile(_MASK)
         if x._place is None:
             assert x._array is not None
             storage = self.segment.borrow(x._array, site or self.site())
@@ -162,29 +174,24 @@ class Trace:
         if not x._is_exposed:
             return place.read(storage.node)
         assert isinstance(storage, Borrowed)
-        memory = storage.memory
-        is_frozen = any(np.may_share_memory(memory, array) for array in self.frozen)
-        value = np.asarray(memory, order="C") if is_frozen else memory.copy()
-        feed = Feed(value, is_frozen=bool(self.frozen) and self.is_repeatable)
-        return place.read(self.segment.feed(feed, storage.anchor.shape))
+        is_fixed = any(np.may_share_memory(storage.memory, array) for array in self.frozen)
+        is_frozen = bool(self.frozen) and self.is_repeatable
+        return place.read(self.segment.contents(storage, is_fixed, is_frozen))
+
+    def holding(self, node: Node, order: layout.Order | None = None) -> Lazy:
+        """A fresh array. With `order`, that is how it lies, and `node` has its axes that way."""
+        storage, sizes = Storage(node), self.segment.sizes
+        if not order or layout.is_plain(order):
+            return self.wrap(None, Place(storage, storage.anchor, (), sizes))
+        back = layout.inverse(order)
+        step = operator.methodcaller("transpose", back)
+        return self.wrap(None, Place(storage, transpose(storage.anchor, back), (step,), sizes))
 
     def new(self, node: Node, order: layout.Order | None = None, scalar: bool = False) -> Lazy:
-        """A fresh array. With `order`, that is how it lies, and `node` has its axes that way.
-
-        With `scalar`, a result without dimensions is a NumPy scalar.
-        """
-        storage, sizes = Storage(node), self.segment.sizes
-        place = Place(storage, storage.anchor, (), sizes)
-        if order and not layout.is_plain(order):
-            back = layout.inverse(order)
-            step = operator.methodcaller("transpose", back)
-            place = Place(storage, transpose(storage.anchor, back), (step,), sizes)
+        """The result of an operation. With `scalar`, one without dimensions is a NumPy scalar."""
         self.segment.origins.setdefault(node, self.origin)
-        elements = math.prod(sizes.shape(node.shape))
-        self.segment.operations += 1
-        self.segment.elements += elements
-        self._bytes += elements * node.dtype.itemsize
-        x = self.wrap(None, place)
+        self.pace.operation(math.prod(self.segment.sizes.shape(node.shape)), node.dtype.itemsize)
+        x = self.holding(node, order)
         x._is_scalar = scalar and not node.rank
         return x
 
@@ -202,7 +209,7 @@ class Trace:
         place = self.place(target)
         if target._is_scalar or not place.is_writable:
             raise UnsupportedError("the array is read-only")
-        self.segment.operations += 1
+        self.pace.operation()
         self.segment.origins.setdefault(value, self.origin)
         if target._is_exposed or self._is_aliased(place.storage):
             result = self.new(value)
@@ -245,32 +252,72 @@ class Trace:
         """Disowns the lazy arrays made so far, which nobody is going to use."""
         self._lazies.clear()
 
+    def _storages(self) -> list[Storage]:
+        return list(dict.fromkeys(x._place.storage for x in self.live() if x._place is not None))
+
+    @property
+    def _may_pause(self) -> bool:
+        """Frozen matrices would be packed anew for each kernel."""
+        return self.is_repeatable and not self._selections and not self.frozen
+
+    def _pause(self, condition: Node | None = None) -> Launch:
+        self.pace.kernel()
+        return self.segment.pause(self._storages(), condition)
+
+    def can_branch_on(self, x: Lazy) -> bool:
+        is_computed = x._trace is self and x._place is not None and not x.ndim
+        has_room = self.segment.branches < _MOST_BRANCHES
+        return is_computed and has_room and self._may_pause and not self._depth
+
+    def branch_on(self, x: Lazy) -> bool:
+        """The truth of a scalar, which a replay will work out too, and must find the same."""
+        launch = self._pause(cast(self.read(x), DType.bool))
+        self._catch_up()
+        return launch.truth
+
     def pending(self) -> Launch:
-        storages = [x._place.storage for x in self.live() if x._place is not None]
-        unfilled = dict.fromkeys(storage for storage in storages if storage.array is None)
-        return self.segment.launch(list(unfilled), keeps_arguments=self.is_repeatable)
+        for x in self._selections.values():
+            assert x._selection is not None
+            x._selection.keep(self)
+        unfilled = [s for s in self._storages() if s.array is None and s.saved is None]
+        return self.segment.launch(unfilled, keeps_arguments=self.is_repeatable)
+
+    def _catch_up(self, *last: Launch) -> None:
+        if self.is_abandoned:
+            raise Restart  # again, since the function has caught it
+        for launch in (*self.segment.take_waiting(), *last):
+            try:
+                launch.run()
+            except CheckFailed:
+                self._restart()
+            if self.events is None:
+                launch.release()
+            elif launch.graph.roots:
+                self.events.append(launch)
 
     def flush(self, launch: Launch | None = None) -> None:
         """Afterwards every lazy array has real memory that is up to date."""
-        if self.is_abandoned:
-            raise Restart  # again, since the function has caught it
-        live = self.live()
-        launch = launch or self.pending()
-        try:
-            launch.run()
-        except CheckFailed:
-            self._restart()
-        if self.events is not None and launch.graph.roots:
-            self.events.append(launch)
+        launch, live = launch or self.pending(), self.live()
+        self._catch_up(launch)
         for x in live:
             if x._array is None and x._place is not None:
-                assert x._place.storage.array is not None
-                x._array = x._place.of(x._place.storage.array)
+                x._array = x._place.real()
             x._place = None
         self.segment, self.is_repeatable = Segment(self.history), False
-        self._steps += _STEPS_FOR_A_FLUSH
+        self.pace.kernel()
+        self._make_selections()
 
-    def _flush_for(self, reason: str | None) -> None:
+    def _make_selections(self) -> None:
+        origins: dict[str, None] = {}
+        while self._selections:
+            _, x = self._selections.popitem()
+            assert x._selection is not None
+            origins[x._selection.origin] = None
+            x._array, x._selection = x._selection.real(), None
+        for origin in reversed(origins):
+            self.note(_MASK, origin)
+
+    def flush_for(self, reason: str | None) -> None:
         if self._depth:  # it would void the nodes that a rule holds, so all of that rule falls back
             raise UnsupportedError(reason) if reason else NothingToCompile
         self._locate()
@@ -291,71 +338,11 @@ class Trace:
 
         return map_leaves(value, pinned(tree))
 
-    def escape(
-        self,
-        function: Any,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        reason: str | None = None,
-        is_pure: bool = False,
-    ) -> Any:
-        """Calls a function on real arrays. `reason` is None where nobody would expect a kernel.
-
-        A pure function is one of NumPy's own: it keeps no array that it is given.
-        """
-        if self.is_over:
-            return function(*self.real(args), **self.real(kwargs))
-        given = list(leaves((args, kwargs)))
-        calls_back = not is_pure or any(callable(x) and type(x) is not type for x in given)
-        if self.is_repeatable and not calls_back and not errors_are_fatal():
-            with suppress(Exception):
-                return self._on_constants(function, args, kwargs)
-        self._flush_for(reason)
-        result = function(*self.real(args), **self.real(kwargs))
-        self.note(reason)
-        operands = {id(x._array): x for x in given if is_lazy(x)}
-        if calls_back or not all(map(_is_plain, leaves(result))):
-            for x in operands.values():
-                self.expose(x._array)
-        foreign = [x for x in given if isinstance(x, np.ndarray) and not is_lazy(x)]
-        foreign += [x._array for x in operands.values() if x._is_exposed]
-
-        def adopt(array: Any) -> Any:
-            if type(array) is not np.ndarray or not is_pure or any(array is x for x in given):
-                return array
-            if id(array) in operands:
-                return operands[id(array)]
-            return self.wrap(array, exposed=any(np.may_share_memory(array, x) for x in foreign))
-
-        return map_leaves(adopt, result)
-
-    def _on_constants(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Spares the flush where the operands owe nothing to data, and the call only reads them."""
-        copies = []
-
-        def value(x: Any) -> Any:
-            if not is_lazy(x):
-                return x
-            array = self.segment.without_data(self.read(x)) if x._array is None else None
-            if array is None:
-                raise UnsupportedError
-            array.flags.writeable = False
-            copies.append(array)
-            return array[()] if x._is_scalar else array
-
-        if isinstance(getattr(function, "__self__", None), np.ufunc) or function in _LOOK_AT_MEMORY:
-            raise UnsupportedError  # `ufunc.at` writes even to read-only arrays
-        result = function(*map_leaves(value, pinned(args)), **map_leaves(value, pinned(kwargs)))
-        for x in leaves(result):
-            if not _is_plain(x) or any(np.may_share_memory(x, copy) for copy in copies):
-                raise UnsupportedError
-        return result
-
     def release(self, x: Lazy, is_expected: bool = False) -> Array:
         """Hands real memory to code that the trace does not see."""
         if not self.is_over:
             reason = "a conversion to a plain array"
-            self._flush_for(reason)
+            self.flush_for(reason)
             self.note(None if is_expected else reason)
             self.expose(x._array)
         assert x._array is not None
@@ -366,13 +353,9 @@ class Trace:
             if x._array is not None and np.may_share_memory(x._array, array):
                 x._is_exposed = True
 
-    def note(self, reason: str | None) -> None:
+    def note(self, reason: str | None, origin: str | None = None) -> None:
+        origin = origin or self.origin
         if reason is not None and self.strict:
-            raise StrictError(f"{self.origin}: cannot compile: {reason}")
+            raise StrictError(f"{origin}: cannot compile: {reason}")
         if reason is not None and self.events is not None:
-            self.events.append(Fallback(self.origin, reason))
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether it gives no hidden access to an array's memory."""
-    return type(value) is np.ndarray or isinstance(value, _PLAIN_VALUES)
+            self.events.append(Fallback(origin, reason))

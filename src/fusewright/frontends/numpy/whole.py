@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,12 @@ import numpy as np
 
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.launch import Feed, Launch
 from fusewright.frontends.numpy.lazy import is_lazy
-from fusewright.frontends.numpy.mirror import Wrapper
 from fusewright.frontends.numpy.run import Run
-from fusewright.frontends.numpy.segment import Feed, Launch
 from fusewright.frontends.numpy.storage import Storage
 from fusewright.frontends.numpy.trees import leaves, map_leaves
+from fusewright.frontends.numpy.world import Wrapper
 from fusewright.graph.index import Atom, evaluate
 from fusewright.graph.nodes import Graph, Input, Node, constant
 from fusewright.graph.primitives import Array
@@ -43,11 +44,10 @@ def trace_whole(
     # The last trace is kept, and one with a dimension of 1 would serve no other length.
     for example in sorted(examples, key=lambda example: sum(x.size for x in _arrays(example))):
         arguments = map_leaves(_dense_copy, tuple(example))
-        run = _WholeRun(plain, arguments, {}, history, strict=True, freeze=False)
-        run.result()
-        if run.launch is None:
+        run = Run(plain, arguments, {}, history, strict=True, freeze=False)
+        launch = run.result(finish=functools.partial(_pending, run))
+        if not isinstance(launch, Launch):
             raise UnsupportedError(run.not_replayable or "it is too long, or a part needs NumPy")
-        launch = run.launch
     graph = _closed(launch, _arrays(arguments))
     conditions = run.trace.segment.sizes.conditions
     signature = replace(
@@ -63,20 +63,16 @@ def trace_whole(
     return graph, signature
 
 
-class _WholeRun(Run):
-    """Keeps the pending work as `launch`, where a call would run it."""
-
-    launch: Launch | None = None
-
-    def _finish(self, value: Any) -> None:
-        trace, returned = self.trace, [x for x in leaves(value) if x is not None]
-        if self.world.numbers:
-            raise UnsupportedError("a number differs between its examples; make it an array")
-        if not all(map(is_lazy, returned)):
-            raise UnsupportedError("it returns something other than computed arrays")
-        outputs = [Storage(trace.read(x)) for x in returned]
-        if trace.is_repeatable and not self.not_replayable:
-            self.launch = trace.segment.launch(outputs, keeps_arguments=True)
+def _pending(run: Run, value: Any) -> Launch | None:
+    """All of the run's work, if that is one kernel."""
+    trace, returned = run.trace, [x for x in leaves(value) if x is not None]
+    if run.world.numbers:
+        raise UnsupportedError("a number differs between its examples; make it an array")
+    if not all(map(is_lazy, returned)):
+        raise UnsupportedError("it returns something other than computed arrays")
+    outputs = [Storage(trace.read(x)) for x in returned]
+    is_whole = trace.is_repeatable and not run.not_replayable and not trace.segment.pauses
+    return trace.segment.launch(outputs, keeps_arguments=True) if is_whole else None
 
 
 def _dense_copy(value: Any) -> Any:

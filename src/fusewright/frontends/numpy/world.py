@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +22,26 @@ class Reach(enum.IntEnum):
 class Verdict(NamedTuple):
     reach: Reach = Reach.CLOSED
     reason: str = ""
+
+
+class Wrapper:
+    """A compiled function. Inside a trace, it is just its `__wrapped__`."""
+
+    __wrapped__: Callable[..., Any]
+
+
+class Way(NamedTuple):
+    """How a value was reached."""
+
+    is_copied: bool = True
+    is_captured: bool = False  # and not an argument
+    depth: int = 0
+
+    def on(self, is_captured: bool = False) -> Way:
+        return Way(self.is_copied, self.is_captured or is_captured, self.depth + 1)
+
+
+INSPECTED = Way(is_copied=False, is_captured=True)
 
 
 class Holder(NamedTuple):
@@ -60,6 +81,7 @@ class World:
         return [*self.arrays, *self.numbers, *(holder.source for holder in self.holders)]
 
     def demote(self, reach: Reach, reason: str, only_unmirrored: bool = False) -> None:
-        name = "unmirrored" if only_unmirrored else "mirrored"
-        if reach > getattr(self, name).reach:
-            setattr(self, name, Verdict(reach, reason))
+        if only_unmirrored and reach > self.unmirrored.reach:
+            self.unmirrored = Verdict(reach, reason)
+        elif not only_unmirrored and reach > self.mirrored.reach:
+            self.mirrored = Verdict(reach, reason)

@@ -10,12 +10,12 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.numpy import layout, scalars
+from fusewright.frontends.numpy.launch import Feed
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.scalars import Varying, current
-from fusewright.frontends.numpy.segment import Feed
 from fusewright.frontends.numpy.trace import RULES, Trace
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Shape
+from fusewright.graph.index import Shape, Size
 from fusewright.graph.nodes import Node, apply, cast, constant, where
 from fusewright.graph.views import normal_axis, transpose
 from fusewright.operators.arithmetic import isfinite
@@ -54,6 +54,10 @@ def operand(trace: Trace, x: Any) -> Any:
 
 def shape_of(trace: Trace, x: Lazy) -> Shape:
     return trace.place(x).window.shape
+
+
+def with_length(shape: Shape, axis: int, length: Size) -> Shape:
+    return *shape[:axis], length, *shape[axis + 1 :]
 
 
 def axes_of(axis: Any, rank: int) -> list[int]:
@@ -107,8 +111,7 @@ def node(trace: Trace, x: Any, dtype: DType) -> Node:
     )
     value = carrier(current(x))
     if type(x) is Varying:
-        source = x.source if carrier is type(x.value) else trace.script.call(carrier, x.source)
-        return cast(segment.feed(Feed(value, source=source)), dtype)
+        return cast(segment.varying(x, value), dtype)
     if trace.history.note((trace.site(), dtype), value).has_changed:
         return cast(segment.feed(Feed(value)), dtype)
     own = DType.of(np.result_type(carrier))

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
@@ -85,6 +86,43 @@ def gradient(trace: Trace, f: Any, *spacings: Any, axis: Any = None) -> Any:
         slopes.append(slope)
     sequence: Any = type(np.gradient(np.ones((2, 2))))  # a list before NumPy 2
     return slopes[0] if len(slopes) == 1 else sequence(slopes)
+
+
+def trapezoid(trace: Trace, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = trace.lazy(y)
+    (k,) = axes_of(operator.index(axis), y.ndim)
+    if x is not None:
+        x = trace.lazy(x)
+        dx = np.diff(x)[(..., *[None] * (y.ndim - k - 1))] if x.ndim == 1 else np.diff(x, axis=axis)
+    return (dx * (y[along(k, slice(1, None))] + y[along(k, slice(-1))]) / 2.0).sum(axis)
+
+
+if hasattr(np, "trapezoid"):
+    rule(np.trapezoid)(trapezoid)
+
+
+@rule(np.convolve)
+def convolve(trace: Trace, a: Any, v: Any, mode: Any = "full") -> Any:
+    a, v = trace.lazy(a), trace.lazy(v)
+    require(a.ndim == v.ndim == 1, "this rank")
+    if not trace.segment.sizes.at_most(shape_of(trace, v)[0], shape_of(trace, a)[0]):
+        a, v = v, a
+    return correlate(trace, a, v[::-1], mode)
+
+
+@rule(np.correlate)
+def correlate(trace: Trace, a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = trace.lazy(a), trace.lazy(v)
+    taps = len(v)
+    require(a.ndim == v.ndim == 1, "this rank")
+    require(trace.segment.sizes.at_most(taps, shape_of(trace, a)[0]), "a shorter first operand")
+    require(mode in ("valid", "same", "full"), "this mode")
+    if mode == "valid":
+        return sliding_window_view(a, taps) @ v
+    # NumPy multiplies no tap with the zeros beyond the ends, which would make NaN of an infinity.
+    trace.refuse_if(trace.read(~np.isfinite(v)), "a tap that is not finite")
+    widths = (taps // 2, (taps - 1) // 2) if mode == "same" else taps - 1
+    return sliding_window_view(np.pad(a, widths), taps) @ v
 
 
 @rule(np.polyval)

@@ -11,17 +11,17 @@ import numpy as np
 
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
-from fusewright.frontends.numpy.rules import common
+from fusewright.frontends.numpy.rules import common, masks
 from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule, shape_of
 from fusewright.frontends.numpy.scalars import pinned
 from fusewright.frontends.numpy.segment import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size, ceil_div, volume
-from fusewright.graph.nodes import Node, cast, constant, iota, size_value, where
+from fusewright.graph.index import Shape, Size, ceil_div, volume
+from fusewright.graph.nodes import Node, cast, constant, size_value, where
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import narrow, reshape, take
-from fusewright.operators.indexing import in_range
+from fusewright.operators.indexing import in_range, offsets_along, take_along
 from fusewright.operators.shapes import expand_dims, select
 
 
@@ -137,21 +137,23 @@ class _Picks:
         return *(first + k for k in picked or range(rank)), *others
 
     def write(self, trace: Trace, value: Node, reducer: str | None) -> None:
-        spread = trace.segment.sizes.stretch(*_fitted(trace, value, self.read().shape))
+        spread = _spread(trace, value, self.read().shape)
         changed = scatter(reducer, self.rows, self.offsets, spread, self.first)
         trace.write(self.view, reshape(changed, shape_of(trace, self.view)))
 
 
-def _fitted(trace: Trace, value: Node, shape: tuple[Size, ...]) -> tuple[Node, tuple[Size, ...]]:
-    """An assigned value may have extra leading dimensions of 1."""
+def _spread(trace: Trace, value: Node, shape: Shape) -> Node:
+    """Broadcasts an assigned value, which may have extra leading dimensions of 1."""
     while value.rank > len(shape):
         require(trace.segment.sizes.equal(value.shape[0], 1), "a value with too many dimensions")
         value = select(value, 0, 0)
-    return value, shape
+    return trace.segment.sizes.stretch(value, shape)
 
 
 @rule(operator.getitem)
 def get(trace: Trace, a: Lazy, key: Any) -> Any:
+    if _is_mask(key):
+        return masks.select(trace, a, key)
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
     is_element = not any(item is ... for item in items)
@@ -197,15 +199,17 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
     view = _basic_view(trace, a, items)
     require(view.ndim or not is_lazy(value) or not value.ndim, "an array for one element")
     if not _is_same_view(trace, view, value):  # as at the end of `a[key] += b`
-        common.assign(
-            trace, view, _fitted(trace, _stored(trace, value, a), shape_of(trace, view))[0]
-        )
+        trace.write(view, _spread(trace, _stored(trace, value, a), shape_of(trace, view)))
 
 
 def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) -> None:
-    require(common.is_number(value) or not value.ndim, "a boolean mask")
-    end = first + mask.ndim
-    chosen = trace.segment.sizes.conform(trace.read(mask), shape_of(trace, a)[first:end])
+    end, chosen = first + mask.ndim, trace.read(mask)
+    if selection := masks.selection_of(value):
+        require(selection.is_under(trace, chosen, a.ndim - end), "a boolean mask")
+        value = trace.holding(selection.values.node)
+    else:
+        require(common.is_number(value) or value.ndim <= a.ndim - end, "a boolean mask")
+    chosen = trace.segment.sizes.conform(chosen, shape_of(trace, a)[first:end])
     spread = trace.new(reshape(chosen, (*chosen.shape, *[1] * (a.ndim - end))))
     common.assign(trace, a, _stored(trace, value, a), spread)
 
@@ -243,7 +247,7 @@ rule(np.minimum.at)(functools.partial(_combine_at, "min", False))
 
 
 @rule(np.take, "take")
-def take_along(
+def take_from(
     trace: Trace, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
 ) -> Any:
     require(mode in ("raise", "clip", "wrap"), "this mode")
@@ -259,34 +263,33 @@ def take_along(
     return common.delivered(trace, result, out)
 
 
-def _offsets_along(trace: Trace, a: Lazy, indices: Lazy, axis: Any) -> Node:
-    """Into the flattened array."""
-    (k,), shape = axes_of(operator.index(axis), a.ndim), shape_of(trace, a)
-    require(indices.ndim == a.ndim, "indices of another rank")
-    offsets, sizes = constant(0, DType.int64), trace.segment.sizes
-    for own, size in enumerate(shape):
-        column = [size if other == own else 1 for other in range(a.ndim)]
-        index = _positions(trace, indices, size) if own == k else iota(column, own)
-        offsets, index = sizes.broadcast([offsets, index])
-        offsets = offsets * size_value(size) + index
-    return offsets
+def _positions_along(trace: Trace, x: Node, indices: Any, axis: int) -> Node:
+    """With x's own lengths on the other axes."""
+    positions = _positions(trace, indices, x.shape[axis])
+    require(positions.rank == x.rank, "indices of another rank")
+    return trace.segment.sizes.stretch(
+        positions, common.with_length(x.shape, axis, positions.shape[axis])
+    )
 
 
 @rule(np.take_along_axis)
 def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a, picks = trace.lazy(arr), trace.lazy(indices)
-    offsets, x = _offsets_along(trace, a, picks, axis), trace.read(a)
+    a, picks, sizes = trace.lazy(arr), trace.lazy(indices), trace.segment.sizes
+    x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
+    x = sizes.stretch(
+        x, sizes.common_shape([x.shape, common.with_length(shape_of(trace, picks), k, 1)])
+    )
     order = common.order_from(trace, lambda v, at: np.take_along_axis(v, at, axis), [a, picks])
-    return common.fresh(trace, take(reshape(x, [x.size]), offsets, 0), order)
+    return common.fresh(trace, take_along(x, _positions_along(trace, x, picks, k), k), order)
 
 
 @rule(np.put_along_axis)
 def put_each(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any) -> None:
     require(isinstance(arr, np.ndarray), "this target")
     a = trace.lazy(arr)
-    offsets, x = _offsets_along(trace, a, trace.lazy(indices), axis), trace.read(a)
-    value = _stored(trace, common.operand(trace, values), a)
-    spread = trace.segment.sizes.stretch(*_fitted(trace, value, offsets.shape))
+    x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
+    offsets = offsets_along(x.shape, _positions_along(trace, x, indices, k), k)
+    spread = _spread(trace, _stored(trace, common.operand(trace, values), a), offsets.shape)
     trace.write(a, reshape(scatter(None, reshape(x, [x.size]), offsets, spread, 0), x.shape))
 
 

@@ -16,6 +16,7 @@ from fusewright.frontends.numpy.rules.common import (
     require,
     rule,
     shape_of,
+    with_length,
 )
 from fusewright.frontends.numpy.rules.viewing import along, at_least_1d, at_least_2d, integers
 from fusewright.frontends.numpy.scalars import pinned
@@ -42,8 +43,9 @@ def join(trace: Trace, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: An
     element = element_type(np.concatenate([np.ones(0, x.dtype) for x in parts], dtype=dtype).dtype)
     first, nodes = shape_of(trace, parts[0]), []
     for x in map(trace.read, parts):
-        shape = (*first[:k], *x.shape[k : k + 1], *first[k + 1 :])
-        nodes.append(trace.segment.sizes.conform(cast(x, element), shape))
+        nodes.append(
+            trace.segment.sizes.conform(cast(x, element), with_length(first, k, x.shape[k]))
+        )
     order = common.order_of(trace, parts)
     joined = concatenate([common.arranged(x, order) for x in nodes], order.index(k) if order else k)
     return common.delivered(trace, trace.new(joined, order), out)
@@ -93,7 +95,7 @@ def _border(trace: Trace, x: Node, axis: int, width: Size, mode: str, is_after: 
     size = x.shape[axis]
     if mode == "edge":
         edge = narrow(x, axis, size - 1 if is_after else 0, 1)
-        return broadcast_to(edge, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+        return broadcast_to(edge, with_length(x.shape, axis, width))
     skipped = int(mode == "reflect")
     sizes = trace.segment.sizes
     if not sizes.at_most(width + skipped, size):  # it goes round more than once
@@ -122,7 +124,7 @@ def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **nam
         for is_after, width in enumerate(pair):
             if mode == "constant":
                 value = common.node(trace, _pairs(fill, x.rank)[axis, is_after], x.dtype)
-                borders.append(broadcast_to(value, (*x.shape[:axis], width, *x.shape[axis + 1 :])))
+                borders.append(broadcast_to(value, with_length(x.shape, axis, width)))
             else:
                 borders.append(_border(trace, x, axis, width, mode, bool(is_after)))
         x = concatenate([borders[0], x, borders[1]], axis)
@@ -160,7 +162,7 @@ def differences(
         return a
     parts = [trace.lazy(part) for part in (prepend, a, append) if part is not NO_VALUE]
     if len(parts) > 1:
-        edge = (*shape[:k], 1, *shape[k + 1 :])
+        edge = with_length(shape, k, 1)
         a = join(
             trace, [x if x.ndim else trace.new(broadcast_to(trace.read(x), edge)) for x in parts], k
         )
@@ -183,7 +185,7 @@ def repeat(trace: Trace, a: Lazy, repeats: Any, axis: Any = None) -> Any:
     (k,) = axes_of(0 if axis is None else operator.index(axis), x.rank)
     require(common.is_number(repeats) and repeats > 0, "this count")
     count = trace.size(repeats)
-    shape = (*x.shape[:k], x.shape[k] * count, *x.shape[k + 1 :])
+    shape = with_length(x.shape, k, x.shape[k] * count)
     at = coordinates(shape)
     return trace.new(view(x, shape, (*at[:k], at[k] // count, *at[k + 1 :])))
 

@@ -13,6 +13,7 @@ import numpy as np
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import element_type, require, rule, shape_of
+from fusewright.frontends.numpy.rules.masks import on_selections
 from fusewright.frontends.numpy.rules.viewing import integers, is_contiguous
 from fusewright.frontends.numpy.scalars import current, pinned
 from fusewright.frontends.numpy.segment import NothingToCompile
@@ -112,6 +113,7 @@ rule(copy.copy)(lambda trace, a: copy_method(trace, a, "K"))
 
 
 @rule("astype")
+@on_selections
 def convert(
     trace: Trace,
     a: Lazy,

@@ -15,6 +15,7 @@ from fusewright.frontends.numpy import scalars
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common, formulas
 from fusewright.frontends.numpy.rules.common import element_type, require, rule
+from fusewright.frontends.numpy.rules.masks import on_selections
 from fusewright.frontends.numpy.trace import RULES, Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, apply, cast, where
@@ -59,6 +60,7 @@ def elementwise(
     return list(results) if isinstance(results, tuple) else [results], order
 
 
+@on_selections
 def call_ufunc(
     ufunc: Any,
     formula: formulas.Formula,
@@ -198,6 +200,7 @@ _register_numpy()
 
 
 @rule(np.where)
+@on_selections
 def choose(trace: Trace, condition: Any, x: Any, y: Any, /) -> Lazy:
     operands = [common.operand(trace, value) for value in (condition, x, y)]
     dtype = element_type(common.result_type(trace, np.result_type, *operands[1:]))

@@ -18,6 +18,7 @@ from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.index import Size, coordinates, exact_quotient, volume
 from fusewright.graph.nodes import view
 from fusewright.graph.views import reshape, transpose
+from fusewright.operators import windows
 
 
 def integers(value: Any) -> list[int]:
@@ -208,15 +209,15 @@ def diagonal(trace: Trace, a: Lazy, offset: Any = 0, axis1: Any = 0, axis2: Any 
 @rule(sliding_window_view)
 def sliding_windows(trace: Trace, x: Lazy, window_shape: Any, axis: Any = None) -> Any:
     window, widths, axes = trace.place(x).window, integers(window_shape), axes_of(axis, x.ndim)
-    shape = [*window.shape, *widths]
-    for k, width in zip(axes, widths, strict=True):
-        shape[k] -= width - 1
-        require(width > 0 and trace.segment.sizes.at_most(1, shape[k]), "an empty window")
-    at = coordinates(shape)
-    position = [at[k] + (at[x.ndim + axes.index(k)] if k in axes else 0) for k in range(x.ndim)]
+    slides = [
+        windows.Slide(k, width, windows=window.shape[k] - width + 1)
+        for k, width in zip(axes, widths, strict=True)
+    ]
+    fits = (trace.segment.sizes.at_most(slide.size, window.shape[slide.axis]) for slide in slides)
+    require(all(fits), "a window that is longer than its array")
     return trace.view(
         x,
-        view(window, shape, position),
+        windows.sliding_windows(window, slides),
         lambda real: sliding_window_view(real, widths, axes),  # type: ignore[call-overload]
         is_writable=False,
     )
