@@ -50,7 +50,7 @@ class Draft:
         fn = self.module.function("task", I32, [I32, I32, PTR])
         yield fn
         buffers, _, launch = self.run.parameters
-        self.run.ret(self.run.call(launch, I32, [fn.symbol("task"), buffers, wanted]))
+        self.run.ret(self.run.call(launch, I32, [self.run.symbol("task"), buffers, wanted]))
 
     def finish(self):
         self.run.ret(self.run.const(I32, 0))
@@ -121,6 +121,20 @@ def untouched(size, scratch=0):
     """Returns `size` bytes that it has not written."""
     result = Port("bytes", np.dtype(np.uint8), (size,))
     return Draft(Signature("untouched", (), (result,)), scratch=scratch).finish()
+
+
+def deep(size):
+    """Each of two tasks fills `size` bytes of its stack, and copies the first to its result."""
+    result = Port("bytes", np.dtype(np.uint8), (2,))
+    draft = Draft(Signature("deep", (), (result,)), scratch=64, work=10**9)
+    with draft.task(draft.run.const(I32, 2)) as fn:
+        room = fn.alloca(size)
+        fn.call("memset", PTR, [room, fn.const(I32, 7), fn.const(I64, size)])
+        fn.call("memset", PTR, [draft.buffer(1, fn), fn.const(I32, 0), fn.const(I64, 64)])
+        fn.call("usleep", I32, [fn.const(I32, 2000)])  # so that a worker takes the other task
+        draft.buffer(0, fn).offset(I8, fn.parameters[0]).store(room.load(I8))
+        fn.ret(fn.const(I32, 0))
+    return draft.finish()
 
 
 def census(work=10**9):

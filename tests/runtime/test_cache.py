@@ -1,5 +1,6 @@
 import errno
 import os
+import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,6 +106,15 @@ def test_a_folder_that_cannot_be_made_means_memory_only(root):
     assert cache.info().entries == 0
     cache.clear()
     assert store("a", 3) == 3
+
+
+def test_a_user_without_a_home_has_memory_only(monkeypatch, tmp_path):
+    for name in ("FUSEWRIGHT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    assert store("a", 1) == store("a", 2) == 1
+    assert not cache.info().entries and not [*tmp_path.iterdir()]
 
 
 def test_a_full_disk_leaves_nothing_behind(monkeypatch):

@@ -123,6 +123,20 @@ def test_the_native_entry_declines_exactly_the_overlaps(count):
         same(memory, want)
 
 
+def test_out_is_written_in_order_whatever_its_layout():
+    kernel, memory = handmade.copies(2), np.zeros(4, np.float32)
+    kernel(np.float32([1, 2]), np.float32([3, 4]), out=(memory[::2], memory[:2]))
+    same(memory, [3, 4, 2, 0])
+
+
+def test_each_call_has_its_own_arrays_whichever_came_before():
+    kernel, rng = handmade.mirror_add(handmade.N, work=10**9), np.random.default_rng(0)
+    arrays = rng.random((3, 4, 3), np.float32)
+    for first, second, rows in rng.integers([0, 0, 3], [3, 3, 5], (300, 3)):
+        x, y = arrays[first, :rows], arrays[second, :rows]
+        same(kernel(x, y)[0], expected(x, y))
+
+
 def test_an_echo_is_the_input_and_its_slot_is_never_written():
     kernel = handmade.accumulate()
     for step in (np.ones(6, np.float32), np.ones(12, np.float32)[::2]):

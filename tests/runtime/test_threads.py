@@ -130,6 +130,40 @@ def test_affinity_counts_even_if_set_after_the_build():
     assert run_script(f"kernel = census(); {pin}; {COUNT_THREADS}") == ["0", "1", "0"]
 
 
+def test_a_pinned_caller_narrows_neither_the_pool_nor_its_workers():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def call():
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            print(len(take_census(census(), 300)))
+
+        with ThreadPoolExecutor(1) as other:
+            other.submit(call).result()
+        print(all(os.sched_getaffinity(int(w.name)) == os.sched_getaffinity(0) for w in workers()))
+    """
+    count = str(min(system.available_threads(), 256))
+    assert run_script(script, OMP_NUM_THREADS=count) == [count, "True"]
+
+
+def test_a_kernel_may_need_more_stack_than_threads_have():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        from fusewright.runtime.threads import set_num_threads
+
+        libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+        libc.pthread_attr_init(attributes)
+        libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(256 << 10))
+        libc.pthread_setattr_default_np(attributes)  # as `ulimit -s 256` does
+        set_num_threads(2)
+        kernel = deep(3 << 20)
+        with ThreadPoolExecutor(1) as small:
+            for _ in range(3):
+                print(*small.submit(kernel).result()[0])
+    """
+    assert run_script(script) == ["7"] * 6
+
+
 def test_fork_during_launches_and_builds_then_exit_during_a_launch():
     script = """
         import signal, threading, time

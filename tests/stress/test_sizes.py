@@ -18,7 +18,7 @@ from fusewright.runtime import cache
 from fusewright.runtime.system import available_memory
 
 ROWS, COLUMNS = 2**16 + 3, 2**15 + 5
-FLAT = 2 << 20  # bytes: runs of any length have shown one step of nearly 1 MB
+FLAT = 1 << 20  # bytes
 
 
 @pytest.mark.skipif(available_memory() < 8 << 30, reason="its results take 2 GiB")

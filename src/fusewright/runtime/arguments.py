@@ -43,22 +43,14 @@ class Arguments:
             self._outputs.append(output)
             self._own_results.append(value if isinstance(result, Port) else inputs[result.input])
 
-    def fitted(self) -> tuple[list[Array], list[Array | None]]:
-        """Inputs and outputs as the kernel needs them: copies, and None for a new output."""
-        given = [array for array in self._outputs if array is not None]
-        shared = _sharing_memory([*self._inputs, *given])
-        ports = self._signature.inputs
-        inputs = [
-            array
-            if _is_dense(array) and not (k in self._written and id(array) in shared)
-            else array.astype(port.dtype, order="C")
-            for k, (port, array) in enumerate(zip(ports, self._inputs, strict=True))
-        ]
-        outputs = [
-            array if array is not None and _is_dense(array) and id(array) not in shared else None
-            for array in self._outputs
-        ]
-        return inputs, outputs
+    def fitted(self, in_place: bool) -> tuple[list[Array], list[Array | None]]:
+        """Dense inputs, and outputs. Unless `in_place`, all that is written has a stand-in: a copy
+        of an input, or None for a new output."""
+        inputs = []
+        for k, (port, array) in enumerate(zip(self._signature.inputs, self._inputs, strict=True)):
+            serves = in_place if k in self._written else _is_dense(array)
+            inputs.append(array if serves else array.astype(port.dtype, order="C"))
+        return inputs, self._outputs if in_place else [None] * len(self._outputs)
 
     def deliver(self, inputs: Sequence[Array], results: Sequence[Array]) -> tuple[Any, ...]:
         """Moves what went into stand-ins to the caller's own objects, and returns those."""
@@ -83,7 +75,8 @@ class Arguments:
 
     def _array(self, value: object, place: str, port: Port, is_written: bool) -> Array:
         place = f"{place} ({port.name!r})"
-        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+        if is_subclass and isinstance(value, np.ma.MaskedArray):  # `np.ma` is slow to import
             self._refuse(f"{place} is a masked array, whose mask would be lost")
         if is_written and not isinstance(value, np.ndarray):
             self._refuse(f"{place} is written, so it must be an array, not {type(value).__name__}")
@@ -132,24 +125,3 @@ def _is_number_for(value: object, port: Port) -> bool:
 
 def _is_dense(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
-
-
-def _extent(array: Array) -> tuple[int, int]:
-    start = array.__array_interface__["data"][0]
-    if array.flags.c_contiguous:
-        return start, start + array.nbytes
-    steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    backward = sum(step for step in steps if step < 0)
-    return start + backward, start + sum(steps) - backward + array.itemsize
-
-
-def _sharing_memory(arrays: Sequence[Array]) -> set[int]:
-    """The ids of the arrays whose range of addresses meets another's."""
-    shared: set[int] = set()
-    reach = farthest = 0
-    for start, end, identity in sorted((*_extent(a), id(a)) for a in arrays if a.size):
-        if start < reach:
-            shared |= {identity, farthest}
-        if end > reach:
-            reach, farthest = end, identity
-    return shared

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from fusewright.backends.cpu.abi import CpuModule
+from fusewright.backends.cpu.abi import RUN, CpuModule
 from fusewright.backends.llvm.objects import compile_module
 from fusewright.graph.index import Size, Symbol
 from fusewright.graph.signature import Port, Signature
 from fusewright.schedule.machine import Processor
 
+# Bytes of stack beyond a kernel's buffers, for spilled registers and the C library.
+_SPARE_STACK = 64 << 10
+
 
 @dataclass(frozen=True)
 class Binary:
-    """`code` is an object file. The last four fields are those of `CpuModule`."""
+    """`code` is an object file. `symbols` and the fields after it are those of `CpuModule`."""
 
     code: bytes = field(repr=False)
     signature: Signature
     processor: Processor = field(repr=False)
+    stack: int  # the bytes that each thread needs
     symbols: tuple[Symbol, ...]
     measured: tuple[Size, ...]
     scratch: Size
@@ -27,7 +31,14 @@ class Binary:
     def of(module: CpuModule, signature: Signature, processor: Processor) -> Binary:
         code = compile_module(module.ir, processor)
         return Binary(
-            code, signature, processor, module.symbols, module.measured, module.scratch, module.work
+            code,
+            signature,
+            processor,
+            module.ir.stack_bytes(RUN) + _SPARE_STACK,
+            module.symbols,
+            module.measured,
+            module.scratch,
+            module.work,
         )
 
     @property

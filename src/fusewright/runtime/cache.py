@@ -75,8 +75,11 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
 
 def folder() -> Path:
     """Each user has a folder of their own, so that the one above it may be shared."""
-    root = os.environ.get("FUSEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("fusewright")
-    return Path(os.path.expanduser(root), f"compiled-{user_id()}")
+    try:
+        root = os.environ.get("FUSEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("fusewright")
+        return Path(root, f"compiled-{user_id()}").expanduser()
+    except RuntimeError:  # the user has no home, as in some containers
+        return Path(os.devnull)
 
 
 def info() -> Usage:

@@ -75,11 +75,11 @@ class Kernel(_Entry, Portable):
         if self.redirect and (other := self.redirect(inputs, out)):
             return other(*inputs, out=out)
         arguments = Arguments(self.signature, inputs, out)
-        fitted, outputs = arguments.fitted()
-        results = self.attempt_into(outputs, *fitted)
-        if results is None:
-            raise ArgumentError(f"kernel {self.signature.name!r}: its sizes overflow 64 bits")
-        return arguments.deliver(fitted, results)
+        for in_place in (True, False):  # the entry declines a written array that overlaps another
+            fitted, outputs = arguments.fitted(in_place)
+            if (results := self.attempt_into(outputs, *fitted)) is not None:
+                return arguments.deliver(fitted, results)
+        raise ArgumentError(f"kernel {self.signature.name!r}: its sizes overflow 64 bits")
 
     _call_carefully = __call__
 

@@ -45,9 +45,12 @@ def _caches() -> dict[str, int]:
 
 
 def available_threads() -> int:
-    """The least of what CPU affinity, the cgroup's quota and OMP_NUM_THREADS allow."""
+    """The least of what the main thread's affinity, the cgroup and OMP_NUM_THREADS allow."""
     quotas = _cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
-    limits = [len(os.sched_getaffinity(0)), *(quota // period for quota, period in quotas)]
+    limits = [
+        len(os.sched_getaffinity(os.getpid())),
+        *(quota // period for quota, period in quotas),
+    ]
     outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if outermost.isdecimal() and int(outermost):
         limits.append(int(outermost))

@@ -7,6 +7,7 @@ import functools
 import mmap
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,12 @@ class SimulatedModule:
             machine.parameters = parameters
             self._gpu.run(shape, [*self._own, *self.memory])
 
+    def copy(self, target: int, source: int, count: int, stream: int) -> None:
+        ctypes.memmove(target, source, count)
+
+    def made_current(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def is_set(self, address: int, stream: int) -> bool:
         return ctypes.c_bool.from_address(address).value
 
@@ -125,15 +132,14 @@ class SimulatedKernel(Portable):
 
     def __call__(self, *inputs: Any, out: Any = None) -> tuple[Array, ...]:
         arguments = Arguments(self.signature, inputs, out)
-        fitted, given = arguments.fitted()
+        fitted, _ = arguments.fitted(in_place=False)
         results, arrays = [], list(fitted)
-        for slot, array in zip(self.signature.results, given, strict=True):
+        for slot in self.signature.results:
             if isinstance(slot, Echo):
                 results.append(fitted[slot.input])
             else:
-                results.append(
-                    np.empty(arguments.shape(slot), slot.dtype) if array is None else array
-                )
+                results.append(np.empty(arguments.shape(slot), slot.dtype))
+                results[-1].reshape(-1).view(np.uint8).fill(0xFF)  # what is not written shows
                 arrays.append(results[-1])
         sized = self._launcher.sized(arguments.sizes, _multiply)
         arrays.append(np.full(sized.workspace, 0xFF, np.uint8))

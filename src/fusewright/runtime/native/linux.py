@@ -5,13 +5,17 @@ from __future__ import annotations
 import mmap
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fusewright.backends.llvm.builder import I32, I64, PTR, Function, Reg, Variable
 from fusewright.runtime.native.records import c_string, is_arm
 
-THREAD_NAME = "fusewright"
+_THREAD_NAME = "fusewright"
 _FUTEX_WAIT, _FUTEX_WAKE = 128, 129  # their forms that are private to a process
 _MASK_BYTES = 128  # of sigset_t and of cpu_set_t
+_ATTRIBUTES_BYTES = 64  # of pthread_attr_t
+_WORKER_STACK = 8 << 20  # the default follows `ulimit -s`, and may be too small for a kernel
 
 
 def _futex(word: Reg, operation: int) -> None:
@@ -41,28 +45,57 @@ def nanoseconds(fn: Function) -> Reg:
     return moment.load(I64) * 10**9 + moment.offset(I64, 1).load(I64)
 
 
+def _process_affinity(fn: Function) -> tuple[Reg, Reg]:
+    """The mask, and whether it is known. It is the main thread's, since a caller may be pinned."""
+    mask, process = fn.alloca(_MASK_BYTES), fn.call("getpid", I32, [])
+    failed = fn.call("sched_getaffinity", I32, [process, fn.const(I64, _MASK_BYTES), mask])
+    return mask, failed.eq(0)
+
+
 def permitted_cores(fn: Function, otherwise: int) -> Reg:
-    """How many cores the calling thread may run on, as an int32."""
-    mask, count = fn.alloca(_MASK_BYTES), Variable(fn.const(I64, 0))
-    failed = fn.call("sched_getaffinity", I32, [fn.const(I32, 0), fn.const(I64, _MASK_BYTES), mask])
+    """How many cores the process may run on, as an int32."""
+    (mask, is_known), count = _process_affinity(fn), Variable(fn.const(I64, 0))
     with fn.loop(0, _MASK_BYTES // 8) as k:
         count.value += mask.offset(I64, k).load(I64).intrinsic("ctpop")
-    return failed.eq(0).select(count.value.convert("trunc", I32), otherwise)
+    return is_known.select(count.value.convert("trunc", I32), otherwise)
 
 
 def start_thread(routine: Reg, argument: Reg) -> Reg:
     """Whether a thread was started. It leaves signals to the program's own threads."""
     fn = routine.fn
-    name = c_string(fn, "thread_name", THREAD_NAME)
-    everything, before, thread = fn.alloca(_MASK_BYTES), fn.alloca(_MASK_BYTES), fn.alloca(8)
-    replace, null = fn.const(I32, signal.SIG_SETMASK), fn.const(PTR, 0)
+    attributes, thread = fn.alloca(_ATTRIBUTES_BYTES), fn.alloca(8)
+    fn.call("pthread_attr_init", I32, [attributes])
+    fn.call("pthread_attr_setstacksize", I32, [attributes, fn.const(I64, _WORKER_STACK)])
+    with _signals_blocked(fn):
+        started = fn.call("pthread_create", I32, [thread, attributes, routine, argument]).eq(0)
+    fn.call("pthread_attr_destroy", I32, [attributes])
+    with fn.when(started):
+        worker, (mask, is_known) = thread.load(I64), _process_affinity(fn)
+        fn.call("pthread_setname_np", I32, [worker, c_string(fn, "thread_name", _THREAD_NAME)])
+        with fn.when(is_known):
+            fn.call("pthread_setaffinity_np", I32, [worker, fn.const(I64, _MASK_BYTES), mask])
+    return started
+
+
+@contextmanager
+def _signals_blocked(fn: Function) -> Iterator[None]:
+    everything, before = fn.alloca(_MASK_BYTES), fn.alloca(_MASK_BYTES)
+    replace = fn.const(I32, signal.SIG_SETMASK)
     fn.call("sigfillset", I32, [everything])
     fn.call("pthread_sigmask", I32, [replace, everything, before])
-    started = fn.call("pthread_create", I32, [thread, null, routine, argument]).eq(0)
-    fn.call("pthread_sigmask", I32, [replace, before, null])
-    with fn.when(started):
-        fn.call("pthread_setname_np", I32, [thread.load(I64), name])
-    return started
+    yield
+    fn.call("pthread_sigmask", I32, [replace, before, fn.const(PTR, 0)])
+
+
+def stack_floor(fn: Function) -> Reg:
+    """The lowest address of the calling thread's stack as an int64, or 0 if it is not known."""
+    attributes, floor, size = fn.alloca(_ATTRIBUTES_BYTES), fn.alloca(8), fn.alloca(8)
+    floor.store(fn.const(I64, 0))
+    thread = fn.call("pthread_self", I64, [])
+    with fn.when(fn.call("pthread_getattr_np", I32, [thread, attributes]).eq(0)):
+        fn.call("pthread_attr_getstack", I32, [attributes, floor, size])
+        fn.call("pthread_attr_destroy", I32, [attributes])
+    return floor.load(I64)
 
 
 def prefer_huge_pages(start: Reg, size: Reg) -> None:

@@ -29,12 +29,13 @@ from fusewright.backends.llvm.builder import (
 )
 from fusewright.runtime.native import linux
 from fusewright.runtime.native.records import Record, return_if
+from fusewright.schedule.machine import LINE
 
 TAKE, GIVE, TRIM = "fusewright_take", "fusewright_give", "fusewright_trim"
 BORROW = "fusewright_borrow"
 HANDLER = tuple(f"fusewright_{name}" for name in ("malloc", "calloc", "realloc", "free"))
 
-_LINE, _HUGE_PAGE = 64, 2 << 20
+_HUGE_PAGE = 2 << 20
 _LARGEST_BITS = 48  # no address space is larger
 _CLASSES = 8 * _LARGEST_BITS  # eight sizes for each doubling
 # Blocks on huge pages start at staggered offsets, or they would all share the same cache sets.
@@ -71,7 +72,7 @@ def emit(module: Module) -> None:
 
 
 def _header(data: Reg) -> Record:
-    return Record(_Header, data.offset(I8, -_LINE))
+    return Record(_Header, data.offset(I8, -LINE))
 
 
 @contextmanager
@@ -118,15 +119,15 @@ def _emit_take(fn: Function) -> None:
         reused = head.load(PTR)
         with fn.when(reused.ne(0), likely=True):
             head.store(_header(reused)["next"])
-            heap["idle"] -= capacity + _LINE
+            heap["idle"] -= capacity + LINE
     with fn.when(reused.ne(0), likely=True):
         fn.ret(reused)
 
     is_huge = capacity >= _HUGE_PAGE
     stagger = (heap.update("made", "add", 1) & _STAGGERS - 1) * _STAGGER
-    offset = is_huge.select(stagger, 0) + _LINE
+    offset = is_huge.select(stagger, 0) + LINE
     found = fn.alloca(8)
-    request = [found, is_huge.select(size.like(_HUGE_PAGE), _LINE), offset + capacity]
+    request = [found, is_huge.select(size.like(_HUGE_PAGE), LINE), offset + capacity]
     with fn.when(fn.call("posix_memalign", I32, request).ne(0), likely=False):
         fn.call(TRIM, VOID, [])
         return_if(fn.call("posix_memalign", I32, request).ne(0), null)
@@ -142,7 +143,7 @@ def _emit_take(fn: Function) -> None:
 def _emit_give(fn: Function) -> None:
     (data,) = fn.parameters
     header, heap = _header(data), Record.single(Heap, fn)
-    size = header["capacity"] + _LINE
+    size = header["capacity"] + LINE
     with fn.when(size > heap["cap"], likely=False):
         fn.call("free", VOID, [header["allocation"]])
         fn.ret()

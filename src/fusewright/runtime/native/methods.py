@@ -8,9 +8,8 @@ from fusewright.runtime.native.python import known
 from fusewright.runtime.native.records import Record, return_if
 from fusewright.runtime.native.table import Slot
 
-CALL = (
-    "kernel_call"  # the type's tp_call, since `kernel(*inputs, out=out)` has built a dict already
-)
+# The type's tp_call, since `kernel(*inputs, out=out)` has built a dict already.
+CALL = "kernel_call"
 METHODS = ("attempt", "attempt_into", "run_addresses")  # METH_FASTCALL
 
 

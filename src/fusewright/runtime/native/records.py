@@ -87,7 +87,10 @@ def global_name(layout: type[ctypes.Structure]) -> str:
 
 def c_string(fn: Function, name: str, text: str) -> Reg:
     """A constant of the module, ended by a zero."""
-    content = text.encode() + b"\0"
+    return c_bytes(fn, name, text.encode() + b"\0")
+
+
+def c_bytes(fn: Function, name: str, content: bytes) -> Reg:
     escaped = "".join(f"\\{byte:02X}" for byte in content)
     fn.module.globals[name] = f'private constant [{len(content)} x i8] c"{escaped}"'
     return fn.symbol(name)

@@ -16,7 +16,7 @@ from fusewright.backends.llvm.objects import compile_module, using_llvm
 from fusewright.runtime import system
 from fusewright.runtime.cache import cached
 from fusewright.runtime.loader import Library
-from fusewright.runtime.native import memory, methods, openmp, pool, python
+from fusewright.runtime.native import memory, methods, openmp, pool, python, stacks
 from fusewright.runtime.native.records import global_name
 from fusewright.schedule.machine import Processor
 
@@ -76,6 +76,7 @@ class Runtime:
         self.scoped_limit = system.ThreadLocal()
         self.limits.scoped_key = 1 + self.scoped_limit.key
         self.limits.allowed = system.available_threads()
+        self.state(stacks.Stacks).floor_key = system.ThreadLocal().key
         self.heap.cap = min(MOST_IDLE_BYTES, system.available_memory() // 8)
         self._pool, self._objects = self.state(pool.Pool), self.state(python.Objects)
         self._introduce_objects()

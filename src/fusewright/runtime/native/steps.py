@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from fusewright.backends.llvm.builder import (
     I1,
+    I8,
     I32,
     I64,
     PTR,
@@ -19,17 +20,21 @@ from fusewright.backends.llvm.builder import (
     Reg,
     Variable,
 )
-from fusewright.runtime.native import memory, python
+from fusewright.runtime.native import memory, python, stacks
 from fusewright.runtime.native.python import Array, known
 from fusewright.runtime.native.records import Record, return_if
-from fusewright.runtime.native.table import Binding, Resident, Slot, Table, decode
+from fusewright.runtime.native.table import RESIDENT_FRAMES, Binding, Resident, Slot, Table, decode
+from fusewright.schedule.machine import LINE
 
 MEASURE = "measure"  # bool (table, sizes): completes the sizes, and says whether they are valid
 NEW_ARRAY = "new_array"  # array (slot, sizes, int64 *traffic): null with an exception
 EXECUTE = "execute"  # bool (kernel, frame, launch, traffic): false with an exception
 
+_FOREIGN_STACK = 1 << 20  # bytes of a lent stack that are for the user's C functions
+
 
 def emit(module: Module) -> None:
+    stacks.emit(module)
     _emit_measure(module.function(MEASURE, I1, [PTR, PTR]))
     _emit_new_array(module.function(NEW_ARRAY, PTR, [PTR, PTR, PTR]))
     _emit_execute(module.function(EXECUTE, I1, [PTR, PTR, PTR, I64]))
@@ -103,21 +108,29 @@ def _emit_new_array(fn: Function) -> None:
 def _emit_execute(fn: Function) -> None:
     kernel, frame, launch, traffic = fn.parameters
     table, null, failure = table_of(kernel), fn.const(PTR, 0), fn.const(I1, False)
-    scratch, thread = Variable(null), Variable(null)
-    size = decode(table["scratch"], sizes_in(frame, table))
+    # One block holds the lent stack, if any, and above it the scratch memory.
+    stack = stacks.lacks(table["stack"]).select(table["stack"] + _FOREIGN_STACK & -LINE, 0)
+    size = decode(table["scratch"], sizes_in(frame, table)) + stack
+    block, thread, outcome = Variable(null), Variable(null), Variable(fn.const(I32, 0))
     with fn.when(size.ne(0)):
-        scratch.value = _take(memory.BORROW, size, failure)
-    frame.offset(PTR, table["buffers"]).store(scratch.value)
+        block.value = _take(memory.BORROW, size, failure)
+    scratch = block.value.offset(I8, stack)
+    frame.offset(PTR, table["buffers"]).store(scratch)
 
     with _made_resident(frame, table, traffic >= table["shares_from"]) as shared:
         with fn.when(traffic >= table["releases_from"]):
             thread.value = fn.call("PyEval_SaveThread", PTR, [])
-        status = fn.call(table["run"], I32, [shared, sizes_in(shared, table), launch])
+        arguments = [shared, sizes_in(shared, table), launch]
+        with fn.when(stack.eq(0), likely=True):
+            outcome.value = fn.call(table["run"], I32, arguments)
+        with fn.when(stack.ne(0), likely=False):
+            outcome.value = fn.call(stacks.RUN_ON, I32, [scratch, table["run"], *arguments])
     with fn.when(thread.value.ne(0)):
         fn.call("PyEval_RestoreThread", VOID, [thread.value])
 
-    with fn.when(scratch.value.ne(0)):
-        fn.call(memory.GIVE, VOID, [scratch.value])
+    with fn.when(block.value.ne(0)):
+        fn.call(memory.GIVE, VOID, [block.value])
+    status = outcome.value
     with fn.when(status.ne(0), likely=False):
         number = fn.call("PyLong_FromLong", PTR, [status.convert("sext", I64)])
         return_if(number.eq(0), failure)
@@ -129,17 +142,22 @@ def _emit_execute(fn: Function) -> None:
 
 @contextmanager
 def _made_resident(frame: Reg, table: Record, is_worth_it: Reg) -> Iterator[Reg]:
-    """The kernel's own copy of the frame, unless another call has it.
+    """The kernel's own copy of the frame, unless another call has the copies.
 
-    Only the words that differ are written, so a repeated call finds it in the workers' caches.
+    Nothing is written for a call that repeats a recent one, so workers find it in their caches.
     """
     fn, resident, chosen = frame.fn, Record(Resident, table["resident"]), Variable(frame)
+    size = table["words"] * 8
     with fn.when(is_worth_it), fn.when(resident.update("taken", "xchg", 1).eq(0)):
-        chosen.value = resident.at("frame")
-        with fn.loop(0, table["words"]) as k:
-            word, place = frame.offset(I64, k).load(I64), chosen.value.offset(I64, k)
-            with fn.when(place.load(I64).ne(word), likely=False):
-                place.store(word)
+        with fn.loop(0, RESIDENT_FRAMES) as k, fn.when(chosen.value.eq(frame)):
+            recent = resident.at("frames").offset(I8, k * size)
+            is_equal = fn.call("memcmp", I32, [recent, frame, size]).eq(0)
+            chosen.value = is_equal.select(recent, frame)
+        with fn.when(chosen.value.eq(frame), likely=False):
+            oldest = resident["misses"] & RESIDENT_FRAMES - 1
+            replaced = resident.at("frames").offset(I8, oldest * size)
+            chosen.value = fn.call("memcpy", PTR, [replaced, frame, size])
+            resident["misses"] += 1
     yield chosen.value
     with fn.when(chosen.value.ne(frame)):
         resident.unlock("taken")

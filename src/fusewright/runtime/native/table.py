@@ -23,6 +23,8 @@ _WORTH_SHARING_NS = 500
 _WORTH_THE_GIL_NS = 5000
 # Waking a thread has cost its waker 16 to 25 us in a virtual machine.
 WORTH_WAKING_NS = 40_000
+# A loop of `y = kernel(x)` alternates between two results, and `x` may do the same. A power of 2.
+RESIDENT_FRAMES = 4
 
 
 class Slot(ctypes.Structure):
@@ -47,9 +49,9 @@ class Binding(ctypes.Structure):
 
 
 class Resident(ctypes.Structure):
-    """A frame that stays with its kernel. It goes on past `frame`, and padding follows."""
+    """The frames of a kernel's recent calls. They go on past `frames`, and padding follows."""
 
-    _fields_ = (*apart([("taken", c_int64)]), ("frame", c_int64))
+    _fields_ = (*apart([("taken", c_int64), ("misses", c_int64)]), ("frames", c_int64))
 
 
 class Table(ctypes.Structure):
@@ -67,6 +69,7 @@ class Table(ctypes.Structure):
         ("conditions", c_int64),
         ("nonnegative", POINTER(c_int64)),  # a coded size for each condition
         ("scratch", c_int64),  # coded
+        ("stack", c_int64),
         ("shares_from", c_int64),  # the bytes of arrays from which a call may use threads,
         ("releases_from", c_int64),  # releases the GIL,
         ("wakes_from", c_int64),  # and wakes the pool for itself alone
@@ -113,6 +116,7 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
     conditions = {code(size) for port in ports for size in port.shape if size in places}
     conditions |= {code(requirement.size) for requirement in signature.requirements}
     words = len(ports) + 1 + len(binary.symbols) + len(binary.measured)
+    resident = (c_int64 * (RESIDENT_FRAMES * words + 2 * APART // 8))()
     return Table(
         run=run,
         measure=measure,
@@ -123,10 +127,11 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
         symbols=len(bindings),
         bindings=_array(Binding, bindings),
         words=words,
-        resident=ctypes.cast((c_int64 * (words + 2 * APART // 8))(), POINTER(Resident)),
+        resident=ctypes.cast(resident, POINTER(Resident)),
         conditions=len(conditions),
         nonnegative=_array(c_int64, list(conditions)),
         scratch=code(binary.scratch),
+        stack=binary.stack,
         shares_from=bytes_after(_WORTH_SHARING_NS),
         releases_from=bytes_after(_WORTH_THE_GIL_NS),
         wakes_from=bytes_after(WORTH_WAKING_NS),
