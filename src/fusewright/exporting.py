@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from fusewright.compiler.debugging.switches import exported_files
 from fusewright.compiler.targets import compilation_of
@@ -82,13 +80,13 @@ def _export(
 ) -> Exported:
     description = read_description(source, target)
     graph, signature = description.graph, description.signature
-    platform = replace(_platform(description), host=host)
+    platform = _platform(description, host)
     compilation = compilation_of(target)(graph, signature, options, platform)
     return Exported(signature.name, exported_files(advice.steer(compilation).compilation))
 
 
-def _platform(description: Description) -> Platform:
-    document = description.document
-    stated = msgspec.structs.asdict(document.target_info) if document.target_info else {}
+def _platform(description: Description, host: Processor) -> Platform:
+    document, is_zeroed = description.document, description.enable_atomic_add
+    stated = asdict(document.target_info) if document.target_info else {}
     stated["compute_capability"] = stated.get("compute_capability") or document.compute_capability
-    return Platform(document.process, **stated, enable_atomic_add=description.enable_atomic_add)
+    return Platform(**stated, process=document.process, enable_atomic_add=is_zeroed, host=host)

@@ -21,17 +21,19 @@ from fusewright.backends.llvm.builder import (
     Variable,
 )
 from fusewright.backends.llvm.indices import emit_index
+from fusewright.backends.llvm.objects import compile_module
 from fusewright.export import threads
+from fusewright.export.features import can_run, plainest
 from fusewright.export.manifest import identifier
 from fusewright.graph.index import Atom, Size, volume
 from fusewright.graph.signature import Port
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.native.records import Record, c_string, return_if
 from fusewright.runtime.native.table import WORTH_WAKING_NS
+from fusewright.schedule.machine import LINE
 
-BAD_SIZES, NO_MEMORY = -1, -2
+BAD_SIZES, NO_MEMORY, BAD_PROCESSOR = -1, -2, -3
 
-_LINE = 64
 _STACK_BYTES = 16 << 10  # no more scratch than this lies on the stack
 _MOST_BYTES = 1 << 56  # more than any address space
 
@@ -57,18 +59,21 @@ class Entries(NamedTuple):
         )
 
 
-def emit_entries(binary: Binary) -> Module:
-    module, entries = Module(binary.processor.features), Entries.of(binary)
+def entries_object(binary: Binary) -> bytes:
+    """It runs on any processor, so that it can turn away one that the kernel does not run on."""
+    processor = plainest(binary.processor)
+    module, entries = Module(processor.features), Entries.of(binary)
     _emit_call(module.function(entries.call, I32, [PTR, PTR, PTR], "protected"), binary)
     _emit_shape(module.function(entries.shape, I32, [I32, PTR, PTR], ""), binary)
     if entries.mindspore:
         _emit_mindspore(module.function(entries.mindspore, VOID, [PTR], ""), binary, entries.call)
-    return module
+    return compile_module(module, processor)
 
 
 def _bind(given: Reg, binary: Binary) -> tuple[dict[Atom, Reg], Reg]:
-    """The symbols, and the kernel's `sizes`. Returns from the function unless they are valid."""
+    """The symbols, and the kernel's `sizes`. Returns from the function unless it may run."""
     fn, valid = given.fn, given.fn.const(I1, True)
+    return_if(~can_run(fn, binary.processor), fn.const(I32, BAD_PROCESSOR))
     bound: dict[Atom, Reg] = {}
     for k, symbol in enumerate(binary.symbols):
         bound[symbol] = value = given.offset(I64, k).load(I64)
@@ -102,7 +107,7 @@ def _emit_call(fn: Function, binary: Binary) -> None:
     scratch = buffers.offset(PTR, count)
     needed = fn.const(I64, 0)
     if is_small := isinstance(binary.scratch, int) and binary.scratch <= _STACK_BYTES:
-        scratch.store(fn.alloca(int(binary.scratch), _LINE))
+        scratch.store(fn.alloca(int(binary.scratch), LINE))
     else:
         needed = emit_index(fn, binary.scratch, bound)
         return_if(needed.compare("ugt", _MOST_BYTES), fn.const(I32, NO_MEMORY))
@@ -117,7 +122,7 @@ def _emit_call(fn: Function, binary: Binary) -> None:
     with fn.loop(0, inputs) as k:
         total.value = _whole_lines(total.value) + lengths.offset(I64, k).load(I64)
     with fn.when(total.value.ne(0)):
-        block.value = fn.call(_service(host, "malloc", "malloc"), PTR, [total.value + _LINE])
+        block.value = fn.call(_service(host, "malloc", "malloc"), PTR, [total.value + LINE])
         return_if(block.value.eq(0), fn.const(I32, NO_MEMORY))
     start = _whole_lines(block.value.convert("ptrtoint", I64)).convert("inttoptr", PTR)
     if not is_small:
@@ -170,7 +175,7 @@ def _emit_mindspore(fn: Function, binary: Binary, call: str) -> None:
     if binary.work < WORTH_WAKING_NS:  # its launch wakes every thread, however few are wanted
         host = _without_threads(Record(_Host, host))
     status = fn.call(call, I32, [_words(fn, arrays), fn.const(PTR, 0), host])
-    causes = {NO_MEMORY: "out of memory"}
+    causes = {NO_MEMORY: "out of memory", BAD_PROCESSOR: "it was built for another processor"}
     causes |= {k: failure.message for k, failure in enumerate(signature.failures, 1)}
     for k, (code, cause) in enumerate(causes.items()):
         with fn.when(status.eq(code), likely=False):
@@ -210,4 +215,4 @@ def _bytes(port: Port) -> Size:
 
 
 def _whole_lines(number: Reg) -> Reg:
-    return number + (_LINE - 1) & -_LINE
+    return number + (LINE - 1) & -LINE

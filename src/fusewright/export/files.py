@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusewright.errors import FusewrightError
+from fusewright.export.header import FIRST_LINE
 
 _FILE_NAME = re.compile(r"[^./\\\x00-\x1f\ud800-\udfff][^/\\\x00-\x1f\ud800-\udfff]*")
 _LONGEST_NAME = 240  # bytes, which leaves room for a suffix
@@ -33,9 +34,7 @@ class Exported:
         paths = [Path(folder, self.name + suffix) for suffix in suffixes]
         try:
             for path in paths:
-                if path.is_dir() or (
-                    path.suffix == ".json" and path.exists() and not is_manifest(path)
-                ):
+                if path.exists() and not _is_replaceable(path):
                     raise FusewrightError(f"{path} is in the way, and is not an exported kernel")
             Path(folder).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(".partial", ".", folder) as partial:
@@ -46,6 +45,15 @@ class Exported:
         except OSError as error:
             raise FusewrightError(f"cannot write to {folder}: {error.strerror}") from None
         return paths
+
+
+def _is_replaceable(path: Path) -> bool:
+    """People write headers and JSON of their own, which may well have a kernel's name."""
+    if not path.is_file():
+        return False
+    if path.suffix == ".h":
+        return path.read_bytes().startswith(FIRST_LINE.encode())
+    return path.suffix != ".json" or is_manifest(path)
 
 
 def is_manifest(path: Path) -> bool:

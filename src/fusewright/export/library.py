@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from fusewright.backends.llvm.objects import compile_module
 from fusewright.errors import UnsupportedError
 from fusewright.export import threads
-from fusewright.export.entries import Entries, emit_entries
+from fusewright.export.entries import Entries, entries_object
 from fusewright.export.header import header
 from fusewright.export.linker import link
 from fusewright.export.manifest import manifest, stored_size
@@ -21,8 +20,7 @@ _PLAINEST = {"x86_64": "sse", "aarch64": "neon"}
 
 def library_files(binary: Binary) -> dict[str, bytes]:
     processor, entries = binary.processor, Entries.of(binary)
-    entry_code = compile_module(emit_entries(binary), processor)
-    objects = [binary.code, entry_code, threads.pool_object(processor)]
+    objects = [binary.code, entries_object(binary), threads.pool_object(processor)]
     library = link(objects, [*filter(None, entries), threads.LAUNCH], unique=[threads.LAUNCH])
     sizes = [
         {"name": str(symbol), "input": k, "axis": axis, "least": symbol.least}
@@ -33,6 +31,7 @@ def library_files(binary: Binary) -> dict[str, bytes]:
         "shapeName": entries.shape,
         "sizes": sizes,
         "scratch": stored_size(binary.scratch),
+        "stack": binary.stack,
         "checks": [failure.message for failure in binary.signature.failures],
         "triple": processor.triple,
         "features": sorted(processor.features),

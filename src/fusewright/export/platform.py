@@ -8,18 +8,21 @@ from fusewright.schedule.machine import Processor
 
 
 @dataclass(frozen=True)
-class Platform:
-    """What a description says about its caller: `process`, and the fields of `target_info`.
+class TargetInfo:
+    """A description's `target_info`. Each target reads the fields that are its own."""
 
-    Each target reads those that are its own. A processor named in the options comes first.
-    """
-
-    process: str | None = None
     system: str | None = None
     arch: str | None = None
     feature: str | None = None
     cpu: str | None = None
     compute_capability: str | None = None
     sm_count: int | None = None
+
+
+@dataclass(frozen=True)
+class Platform(TargetInfo):
+    """All that is known of the caller. A processor named in the options comes first."""
+
+    process: str | None = None
     enable_atomic_add: bool = False  # the caller zeroes the destination of a sum
     host: Processor | None = None  # of the machine that asked, if another may do the compiling

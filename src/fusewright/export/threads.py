@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from fusewright.backends.llvm.builder import I32, PTR, Module
 from fusewright.backends.llvm.objects import compile_module
+from fusewright.export.features import plainest
 from fusewright.runtime.cache import cached
 from fusewright.runtime.native import pool
 from fusewright.runtime.native.records import Record, c_string
-from fusewright.schedule.machine import PROCESSORS, Processor
+from fusewright.schedule.machine import Processor
 
 LAUNCH = "fusewright_default_launch"
 
 
 def pool_object(processor: Processor) -> bytes:
     """All libraries in a process use the first one's pool, so it asks little of the processor."""
-    plainest = PROCESSORS["neon" if "neon" in processor.features else "sse"]
-    return cached(("exported pool", plainest), lambda: _compile(plainest))
+    plain = plainest(processor)
+    return cached(("exported pool", plain), lambda: _compile(plain))
 
 
 def _compile(processor: Processor) -> bytes:
