@@ -3,21 +3,58 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sys
+import threading
+import time
+from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
 __all__ = ["cached_property", "held_across_forks"]
 
-_Lock = TypeVar("_Lock", bound=Any)
+_Lock = TypeVar("_Lock", bound=AbstractContextManager[Any])
+
+# An import may be waiting for a lock that another library has taken for this very fork.
+_LONGEST_WAIT_SECONDS = 20
+
+_locks: list[AbstractContextManager[Any]] = []
+_forking = threading.local()
 
 
 def held_across_forks(lock: _Lock) -> _Lock:
     """A fork waits for the lock. Of two locks, it takes the later one to be registered first."""
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    _locks.append(lock)
     return lock
+
+
+def _take_locks() -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while True:
+        with ExitStack() as held:
+            for lock in _locks[::-1]:
+                held.enter_context(lock)
+            if not _is_importing_elsewhere() or time.monotonic() > deadline:
+                _forking.held = held.pop_all()
+                return
+        time.sleep(0.001)
+
+
+def _release_locks() -> None:
+    if held := vars(_forking).pop("held", None):  # there is none if Ctrl-C has ended the wait
+        held.close()
+
+
+def _is_importing_elsewhere() -> bool:
+    """Much of the package is imported on first use, and Python locks each module meanwhile."""
+    locks = importlib._bootstrap._module_locks.copy()  # type: ignore[attr-defined]
+    ours = (lock() for name, lock in locks.items() if name.startswith("fusewright."))
+    return any(lock and lock.owner not in (None, threading.get_ident()) for lock in ours)
+
+
+os.register_at_fork(
+    before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks
+)
 
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):

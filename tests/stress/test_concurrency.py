@@ -8,6 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
+from runtime.handmade import run_script
 from stress.strain import SCALE, X, check_build, check_jit, fork, in_own_process, status_of
 
 import fusewright as fw
@@ -58,7 +60,7 @@ def fork_amid_work():
 
     sys.setswitchinterval(1e-4)
     fw.set_num_threads(3)
-    for check in CHECKS:  # Python itself cannot fork amid an import
+    for check in CHECKS:
         check(next(numbers))
     with ThreadPoolExecutor(len(CHECKS)) as executor:
         running = [executor.submit(keep_doing, check) for check in CHECKS]
@@ -74,6 +76,34 @@ def fork_amid_work():
 
 def test_a_fork_amid_tracing_compiling_and_launches(tmp_path):
     in_own_process(fork_amid_work, tmp_path)
+
+
+@pytest.mark.parametrize("module", ["api", "compiler.cpu", "frontends.numpy.trace"])
+def test_a_fork_amid_the_first_use_of_a_module(module):
+    script = f"""
+        import signal, sys, threading, time
+        import fusewright as fw
+
+        def use():
+            x = np.ones((2, 3), np.float32)
+            fw.build("../examples/dynamic_softmax.json")(x)
+            return fw.jit(lambda x: x.sum(), strict=True)(x)
+
+        class Delay:
+            def find_spec(name, *_):
+                if name == "fusewright.{module}":
+                    reached.set(), time.sleep(0.2)
+
+        reached = threading.Event()
+        sys.meta_path.insert(0, Delay)
+        threading.Thread(target=use).start()
+        assert reached.wait(60)
+        if os.fork() == 0:
+            signal.alarm(30)
+            os._exit(int(use()))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(script) == ["6"]
 
 
 def interrupt_builds():
