@@ -2,6 +2,9 @@ import base64
 import json
 import os
 import pickle
+import re
+import runpy
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -26,10 +29,16 @@ def faulty(monkeypatch, tmp_path):
         yield patch
 
 
-def reproducer_of(action):
+def command_of(action):
     with pytest.raises(InternalError, match="KeyError: 'lost'; to reproduce: ") as caught:
         action()
-    return Path(str(caught.value).split("fusewright replay ")[1])
+    return shlex.split(str(caught.value).split("to reproduce: ")[1])
+
+
+def reproducer_of(action):
+    *command, path = command_of(action)
+    assert command == ["fusewright", "replay"]
+    return Path(path)
 
 
 @pytest.mark.parametrize("entry", [fw.build, fw.explain, lambda d: fw.export_description(d, "out")])
@@ -70,6 +79,31 @@ def test_any_graph_comes_back(faulty):
     for path in [*paths, reproducer_of(lambda: fw.jit(deep)(np.ones(1 << 16)))]:
         with pytest.raises(KeyError, match="lost"):
             list(replay(path))
+
+
+def test_a_fault_in_reading_leaves_the_description(fusewright, faulty, centred):
+    faulty.setattr("fusewright.frontends.description.reader._port", lambda *_: {}["lost"])
+    program, *arguments = command_of(lambda: fw.build(centred()))
+    status, _, errors = fusewright(*arguments)
+    assert (program, status, "KeyError: 'lost'" in errors) == ("fusewright", 1, True)
+    faulty.undo()
+    assert fusewright(*arguments)[0] == 0
+
+
+def test_a_fault_in_tracing_leaves_a_program_without_array_data(faulty):
+    weights, squash = np.full((3, 2), 8765.4321), lambda y: np.tanh(y)
+
+    @fw.jit
+    def layer(x, *, scales):
+        return squash(x @ weights) * scales[0] + scales[1]
+
+    faulty.setattr("fusewright.frontends.numpy.jitted.Run", lambda *_: {}["lost"])
+    x = np.full((5, 3), 1234.5678, order="F")
+    program, path = command_of(lambda: layer(x, scales=(np.float32(2), np.inf)))
+    assert program == "python" and not re.search(r"8765\.|1234\.", Path(path).read_text())
+    command_of(lambda: runpy.run_path(path))
+    faulty.undo()
+    runpy.run_path(path)
 
 
 def test_a_users_error_leaves_nothing(faulty, centred, tmp_path):

@@ -1,4 +1,4 @@
-"""Saves a compilation that failed as one file, and runs it again. Graphs hold no array data."""
+"""Saves what the compiler has failed on as one file, and compiles a saved graph again."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import pickle
 import shlex
 import tempfile
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -44,8 +45,10 @@ class Reproducer(msgspec.Struct, frozen=True):
 
 
 @contextmanager
-def reproducible(compilation: Compilation, action: Action = None) -> Iterator[None]:
-    """Turns a fault of the compiler into an `InternalError` that names a reproducer."""
+def reproduced_by(
+    command: str, suffix: str, content: Callable[[Exception], bytes]
+) -> Iterator[None]:
+    """Turns a fault of the compiler into an `InternalError` that names a command and its file."""
     try:
         yield
     except (FusewrightError, InternalError, MemoryError):
@@ -53,15 +56,29 @@ def reproducible(compilation: Compilation, action: Action = None) -> Iterator[No
     except Exception as error:
         cause = f"internal error: {type(error).__name__}: {error}"
         try:
-            path = _save(compilation, action, error)
+            path = _save(suffix, content(error))
         except Exception as obstacle:  # it must not hide the error that matters
             raise InternalError(f"{cause}; no reproducer was written: {obstacle}") from error
-        raise InternalError(
-            f"{cause}; to reproduce: fusewright replay {shlex.quote(path)}"
-        ) from error
+        raise InternalError(f"{cause}; to reproduce: {command} {shlex.quote(path)}") from error
 
 
-def _save(compilation: Compilation, action: Action, error: Exception) -> str:
+def _save(suffix: str, content: bytes) -> str:
+    descriptor, path = tempfile.mkstemp(suffix, "fusewright-reproducer-")  # for its owner alone
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    return path
+
+
+def traceback_lines(error: Exception) -> list[str]:
+    return "".join(traceback.format_exception(error)).encode(errors="replace").decode().splitlines()
+
+
+def reproducible(compilation: Compilation, action: Action = None) -> AbstractContextManager[None]:
+    return reproduced_by("fusewright replay", ".json", partial(_encoded, compilation, action))
+
+
+def _encoded(compilation: Compilation, action: Action, error: Exception) -> bytes:
+    """Graphs hold no array data."""
     graph, signature = compilation.graph, compilation.signature
     failures = tuple(Failure(FusewrightError, failure.message) for failure in signature.failures)
     bare = compilation.restarted(signature=replace(signature, failures=failures))
@@ -69,17 +86,13 @@ def _save(compilation: Compilation, action: Action, error: Exception) -> str:
     nodes = graph.nodes()
     live = {node: graph.origins[node] for node in nodes if node in graph.origins}
     reproducer = Reproducer(
-        "".join(traceback.format_exception(error)).encode(errors="replace").decode().splitlines(),
+        traceback_lines(error),
         format_graph(graph, origins=True).splitlines(),
         COMPILER_VERSION,
         action,
         pickle.dumps((nodes, bare.restarted(graph=replace(graph, origins=live)))),
     )
-    content = msgspec.json.format(msgspec.json.encode(reproducer))
-    descriptor, path = tempfile.mkstemp(".json", "fusewright-reproducer-")  # for its owner alone
-    with open(descriptor, "wb") as file:
-        file.write(content)
-    return path
+    return msgspec.json.format(msgspec.json.encode(reproducer))
 
 
 def replay(path: Path) -> Iterator[str]:
