@@ -55,8 +55,10 @@ def undefined():
         (one("Neg", [[-1] * 9]), "more than 8 unknown dimensions"),
         (one("PadAkg", [[-1] * 8], head=[1] * 8, tail=[0] * 8), "formula of a size is too large"),
         (halved_again_and_again(), "formula of a size is too large"),
+        (one("PadAkg", head=[0, 0], tail=[0, 0], pad_val=10**400), "pad_val is float32"),
         (one("Neg") | {"version": 3}, "version"),
-        ({}, "no output"),
+        ({"op_desc": []}, "no output"),
+        ({"kernelName": "k"}, "not a kernel description: it has neither op_desc"),
         ([], "not a kernel description"),
     ],
 )
@@ -72,9 +74,9 @@ def test_errors_name_their_place(tmp_path, description, message):
     [
         (lambda: '{"op": ', "not valid JSON.*line 1"),
         (lambda: b"\xff\xfe\xfd", "not valid JSON"),
-        (lambda: b"[" * 200_000, "nested too deeply"),
+        (lambda: b'{"x": ' + b"[" * 200_000, "nested too deeply"),
         (lambda: b" " * (limits.FILE_BYTES + 1), "larger than"),
-        (lambda: {"op_desc": [{}] * (limits.OPERATORS + 1)}, "20,000 operators"),
+        (lambda: {"op_desc": [{}] * (limits.OPERATORS + 1)}, r"length <= 20000 .*op_desc"),
         (lambda: {"op": object()}, "cannot be written as JSON"),
         (lambda: "no/such.info", "no/such.info: No such file"),
         (lambda: "nul\0", "null"),

@@ -28,6 +28,9 @@ def test_a_long_run_of_views_that_cut_across_each_other(build):
 def test_padding_and_joining(expect):
     padded = np.pad(X, [(1, 0), (0, 2), (1, 1)], constant_values=7)
     expect(padded, "PadAkg", X, head=[1, 0, 1], tail=[0, 2, 1], pad_val=7)
+    for fill in (np.uint64(2**64 - 1), np.True_):
+        x = np.zeros(2, fill.dtype)
+        expect(np.append(x, fill), "PadAkg", x, head=[0], tail=[1], pad_val=fill.item())
     expect(np.pad(X, 1), "Pad", X, paddings=[[1, 1]] * 3)
     expect(X[:2, :, :3], "UnPadAkg", X, tail=[1, 0, 2])
     expect(np.concatenate([X, X[:, :1]], 1), "Concat", X, X[:, :1], axis=-2)

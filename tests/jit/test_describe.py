@@ -107,3 +107,10 @@ def test_hints():
 def test_what_a_description_cannot_say(function, cause):
     with pytest.raises(fw.FusewrightError, match=cause):
         fw.describe(function, normal(4), also=[(normal(5),)])
+
+
+@pytest.mark.parametrize("function", [np.sinh, np.cosh])
+def test_formulas_overflow_no_earlier_than_their_functions(function):
+    x = np.float32([-89.2, -1e-6, 0, 89.2])
+    (found,) = fw.build(fw.describe(lambda x: function(x), x))(x)
+    np.testing.assert_allclose(found, function(x), rtol=1e-6)

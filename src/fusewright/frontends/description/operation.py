@@ -11,9 +11,16 @@ import msgspec
 from fusewright.errors import GraphError, UnsupportedError
 from fusewright.forks import cached_property
 from fusewright.frontends.description import limits
-from fusewright.frontends.description.schema import Document, Integer, Step, Tensor, quoted
+from fusewright.frontends.description.schema import (
+    Document,
+    Integer,
+    Step,
+    Tensor,
+    number_of,
+    quoted,
+)
 from fusewright.frontends.description.sizes import Sizes
-from fusewright.graph.dtypes import DType
+from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Size
 from fusewright.graph.nodes import Node, cast
 from fusewright.graph.views import reshape
@@ -89,6 +96,9 @@ class Operation:
         if len(values) != 1:
             raise GraphError(f"{name} must be one integer, not {values}")
         return values[0]
+
+    def scalar(self, name: str, dtype: DType) -> Number:
+        return number_of(dtype, self._converted(name, Number, 0), name)
 
     def flag(self, name: str) -> bool:
         return self.setting(name, bool, False)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-import msgspec
-
+from fusewright.compiler.debugging.reproducer import reproduced_by
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
-from fusewright.frontends.description import limits
 from fusewright.frontends.description.batch import with_batch
 from fusewright.frontends.description.operation import Indices, Operation
 from fusewright.frontends.description.registry import Operator
-from fusewright.frontends.description.schema import Document, Step, Tensor, quoted
+from fusewright.frontends.description.schema import Document, Step, Tensor, number_of, quoted
 from fusewright.frontends.description.sizes import Sizes, check_volume
-from fusewright.frontends.description.source import DescriptionLike, Source, load_description
+from fusewright.frontends.description.source import (
+    DescriptionLike,
+    Source,
+    load_description,
+    read_document,
+)
 from fusewright.frontends.description.table import OPERATORS
 from fusewright.graph.nodes import Graph, Input, Node, View, cast, constant, parameter
 from fusewright.graph.signature import Echo, Failure, Port, Signature
@@ -45,25 +47,6 @@ class Description:
         return len(unmarked) < len(steps) and "ReduceSum" not in unmarked
 
 
-class _Skipped(msgspec.Struct, gc=False):
-    """An object whose content is passed over."""
-
-
-class _Outline(msgspec.Struct):
-    op_desc: tuple[_Skipped, ...] = ()
-
-
-def read_document(source: Source) -> Document:
-    # Counting is far quicker than parsing. What is not strict JSON is counted once it is parsed.
-    with suppress(msgspec.DecodeError, ValueError, RecursionError):
-        if len(msgspec.json.decode(source.content, type=_Outline).op_desc) > limits.OPERATORS:
-            raise FusewrightError(f"{source.name}: more than {limits.OPERATORS:,} operators")
-    try:
-        return msgspec.convert(source.json(), Document)
-    except (msgspec.ValidationError, ValueError) as error:
-        raise FusewrightError(f"{source.name}: not a kernel description: {error}") from None
-
-
 def with_operators(source: Source) -> Source:
     """The same description, meaning in any process and at any time what it means here and now."""
     registered = {name: row for name, row in _operators_of(source).items() if not row.is_built_in}
@@ -82,8 +65,10 @@ def read_description(description: DescriptionLike, target: str = "cpu") -> Descr
     source = load_description(description)
     document = read_document(source)
     reader = _Reader(document, target, _operators_of(source))
+    command = f"fusewright explain --target {target}"
     try:
-        return Description(source, document, *reader.read(), reader.indices)
+        with reproduced_by(command, ".json", lambda _: source.content):
+            return Description(source, document, *reader.read(), reader.indices)
     except FusewrightError as error:
         raise type(error)(f"{source.name}: {reader.sizes.place}: {error}") from None
 
@@ -216,10 +201,8 @@ class _Reader:
             joined = concatenate([constant(0, dtype, (0,)), *parts], 0)
             return self.sizes.as_declared(joined, tensor)
         shape = [1 if size is None else size for size in self.sizes.declared(tensor)]
-        try:
-            node = constant(value, dtype, (*shape, 1) if tensor.parts else shape)
-        except (ValueError, OverflowError):
-            raise GraphError(f"{tensor.label} is {dtype}, and cannot be {quoted(value)}") from None
+        value = number_of(dtype, value, tensor.label)
+        node = constant(value, dtype, (*shape, 1) if tensor.parts else shape)
         return concatenate([node, constant(0, dtype, node.shape)], -1) if tensor.parts else node
 
 

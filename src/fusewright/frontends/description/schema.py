@@ -9,8 +9,9 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fusewright.errors import GraphError, UnsupportedError
+from fusewright.export.platform import TargetInfo
 from fusewright.frontends.description import limits
-from fusewright.graph.dtypes import DType
+from fusewright.graph.dtypes import DType, Number
 
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 IntegerList = Annotated[tuple[Integer, ...], Meta(max_length=limits.LIST_LENGTH)]
@@ -24,6 +25,19 @@ _QUOTER.maxstring = 100
 def quoted(value: object) -> str:
     """A user's value for a message: short, and on one line."""
     return _QUOTER.repr(value)
+
+
+def number_of(dtype: DType, value: Number, label: str) -> Number:
+    """A user's number in a type. `label` says what it is for."""
+    try:
+        return dtype.convert(value)
+    except (ValueError, OverflowError):
+        raise GraphError(f"{label} is {dtype}, and cannot be {quoted(value)}") from None
+
+
+def capacity(dtype: DType) -> tuple[bool, int]:
+    """Orders the types that meet in an operator: floats win over integers, then the wider."""
+    return dtype.is_float, dtype.bits
 
 
 class Tensor(Struct, frozen=True):
@@ -85,15 +99,6 @@ class Step(Struct, frozen=True):
         return {attribute.name: attribute.value for attribute in listed}
 
 
-class TargetInfo(Struct, frozen=True):
-    system: str | None = None
-    arch: str | None = None
-    feature: str | None = None
-    cpu: str | None = None
-    compute_capability: str | None = None
-    sm_count: int | None = None
-
-
 class Document(Step, frozen=True):
     """The top level. In the single-op form, it is its own only step."""
 
@@ -107,6 +112,10 @@ class Document(Step, frozen=True):
     compute_capability: str | None = None  # where version 0 has it
     symbol_calc_expr: dict[str, str] | None = None
     dynamic_input_index: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.op_desc is None and not self.output_desc:
+            raise ValueError("it has neither op_desc nor output_desc")
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -1,4 +1,4 @@
-"""Turns whatever stands for a description into bytes."""
+"""Turns whatever stands for a description into bytes, and those into a document."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import msgspec
+
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import limits
+from fusewright.frontends.description.schema import Document
 from fusewright.graph.printing import printable
 
 if TYPE_CHECKING:
@@ -27,34 +30,47 @@ class Source:
     `operators` are registered ones that go with it, and come before those of the process.
     """
 
-    name: str
+    name: str = field(compare=False)
     content: bytes
     operators: Mapping[str, Operator] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        _check_length(self.content, self.name)
-
-    def json(self) -> Any:
-        try:
-            return parse_json(self.content, self.name)
-        except ValueError as error:
-            raise FusewrightError(f"{self.name}: not valid JSON: {error}") from None
-        except RecursionError:
-            raise FusewrightError(f"{self.name}: the JSON is nested too deeply") from None
+        _check_size(self.content, self.name)
 
 
-def _check_length(content: bytes, name: str) -> None:
-    if len(content) > limits.FILE_BYTES:
-        raise FusewrightError(f"{name}: larger than {limits.FILE_BYTES >> 20} MiB")
+def read_document(source: Source) -> Document:
+    try:
+        return _decoded(source.content)
+    except msgspec.ValidationError as error:
+        raise FusewrightError(f"{source.name}: not a kernel description: {error}") from None
+    except ValueError as error:
+        raise FusewrightError(f"{source.name}: not valid JSON: {error}") from None
+    except RecursionError:
+        raise FusewrightError(f"{source.name}: the JSON is nested too deeply") from None
+
+
+def _decoded(content: bytes) -> Document:
+    """msgspec passes over unknown keys without building them, but reads neither NaN nor UTF-16."""
+    try:
+        return msgspec.json.decode(content, type=Document, strict=False)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeError):
+        return msgspec.convert(json.loads(content), Document, strict=False)
 
 
 def parse_json(text: str | bytes, name: str, **options: Any) -> Any:
-    """Refuses at once what would be too large once parsed. Brackets in strings count too."""
     content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    _check_length(content, name)
+    _check_size(content, name)
+    return json.loads(content, **options)
+
+
+def _check_size(content: bytes, name: str) -> None:
+    """Refuses at once what would be too large once parsed. Brackets in strings count too."""
+    if len(content) > limits.FILE_BYTES:
+        raise FusewrightError(f"{name}: larger than {limits.FILE_BYTES >> 20} MiB")
     if content.count(b"[") + content.count(b"{") > limits.CONTAINERS:
         raise FusewrightError(f"{name}: more than {limits.CONTAINERS:,} arrays and objects")
-    return json.loads(content, **options)
 
 
 def load_description(description: DescriptionLike) -> Source:

@@ -9,6 +9,7 @@ from fusewright.errors import GraphError
 from fusewright.frontends.description.layouts import like_fractal
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.registry import operator
+from fusewright.frontends.description.schema import capacity
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, apply, cast, constant, where
 from fusewright.operators import arithmetic
@@ -39,9 +40,7 @@ def _common_type(op: Operation, positions: slice = slice(None)) -> DType:
 
 def _numbers(op: Operation, operands: Sequence[Node]) -> list[Node]:
     """The operands of arithmetic, in one shape and in a type that can hold the result."""
-    dtype = _common_type(op)
-    if (op.dtype.is_float, op.dtype.bits) > (dtype.is_float, dtype.bits):
-        dtype = op.dtype
+    dtype = max(_common_type(op), op.dtype, key=capacity)
     dtype = DType.int8 if dtype is DType.bool else dtype
     return _broadcast(op, [cast(x, dtype) for x in operands])
 

@@ -35,11 +35,14 @@ def _stated_shape(op: Operation) -> list[Size | None]:
 
 def filled_shape(op: Operation, like: Node | None = None) -> list[Size]:
     """The stated shape. An unknown dimension is that of `like`, counted from the end."""
-    shape = []
-    for axis, size in enumerate(stated := _stated_shape(op), -len(op.result.shape)):
-        if size is None and (like is None or like.rank < -axis):
+    shape, stated = [], _stated_shape(op)
+    for axis, size in enumerate(stated, -len(stated)):
+        if size is not None:
+            shape.append(size)
+        elif like is not None and like.rank >= -axis:
+            shape.append(like.shape[axis])
+        else:
             raise GraphError(f"no input tells dimension {axis + len(stated)} of {op.result.label}")
-        shape.append(like.shape[axis] if size is None and like else size or 0)
     return shape
 
 
@@ -53,17 +56,19 @@ def crop(op: Operation, x: Node, shape: list[Size]) -> Node:
     return window(x, [0] * x.rank, shape, [1] * x.rank)
 
 
+def _open_size(elements: Size, known: Size) -> Size:
+    """The dimension that a reshape leaves open, beside others that hold `known` elements."""
+    exact = exact_quotient(elements, known) if known != 0 else 0
+    return elements // maximum(known, 1) if exact is None else exact
+
+
 @operator("Reshape EquivFormat", "x [shape]", "the same elements in the declared shape")
 def reshape_as_declared(op: Operation, x: Node) -> Node:
     stated = _stated_shape(op)
     if stated.count(None) > 1:
         raise GraphError(f"the inputs leave more than one dimension of {op.result.label} open")
-    rest: Size | None = 0
-    if None in stated:
-        known = volume(size for size in stated if size is not None)
-        rest = exact_quotient(x.size, known) if known != 0 else 0
-        rest = x.size // maximum(known, 1) if rest is None else rest
-    shape = [rest or 0 if size is None else size for size in stated]
+    known = volume(size for size in stated if size is not None)
+    shape = [_open_size(x.size, known) if size is None else size for size in stated]
     if volume(shape) != x.size:
         message = f"shape {list(x.shape)} cannot be reshaped to {list(op.result.shape)}"
         x = op.sizes.conform(reshape(x, [x.size]), [volume(shape)], message)
@@ -112,16 +117,9 @@ def split(op: Operation, x: Node) -> list[Node]:
     return [narrow(x, axis, k * size, size) for k in range(count)]
 
 
-def _fill(op: Operation, x: Node, name: str) -> float:
-    value = op.setting(name, float, 0.0)
-    if x.dtype.is_integer and not abs(value) < 2.0**64:
-        raise GraphError(f"{name} cannot be {value} for {x.dtype}")
-    return op.integer(name, 0) if x.dtype.kind == "i" and value.is_integer() else value
-
-
 @operator("PadAkg", "x", "puts `head[i]` and `tail[i]` elements of `pad_val` around dimension i")
 def pad_ends(op: Operation, x: Node) -> Node:
-    return pad(x, op.integers("head"), op.integers("tail"), _fill(op, x, "pad_val"))
+    return pad(x, op.integers("head"), op.integers("tail"), op.scalar("pad_val", x.dtype))
 
 
 @operator("Pad", "x", "pads with zeros: `paddings` has a pair of widths for each dimension")

@@ -6,6 +6,7 @@ from fusewright.errors import GraphError, UnsupportedError
 from fusewright.frontends.description.layouts import from_fractal
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.registry import operator
+from fusewright.frontends.description.schema import capacity
 from fusewright.frontends.description.table.movement import (
     fractal_as_declared,
     without_padding,
@@ -27,7 +28,7 @@ _PANEL_WIDTHS = {"sse": 12, "neon": 12, "avx": 24, "avx2": 24, "avx512": 48}
 def multiply(op: Operation, a: Node, b: Node, bias: Node | None = None) -> Node:
     if min(a.rank, b.rank) < 2:
         raise GraphError(f"needs matrices, not {a} and {b}")
-    dtype = max(a.dtype, b.dtype, op.dtype, key=lambda dtype: (dtype.is_float, dtype.bits)).widened
+    dtype = max(a.dtype, b.dtype, op.dtype, key=capacity).widened
     a, a_block = _matrices(op, cast(a, dtype), 0, "left_format", "transpose_a", "transpose_x1")
     stored = cast(b, dtype)
     b, b_block = _matrices(op, stored, 1, "right_format", "transpose_b", "transpose_x2")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.registry import operator
+from fusewright.frontends.description.schema import capacity
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, cast
 from fusewright.graph.reductions import reduce
@@ -23,9 +24,7 @@ def _reduction(names: str, what: str, reducer: str, dtype: DType | None = None) 
     def build(op: Operation, x: Node) -> Node:
         if _skips(op):
             return x
-        if dtype or (op.dtype.is_float, op.dtype.bits) > (x.dtype.is_float, x.dtype.bits):
-            x = cast(x, dtype or op.dtype)
-        x = with_rank(x, 1)
+        x = with_rank(cast(x, dtype or max(x.dtype, op.dtype, key=capacity)), 1)
         return reduce(reducer, x, op.integers("axis", []) or range(x.rank), op.flag("keep_dims"))
 
 

@@ -34,6 +34,18 @@ def _log1p(x: Node) -> Node:
     return where(equal(rounded, 1) | equal(x, math.inf), x, corrected)
 
 
+def _cosh(x: Node) -> Node:
+    """`exp(x)` itself would overflow a little before the result does."""
+    root = apply("exp", apply("abs", x) / 2)
+    return root / 2 * root + 0.5 / root / root
+
+
+def _sinh(x: Node) -> Node:
+    """Where `expm1` overflows, `sinh` and `cosh` differ only in sign."""
+    near = (apply("expm1", x) - apply("expm1", -x)) / 2
+    return where(isinf(near), _with_sign(_cosh(x), x), near)
+
+
 def _hypot(x: Node, y: Node) -> Node:
     large, small = (apply(name, apply("abs", x), apply("abs", y)) for name in ("max", "min"))
     ratio = where(equal(large, 0), 0, small / large)
@@ -49,8 +61,8 @@ FLOAT_FORMULAS: dict[str, Callable[..., Node]] = {
     "log2": lambda x: apply("log", x) / math.log(2),
     "log10": lambda x: apply("log", x) / math.log(10),
     "log1p": _log1p,
-    "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
-    "cosh": lambda x: (apply("exp", x) + apply("exp", -x)) / 2,
+    "sinh": _sinh,
+    "cosh": _cosh,
     "atanh": lambda x: (_log1p(x) - _log1p(-x)) / 2,
     "cbrt": lambda x: _with_sign(apply("pow", apply("abs", x), 1 / 3), x),
     "hypot": _hypot,
