@@ -6,29 +6,49 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from fusewright.errors import FusewrightError
 
 
+def real_path(path: Path) -> Path:
+    """Unlike `Path.resolve`, it raises no RuntimeError at a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def make_folder(folder: Path) -> None:
+    """If a file is in its place, what is made inside says so more clearly than `mkdir` does."""
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, and its permissions, once it is complete."""
-    target = path.resolve()
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    """A file that takes the place of `path`, and its permissions, once it is complete.
+
+    A pipe or a device, such as /dev/stdout, is written to instead.
+    """
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "xb") as file:
-                if target.exists():
-                    shutil.copymode(target, partial)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        is_special = path.exists() and not path.is_file()
+        with open(path, "wb") if is_special else _beside(real_path(path)) as file:
+            yield file
     except OSError as error:
         raise FusewrightError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _beside(target: Path) -> Iterator[BinaryIO]:
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    make_folder(target.parent)
+    try:
+        with open(partial, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

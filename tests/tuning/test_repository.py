@@ -243,3 +243,12 @@ def test_an_interrupted_write_loses_nothing(row_sums, repository, monkeypatch):
     assert repository.read_bytes() == content
     fw.tune(row_sums((8, 8)), seconds=0)
     assert len(own_entries(repository)) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_repository_that_an_editor_has_saved(encoding, row_sums, repository, write_leaf):
+    write_leaf({"dim": DIM})
+    repository.write_text(repository.read_text(), encoding)
+    assert code(row_sums()) == code(row_sums(), {"dim": DIM})
+    fw.tune(row_sums(), seconds=0)
+    assert len(own_entries(repository)) == 1 and DIM in repository.read_text()

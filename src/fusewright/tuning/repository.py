@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import stat
 import time
@@ -15,7 +16,7 @@ from typing import Annotated, Any
 import msgspec
 
 from fusewright.errors import FusewrightError, RepositoryError
-from fusewright.files import replacing
+from fusewright.files import make_folder, real_path, replacing
 from fusewright.options import Options
 from fusewright.runtime import cache
 from fusewright.runtime.system import locked, user_id
@@ -140,8 +141,8 @@ def require_writable(path: Path) -> None:
 @contextmanager
 def _writers_lock(path: Path) -> Iterator[None]:
     try:
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
+        target = real_path(path)
+        make_folder(target.parent)
         with locked(target.with_name(f".{target.name}.lock")):
             yield
     except (OSError, ValueError) as error:
@@ -196,4 +197,4 @@ def _content(path: Path) -> bytes:
 
 def _parse(content: bytes) -> _Level:
     """Checks the syntax of the whole, and leaves each kernel's part to be read when needed."""
-    return msgspec.json.decode(content, type=_Level)
+    return msgspec.json.decode(content.decode(json.detect_encoding(content)), type=_Level)
