@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fusewright import api
@@ -32,9 +32,8 @@ def build(
     kernel_desc: DescriptionLike, attrs: Attributes = None, poly: bool = True, use_repo: bool = True
 ) -> Module:
     """`poly` chooses between AKG's two schedulers, and has no effect here."""
-    settings = asdict(read_options(attrs))
-    settings["use_repo"] &= bool(use_repo)
-    return Module(api.build(kernel_desc, settings))
+    options = read_options(attrs)
+    return Module(api.build(kernel_desc, options if use_repo else replace(options, use_repo=False)))
 
 
 def get_tiling_space(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
 from fusewright.errors import FusewrightError
 
-Attributes = Mapping[str, Any] | str | None
+Attributes: TypeAlias = "Options | Mapping[str, Any] | str | None"
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,13 @@ class Options:
 
 def read_options(attrs: Attributes) -> Options:
     """From build attributes, as a dict or JSON. Those meant for AKG's own passes are ignored."""
+    if isinstance(attrs, Options):
+        return attrs
     try:
         if isinstance(attrs, str):
             return msgspec.json.decode(attrs or "{}", type=Options)
         if isinstance(attrs, Mapping) and isinstance(attrs.get("repository_path"), os.PathLike):
             attrs = {**attrs, "repository_path": os.fspath(attrs["repository_path"])}
         return msgspec.convert(attrs or {}, Options)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FusewrightError(f"build attributes: {error}") from None

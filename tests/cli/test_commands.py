@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -58,7 +59,8 @@ def test_run_saves_the_inputs_that_are_assigned_to(fusewright):
         (["sub.json", "-i", "a.npy", "-i", "long.npy"], "'b'"),
         (["sub.json", "-i", "a.npy", "-i", "objects.npy"], "not a file of numeric arrays"),
         (["sub.json", "-i", "other.npz"], "no array 'b'"),
-        (["sub.json", "--target", "abacus"], "abacus"),
+        (["sub.json", "other.json", "--target", "abacus"], "abacus"),
+        (["sub.json", "other.json", "--attrs", '{"fuse": 3}'], "$.fuse"),
         (["sub.json", "other.json"], "would all go to"),
         ([ROOT / "examples/adam.json"], "cannot hold 3 results"),
         (["empty"], "holds no"),
@@ -82,6 +84,31 @@ def test_an_interrupted_write_leaves_nothing(tmp_path):
         file.write(b"half")
         raise KeyboardInterrupt
     assert not list(tmp_path.iterdir())
+
+
+def test_a_pipe_is_written_to_and_not_replaced(fusewright):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        with replacing(Path("pipe")) as file:
+            file.write(b"report")
+        assert reader.read() == b"report" and Path("pipe").is_fifo()
+
+
+def test_a_file_in_the_place_of_the_folder(fusewright):
+    assert "Not a directory" in fusewright("run", difference(), "-o", "sub.json/y.npy")[2]
+
+
+def test_a_folder_stands_for_its_descriptions_and_not_for_exported_kernels(fusewright):
+    fusewright("build", difference("kernels/a.info"), "-o", "kernels")
+    assert fusewright("check", "kernels") == (0, "kernels/a.info: ok\n", "")
+
+
+def test_a_file_of_operators_can_import_its_neighbours(fusewright, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("mine").mkdir()
+    Path("mine/operators.py").write_text("import their_neighbour")
+    Path("mine/their_neighbour.py").write_text("print('imported')")
+    assert fusewright("--ops", "mine/operators.py", "cache")[1].startswith("imported")
 
 
 @pytest.mark.parametrize("switches", [[], ["--no-simplify", "--no-fuse", "--no-schedule"]])
@@ -116,11 +143,13 @@ def test_explain_takes_the_switches(fusewright):
     shown = fusewright("explain", path, "--no-fuse")[1]
     assert shown.split() == str(fw.explain(path, {"fuse": False})).split()
     assert shown != fusewright("explain", path)[1]
+    assert shown == fusewright("explain", path, "--attrs", '{"fuse": false}')[1]
 
 
 def test_cache(fusewright, monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     fusewright("run", difference())
+    fusewright("run", difference("copy.json"))
     assert ": 1 entries" in fusewright("cache")[1]
     assert ": 0 entries" in fusewright("cache", "clear")[1]
 

@@ -1,5 +1,6 @@
 """Run by test_driver.py, in a process whose CUDA driver is the one in mock_driver.py."""
 
+import json
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ from describing import Writer
 from mock_driver import mock_torch
 
 import fusewright as fw
+from fusewright.cli import app
 from fusewright.graph.callees.external import ExternalCall
 
 
@@ -145,6 +147,23 @@ def test_a_tensor_without_memory_is_not_read(monkeypatch):
     kernel(on_device(numbers(4, 64)), w)
     zeros = torch._efficientzerotensor((4, 64)).as_subclass(type(w))
     assert not kernel(zeros, w)[1].any()
+
+
+@pytest.mark.parametrize("command", ["run", "check", "bench"])
+def test_the_commands_carry_their_arrays_to_the_device(command, driver, monkeypatch, tmp_path):
+    mock_torch(monkeypatch)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.synchronize", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "k.info").write_text(json.dumps(update((4, 64))))
+    np.savez("in.npz", x := numbers(4, 64), x.astype(">f4", order="F"))
+    more = {"run": ["-i", "in.npz", "-o", "out.npz"], "check": [], "bench": ["--seconds", "0"]}
+    app([command, "k.info", "--target", "cuda", *more[command]], standalone_mode=False)
+    assert driver.launches
+    if command == "run":
+        w, sums = np.load("out.npz").values()
+        np.testing.assert_array_equal(w, 2 * x)
+        np.testing.assert_array_equal(sums, x.sum(1))
 
 
 def test_a_check_is_read_back_but_cannot_be_captured(driver, on_device):

@@ -15,6 +15,7 @@ from fusewright.mindspore import environment
 from fusewright.runtime.system import host_processor
 
 ROOT, FLAGS = "MS_COMPILER_CACHE_PATH", "MS_DEV_GRAPH_KERNEL_FLAGS"
+OWN_FLAGS = "--disable_expand_ops=GeLU --disable_cluster_ops=Exp"
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +69,21 @@ def test_a_failure_names_the_file_and_the_cause_and_spares_the_rest():
     assert [path.name for path in folder.glob("*.json")] == ["good.json"]
 
 
+def test_the_users_operators_reach_the_server_and_no_kernel_of_theirs_is_reused():
+    record = {"op_name": "Twice", "imply_type": "AKG"}
+    record |= {"inputs": [{"name": "x"}], "outputs": [{"name": "y"}]}
+    Path("mine.py").write_text(
+        f"import fusewright as fw\nfw.register_op({record}, lambda x: x * 2)"
+    )
+    fw.mindspore.enable("mine.py")
+    root = Path(os.environ[ROOT])
+    assert converse(root, [described("twice", "Twice")]) == ""
+    assert (root / "akg_kernel_meta/twice.so").exists()
+    assert Path(environment.variables()[ROOT]) != root
+    with pytest.raises(fw.FusewrightError, match=r"there is no file yours\.py"):
+        fw.mindspore.enable("yours.py")
+
+
 def test_nothing_is_written_into_akgs_folder(tmp_path):
     fw.mindspore.enable()
     assert "before fusewright was enabled" in converse(tmp_path, [described("late")])
@@ -85,16 +101,22 @@ def test_enabling_after_akg_has_run_is_refused(tmp_path):
 
 
 def test_the_users_settings_are_kept_and_enabling_twice_changes_nothing(tmp_path):
-    own = {ROOT: "mine", FLAGS: "--disable_expand_ops=GeLU", "OMP_WAIT_POLICY": "active"}
+    own = {ROOT: "mine", FLAGS: OWN_FLAGS, "OMP_WAIT_POLICY": "active"}
     os.environ |= own | {"PYTHONPATH": "/a:/b"}
     fw.mindspore.enable()
     once = dict(os.environ)
     fw.mindspore.enable()
     assert os.environ == once
     assert Path(once[ROOT]).is_relative_to(tmp_path / "mine")
-    assert once[FLAGS] == "--opt_level=2 --disable_expand_ops=GeLU"
+    assert once[FLAGS] == f"--opt_level=2 {OWN_FLAGS}"
     assert once["PYTHONPATH"].endswith(":/a:/b")
     assert "GOMP_SPINCOUNT" not in once
+
+
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_products_are_taken_over_only_where_there_is_no_gpu(monkeypatch, has_driver):
+    monkeypatch.setattr(environment, "_has_cuda_driver", lambda: has_driver)
+    assert ("MatMul" in environment.variables()[FLAGS]) != has_driver
 
 
 def test_each_version_has_a_folder_of_its_own(monkeypatch):

@@ -2,30 +2,50 @@
 
 from __future__ import annotations
 
+import gc
+import signal
 import sys
+from pathlib import Path
 
-import typer
+import click
 
 from fusewright.cli import build, cache, explain, measure, mindspore, ops, replay, run, tune
 from fusewright.cli.terminal import EXPECTED_ERRORS, complain
+from fusewright.frontends.description.registered import load_operators
 
-app = typer.Typer(
-    help="Compiles, runs, checks and times fused-kernel descriptions.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+_COMMANDS = [
+    *(run.run, measure.check, measure.bench, explain.explain, replay.replay),
+    *(build.build, tune.tune, mindspore.mindspore, ops.ops, cache.cache),
+]
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+
+
+@click.group(cls=_Commands, commands=_COMMANDS, context_settings={"show_default": True})
+@click.version_option(package_name="fusewright")
+@click.option(
+    "--ops",
+    "files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Run a Python file that registers operators.",
 )
-for command in (run.run, measure.check, measure.bench, explain.explain, ops.ops, cache.cache):
-    app.command()(command)
-app.callback()(ops.load_operators)
-app.command()(build.build)
-app.command()(tune.tune)
-app.command()(replay.replay)
-app.command(context_settings=mindspore.SETTINGS)(mindspore.mindspore)
+@click.pass_context
+def app(context: click.Context, /, files: tuple[Path, ...]) -> None:
+    """Compiles, runs, checks and times fused-kernel descriptions."""
+    context.obj = files
+    for file in files:
+        load_operators(file)
 
 
 def main() -> None:
+    gc.freeze()  # what was imported lasts to the end, so no collection need visit it
     try:
         app(prog_name="fusewright")
     except EXPECTED_ERRORS as error:

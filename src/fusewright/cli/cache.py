@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from enum import StrEnum, auto
-from typing import Annotated
-
-from typer import Argument
+import click
 
 from fusewright.cli.terminal import say
 from fusewright.runtime import cache as store
 
 
-class Action(StrEnum):
-    info = auto()
-    clear = auto()
-
-
-def cache(action: Annotated[Action, Argument()] = Action.info) -> None:
+@click.command()
+@click.argument("action", type=click.Choice(["info", "clear"]), default="info")
+def cache(action: str) -> None:
     """Show the cache of compiled kernels, or empty it."""
-    if action is Action.clear:
+    if action == "clear":
         store.clear()
     folder, entries, size, limit = store.info()
     say(f"{folder}: {entries} entries, {size / 2**20:.1f} of {limit >> 20} MiB")

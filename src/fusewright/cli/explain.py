@@ -5,36 +5,33 @@ from __future__ import annotations
 import importlib.util
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+import click
 
 import fusewright as fw
 from fusewright.cli import options
 from fusewright.cli.terminal import for_each, say
 from fusewright.errors import FusewrightError
+from fusewright.options import Options
 
-_SUBJECTS = (
-    "Descriptions, folders to search for them, or PROGRAM.py:NAME, where NAME is a tuple of a "
-    "function or a model and its arguments."
+
+@click.command()
+@options.files
+@click.option(
+    "--output", "-o", type=options.PATH, help="Write a page (.html), JSON (.json) or text."
 )
-
-
+@click.option("--json", is_flag=True, help="Print JSON, a line for each FILE.")
+@click.option("--measure", is_flag=True, help="Time each kernel.")
+@options.compiling
 def explain(
-    paths: Annotated[list[Path], Argument(metavar="FILE", help=_SUBJECTS, readable=False)],
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Write a page (.html), JSON (.json) or text.")
-    ] = None,
-    json: Annotated[bool, Option("--json", help="Print JSON, a line for each FILE.")] = False,
-    measure: Annotated[bool, Option("--measure", help="Time each kernel.")] = False,
-    target: options.Target = None,
-    no_simplify: options.NoSimplify = False,
-    no_fuse: options.NoFuse = False,
-    no_schedule: options.NoSchedule = False,
+    files: list[Path], output: Path | None, json: bool, measure: bool, target: str, attrs: Options
 ) -> None:
-    """Show the kernels that are made of a description, a function or a model."""
-    files = options.description_files(paths)
-    attrs = options.switches(no_simplify, no_fuse, no_schedule)
+    """Show the kernels of a description, a function or a model.
+
+    A FILE may also be PROGRAM.py:NAME, where NAME is a tuple of a function or a model and its
+    arguments.
+    """
     if output and (json or len(files) > 1):
         raise FusewrightError(
             "--output takes the report on one FILE, in the form that its name says"
@@ -44,8 +41,8 @@ def explain(
         program, _, name = str(path).rpartition(":")
         if not program.endswith(".py") or path.exists():
             report = fw.explain(path, attrs, target=target)
-        elif attrs or target:
-            raise FusewrightError("--target and the --no- switches are for descriptions")
+        elif (attrs, target) != (Options(), "cpu"):
+            raise FusewrightError("--target, --attrs and the --no- switches are for descriptions")
         else:
             report = fw.explain(*_example(program, name))
         report = report.measured() if measure else report
@@ -64,7 +61,9 @@ def explain(
 
 def _example(program: str, name: str) -> tuple[Any, ...]:
     """Imports the program, with its folder on the path as if Python had run it."""
-    path = Path(program).resolve(strict=True)
+    if not Path(program).is_file():
+        raise FusewrightError(f"there is no file {program}")
+    path = Path(program).resolve()
     sys.path.insert(0, str(path.parent))
     spec = importlib.util.spec_from_file_location("fusewright_explained", path)
     assert spec and spec.loader

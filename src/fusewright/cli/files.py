@@ -26,7 +26,9 @@ def read_arrays(paths: Sequence[Path], ports: Sequence[Port]) -> list[Array]:
         loaded = [named[key] for key in keys]
     arrays = [array for array in loaded if isinstance(array, np.ndarray)]
     if len(arrays) < len(loaded) or len(arrays) != len(ports):
-        raise FusewrightError(f"give one .npz file, or a .npy file for each of {len(ports)} inputs")
+        raise FusewrightError(
+            f"give one .npz file, or a .npy file for each of {len(ports)} inputs, each after a -i"
+        )
     # NumPy's format knows bfloat16 only as two raw bytes.
     return [
         x.view(port.dtype) if x.dtype == "V2" and port.dtype == DType.bfloat16.numpy else x

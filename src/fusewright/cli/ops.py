@@ -1,32 +1,16 @@
-"""`fusewright ops`, and the option that adds operators to any command."""
+"""`fusewright ops`."""
 
 from __future__ import annotations
 
-import runpy
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
+import click
 
 from fusewright.cli.terminal import say
 from fusewright.frontends.description.table import OPERATORS
 
 
-def load_operators(
-    files: Annotated[
-        list[Path] | None,
-        Option(
-            "--ops", exists=True, dir_okay=False, help="Run a Python file that registers operators."
-        ),
-    ] = None,
-) -> None:
-    for file in files or ():
-        runpy.run_path(str(file))
-
-
-def ops(
-    markdown: Annotated[bool, Option("--markdown", help="Print a Markdown table.")] = False,
-) -> None:
+@click.command()
+@click.option("--markdown", is_flag=True, help="Print a Markdown table.")
+def ops(markdown: bool) -> None:
     """List the operators that a description can use."""
     rows = sorted(OPERATORS.values(), key=lambda row: row.name.lower())
     if markdown:

@@ -1,48 +1,80 @@
-"""The arguments that several commands take."""
+"""The arguments and options that several commands share."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
 
+from fusewright.compiler.targets import TARGETS, compilation_of
 from fusewright.errors import FusewrightError
+from fusewright.export.files import is_manifest
+from fusewright.options import read_options
 from fusewright.tuning import repository
+from fusewright.verify import DEFAULT_SIZE
 
 _SUFFIXES = (".info", ".json")
+_SWITCHES = {
+    "simplify": "Leave the graph as it is written.",
+    "fuse": "Give each operator its own kernel.",
+    "schedule": "Use plain loops.",
+}
 
-Paths = Annotated[
-    list[Path],
-    Argument(metavar="FILE", help="Descriptions, or folders to search for them.", readable=False),
-]
-Target = Annotated[str | None, Option(help="What to compile for.  [default: cpu]")]
-NoSimplify = Annotated[bool, Option("--no-simplify", help="Leave the graph as it is written.")]
-NoFuse = Annotated[bool, Option("--no-fuse", help="Give each operator its own kernel.")]
-NoSchedule = Annotated[bool, Option("--no-schedule", help="Use plain loops.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
-]
-Seed = Annotated[int, Option(min=0, help="Of the random inputs.")]
-Size = Annotated[int, Option(min=0, max=2**31, help="Of random inputs' dynamic dimensions.")]
+PATH = click.Path(readable=False, path_type=Path)  # a bad one fails when its turn comes
+LARGEST_SIZE = 2**31
+
+files = click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    type=PATH,
+    metavar="FILE...",
+    callback=lambda _context, _parameter, paths: _description_files(paths),
+)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers do the work."
+)
+seed = click.option("--seed", type=click.IntRange(0), default=0, help="Of the random inputs.")
+size = click.option(
+    "--size",
+    type=click.IntRange(0, LARGEST_SIZE),
+    default=DEFAULT_SIZE,
+    help="Of random inputs' dynamic dimensions.",
+)
 
 
-def switches(no_simplify: bool, no_fuse: bool, no_schedule: bool) -> dict[str, bool]:
-    """The build attributes that turn stages off."""
-    stages = {"simplify": no_simplify, "fuse": no_fuse, "schedule": no_schedule}
-    return {stage: False for stage, is_off in stages.items() if is_off}
+def compiling(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command its `target` and `attrs`. A mistake is reported once, not for each file."""
+
+    @click.option("--target", default="cpu", help=f"One of {', '.join(TARGETS)}.")
+    @click.option("--attrs", metavar="JSON", help="Build attributes.")
+    @functools.wraps(command)
+    def checked(target: str, attrs: str | None, **others: Any) -> None:
+        compilation_of(target)
+        off: dict[str, Any] = {stage: False for stage in _SWITCHES if others.pop(f"no_{stage}")}
+        command(target=target, attrs=replace(read_options(attrs), **off), **others)
+
+    for stage, effect in _SWITCHES.items():
+        click.option(f"--no-{stage}", is_flag=True, help=effect)(checked)
+    return checked
 
 
-def description_files(paths: Sequence[Path]) -> list[Path]:
-    files = []
+def _description_files(paths: Sequence[Path]) -> list[Path]:
+    listed = []
     for path in paths:
-        if path.is_dir():
-            named = (file for file in path.rglob("*") if file.suffix in _SUFFIXES)
-            found = [file for file in named if file.is_file() and file.name != repository.FILE_NAME]
-            if not found:
-                raise FusewrightError(f"{path}: holds no {' or '.join(_SUFFIXES)} file")
-            files += sorted(found)
-        else:
-            files.append(path)
-    return list(dict.fromkeys(files))
+        found = sorted(filter(_is_description, path.rglob("*"))) if path.is_dir() else [path]
+        if not found:
+            raise FusewrightError(f"{path}: holds no description ({' or '.join(_SUFFIXES)})")
+        listed += found
+    return list(dict.fromkeys(listed))
+
+
+def _is_description(path: Path) -> bool:
+    """Exported kernels and tuning repositories are JSON too, and often lie beside descriptions."""
+    if path.suffix not in _SUFFIXES or path.name == repository.FILE_NAME or not path.is_file():
+        return False
+    return path.suffix != ".json" or not is_manifest(path)

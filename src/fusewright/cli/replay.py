@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument
+import click
 
+from fusewright.cli import options
 from fusewright.cli.terminal import say
 from fusewright.compiler.debugging import reproducer
 
 
-def replay(
-    path: Annotated[Path, Argument(metavar="FILE", help="A reproducer.", readable=False)],
-) -> None:
+@click.command()
+@click.argument("file", type=options.PATH)
+def replay(file: Path) -> None:
     """Repeat the compilation that left a reproducer."""
-    for line in reproducer.replay(path):
+    for line in reproducer.replay(file):
         say(line)

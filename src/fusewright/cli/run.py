@@ -6,45 +6,51 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
+import click
 import numpy as np
-from typer import Option
 
-import fusewright as fw
 from fusewright.cli import options
 from fusewright.cli.files import read_arrays, write_arrays
+from fusewright.cli.gpu import host_kernel
 from fusewright.cli.terminal import for_each, say
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import read_description
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Echo, Signature
-from fusewright.verify import DEFAULT_SIZE, description_inputs
-
-Inputs = Annotated[
-    list[Path] | None,
-    Option("--input", "-i", help="A .npz file, or a .npy file for each input.  [default: random]"),
-]
-Output = Annotated[
-    Path | None,
-    Option("--output", "-o", help="A .npy or .npz file, or a folder for a .npz a description."),
-]
+from fusewright.options import Options
+from fusewright.verify import description_inputs
 
 
+@click.command()
+@options.files
+@click.option(
+    "--input",
+    "-i",
+    "inputs",
+    type=options.PATH,
+    multiple=True,
+    help="A .npz file, or a .npy file for each input. Without any, inputs are random.",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=options.PATH,
+    help="A .npy or .npz file, or a folder for a .npz a description.",
+)
+@options.seed
+@options.size
+@options.compiling
 def run(
-    paths: options.Paths,
-    inputs: Inputs = None,
-    output: Output = None,
-    seed: options.Seed = 0,
-    size: options.Size = DEFAULT_SIZE,
-    target: options.Target = None,
-    no_simplify: options.NoSimplify = False,
-    no_fuse: options.NoFuse = False,
-    no_schedule: options.NoSchedule = False,
+    files: list[Path],
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    seed: int,
+    size: int,
+    target: str,
+    attrs: Options,
 ) -> None:
-    """Compile and run descriptions, and show or save their results."""
-    files = options.description_files(paths)
-    attrs = options.switches(no_simplify, no_fuse, no_schedule)
+    """Run descriptions, and show or save their results."""
     destinations = _destinations(files, output) if output else {}
 
     def run_one(path: Path) -> None:
@@ -53,7 +59,7 @@ def run(
             arrays = read_arrays(inputs, description.signature.inputs)
         else:
             arrays = description_inputs(description, seed, size)
-        kernel = fw.build(description.source, attrs, target=target)
+        kernel = host_kernel(description.source, attrs, target)
         results = _named(description.signature, arrays, kernel(*arrays))
         if output:
             write_arrays(destinations[path], results)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
-
-import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from fusewright.errors import FusewrightError, InternalError
 from fusewright.graph.printing import printable
@@ -31,19 +28,9 @@ def for_each(
     files: Sequence[Path], work: Callable[[Path], None], order: Iterable[Path] | None = None
 ) -> None:
     """Goes on past a file that fails, and then exits with status 1. `order` gives each in turn."""
-    console, failures = Console(stderr=True), 0
-    progress = Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        console=console,
-        auto_refresh=False,  # its thread would disturb timings
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=len(files) < 2 or not console.is_terminal,
-    )
-    with progress:
-        for path in progress.track(order or files, len(files)):
+    failures = 0
+    with closing(_with_progress(order or files, len(files))) as paths:
+        for path in paths:
             try:
                 work(path)
             except BrokenPipeError:
@@ -54,4 +41,24 @@ def for_each(
     if failures:
         if len(files) > 1:
             print(f"{failures} of {len(files)} files failed", file=sys.stderr)
-        raise typer.Exit(1)
+        sys.exit(1)
+
+
+def _with_progress(paths: Iterable[Path], count: int) -> Generator[Path]:
+    if count < 2 or not sys.stderr.isatty():
+        yield from paths
+        return
+    # Rich takes as long to import as a kernel does to compile.
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    with Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,  # its thread would disturb timings
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as progress:
+        yield from progress.track(paths, count)

@@ -6,9 +6,8 @@ import functools
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
 from fusewright.cli import options
 from fusewright.cli.spread import Workers, on_cluster, spread
@@ -21,29 +20,42 @@ from fusewright.runtime.threads import get_num_threads, num_threads
 from fusewright.timing import format_seconds
 from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuning
 
-Seconds = Annotated[float, Option(min=0, help="To search for, on each kernel.")]
-Repository = Annotated[
-    Path | None,
-    Option(help="The folder of repo_op_tiling.json.  [default: the one that builds read]"),
-]
-Force = Annotated[bool, Option("--force", help="Tune again what is already tuned.")]
-Size = Annotated[int | None, Option(min=1, max=2**31, help="To tune dynamic dimensions at.")]
-Jobs = Annotated[
-    int, Option("--jobs", "-j", min=1, help="Kernels to tune at once. They divide the cores.")
-]
 
-
+@click.command()
+@options.files
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0),
+    default=DEFAULT_SECONDS,
+    help="To search for, on each kernel.",
+)
+@click.option(
+    "--repository",
+    type=options.PATH,
+    help="The folder of repo_op_tiling.json; by default the one that builds read.",
+)
+@click.option("--force", is_flag=True, help="Tune again what is already tuned.")
+@click.option(
+    "--size", type=click.IntRange(1, options.LARGEST_SIZE), help="To tune dynamic dimensions at."
+)
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1),
+    default=1,
+    help="Kernels to tune at once. They divide the cores.",
+)
+@options.scheduler
 def tune(
-    paths: options.Paths,
-    seconds: Seconds = DEFAULT_SECONDS,
-    repository: Repository = None,
-    force: Force = False,
-    size: Size = None,
-    jobs: Jobs = 1,
-    scheduler: options.Scheduler = None,
+    files: list[Path],
+    seconds: float,
+    repository: Path | None,
+    force: bool,
+    size: int | None,
+    jobs: int,
+    scheduler: str | None,
 ) -> None:
     """Time tilings, and keep the fastest for later builds."""
-    files = options.description_files(paths)
     settings = read_options({"repository_path": repository})
     local = Workers(functools.partial(processes, jobs), window=jobs)
     tuners = on_cluster(scheduler, len(files)) if scheduler else local

@@ -18,8 +18,9 @@ from fusewright.errors import FusewrightError, UnsupportedError
 from fusewright.export.workers import workers
 from fusewright.exporting import exported
 from fusewright.frontends.description import Source, read_document
+from fusewright.frontends.description.registered import load_operators
 from fusewright.graph.printing import printable
-from fusewright.mindspore.environment import KERNELS, ROOT
+from fusewright.mindspore.environment import KERNELS, ROOT, operator_files
 from fusewright.runtime.system import available_threads
 
 
@@ -71,6 +72,8 @@ def _build(source: Source, folder: Path, attrs: dict[str, object]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the program's; its end is ours
+    for file in operator_files():
+        load_operators(file)
     with os.fdopen(int(sys.argv[1])) as requests, os.fdopen(int(sys.argv[2]), "wb", 0) as pipe:
         for reply in replies(requests):
             pipe.write(f"[~]{reply}\n".encode())

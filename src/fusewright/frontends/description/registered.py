@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import runpy
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
@@ -60,6 +63,12 @@ def register_op(
         meaning = "; ".join(x.summary for x in choice.registrations)
         OPERATORS[name] = Operator(name, operands, meaning, choice, is_built_in=False)
     return new.record
+
+
+def load_operators(file: Path) -> None:
+    """Runs a user's file of `register_op` calls, with its folder on the path as Python would."""
+    sys.path.insert(0, str(file.resolve().parent))
+    runpy.run_path(str(file))
 
 
 def find_op(name: str, kind: str | None = None, *, target: str | None = None) -> Record | None:
