@@ -32,6 +32,23 @@ def test_products_go_to_the_library_and_the_rest_becomes_ptx():
         assert b".entry" in files[".ptx"]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, index: x.scatter(1, index, 0.0),
+        lambda x, _: torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)[0],
+        lambda x, _: torch.ops.aten._scaled_dot_product_cudnn_attention(x, x, x, None, False)[0],
+    ],
+)
+def test_what_is_left_to_the_library_passes_strict(function):
+    with FakeTensorMode():
+        x, index = (
+            torch.empty(2, 2, 8, 8, dtype=t, device="cuda") for t in (torch.half, torch.long)
+        )
+        module = make_fx(function, tracing_mode="fake")(x, index)
+    assert [fallback.is_chosen for fallback in partition(module.graph).fallbacks] == [True]
+
+
 class HostArrays(TorchArrays):
     def __init__(self, torch):
         super().__init__(torch)

@@ -1,4 +1,7 @@
-"""Operators whose positions come from data. An index out of range raises, as it does in eager."""
+"""Operators whose positions come from data. An index out of range raises, as it does in eager.
+
+On a GPU, scatters are left to PyTorch: ours fuse with nothing, and take their updates in order.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,7 @@ def embedding(site: Site, table: Node, indices: Node, *_: object) -> Node:
     return take(table, checked(site, indices, table.shape[0]), 0)
 
 
-@rule("embedding_dense_backward")
+@rule("embedding_dense_backward", has_library=True)
 def embedding_gradient(
     site: Site, gradient: Node, indices: Node, rows: Size, padding: Size, by_frequency: bool
 ) -> Node:
@@ -75,17 +78,17 @@ def _write_slices(
     return _scatter(reducer, x, indices, updates, dim)
 
 
-@rule("index_add")
+@rule("index_add", has_library=True)
 def index_add(site: Site, x: Node, dim: int, indices: Node, source: Node, alpha: Value = 1) -> Node:
     return _write_slices(site, "add", x, dim, indices, scaled(site, widen(source), alpha))
 
 
-@rule("index_copy")
+@rule("index_copy", has_library=True)
 def index_copy(site: Site, x: Node, dim: int, indices: Node, source: Node) -> Node:
     return _write_slices(site, None, x, dim, indices, source)
 
 
-@rule("index_fill")
+@rule("index_fill", has_library=True)
 def index_fill(site: Site, x: Node, dim: int, indices: Node, value: Value) -> Node:
     return _write_slices(site, None, x, dim, _wrapped(indices, with_rank(x, 1).shape[dim]), value)
 
@@ -96,7 +99,7 @@ def gather(site: Site, x: Node, dim: int, indices: Node, sparse_grad: bool = Fal
     return take_along(x, checked(site, with_rank(indices, 1), x.shape[dim]), dim)
 
 
-@rule("scatter", "scatter_reduce")
+@rule("scatter", "scatter_reduce", has_library=True)
 def scatter_elements(
     site: Site,
     x: Node,
@@ -126,7 +129,7 @@ def scatter_elements(
     return reshape(result, x.shape)
 
 
-rule("scatter_add")(functools.partial(scatter_elements, reduce="add"))
+rule("scatter_add", has_library=True)(functools.partial(scatter_elements, reduce="add"))
 
 
 class _Selection:
@@ -168,7 +171,7 @@ def index(site: Site, x: Node, indices: Sequence[Node | None], is_safe: bool = F
 rule("_unsafe_index")(functools.partial(index, is_safe=True))
 
 
-@rule("index_put", "_unsafe_index_put")
+@rule("index_put", "_unsafe_index_put", has_library=True)
 def index_put(
     site: Site, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool = False
 ) -> Node:

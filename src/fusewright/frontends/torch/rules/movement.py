@@ -115,7 +115,7 @@ def select_gradient(site: Site, gradient: Node, sizes: Sequence[Size], *place: A
     return select_scatter(site, constant(0, site.dtype, site.shape), gradient, *place)
 
 
-@rule("as_strided_scatter")
+@rule("as_strided_scatter", has_library=True)
 def strided_scatter(
     site: Site,
     base: Node,

@@ -74,3 +74,15 @@ def attention_gradients(
     attention = _attention(site, query, key, dropout, is_causal, attn_mask, scale)
     value = site.aligned(value, [*attention.key.shape[:-1], 1])
     return attention.gradients(gradient, value, mixed, log_total)
+
+
+_GPU_ATTENTION = [
+    f"_scaled_dot_product_{kind}_attention{direction}"
+    for kind in ("flash", "efficient", "cudnn")
+    for direction in ("", "_backward")
+]
+
+
+@rule(*_GPU_ATTENTION, has_library=True)
+def gpu_attention(site: Site, *_: object, **__: object) -> Node:
+    raise UnsupportedError("it exists only for GPUs")
