@@ -38,6 +38,19 @@ def test_a_kernel_can_be_captured_and_replayed(column_sums):
         assert sums.tolist() == [8192 * value] * 64
 
 
+def test_a_compiled_pytorch_function():
+    torch = pytest.importorskip("torch")
+
+    def function(x, weights, index):
+        return (x[1:].softmax(-1) @ weights).tanh()[index].sum(0)
+
+    fast = torch.compile(function, backend="fusewright", dynamic=True, options={"strict": True})
+    for rows in (40, 301):
+        x, weights = torch.randn(rows, 67, device="cuda"), torch.randn(67, 33, device="cuda")
+        index = torch.randint(rows - 1, (20,), device="cuda")
+        torch.testing.assert_close(fast(x, weights, index), function(x, weights, index))
+
+
 def test_cupy_arrays(column_sums):
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream():

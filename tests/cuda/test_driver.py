@@ -29,16 +29,7 @@ def test_calls_against_a_mock_driver(tmp_path):
     subprocess.run(command, input=LIBRARY, text=True, check=True)
     # A process has one driver for good, so these tests get their own.
     result = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "--noconftest",
-            "-p",
-            "mock_driver",
-            "mocked_calls.py",
-        ],
+        [sys.executable, "-m", "pytest", "-q", "--noconftest", "-pmock_driver", "mocked_calls.py"],
         cwd=Path(__file__).parent,
         env=os.environ | {"MOCK_DRIVER": str(library), "FUSEWRIGHT_CACHE_DIR": str(tmp_path / "c")},
         capture_output=True,

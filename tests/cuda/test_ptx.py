@@ -91,14 +91,8 @@ def test_export_is_one_launch_in_mindspores_form(tmp_path):
 
 def test_bound_sizes_are_the_launchs(tmp_path):
     _, manifest = exported(two_phases(), tmp_path, bind_block="5 3", bind_thread="32 4")
-    assert [manifest[f"{s}Idx.{k}"] for s in ("block", "thread") for k in "xyz"] == [
-        5,
-        3,
-        1,
-        32,
-        4,
-        1,
-    ]
+    assert [manifest[f"blockIdx.{k}"] for k in "xyz"] == [5, 3, 1]
+    assert [manifest[f"threadIdx.{k}"] for k in "xyz"] == [32, 4, 1]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from random_graphs import random_case
 
 from fusewright.backends.cuda import device
 from fusewright.graph.dtypes import DType
-from fusewright.graph.nodes import apply, cast, parameter
+from fusewright.graph.nodes import apply, cast, parameter, where
 from fusewright.graph.primitives import PRIMITIVES
 from fusewright.graph.reductions import reduce
 from fusewright.graph.samples import random_inputs
@@ -39,7 +39,7 @@ def edge_pairs(dtype):
 
 
 @pytest.mark.parametrize(("dtype", "capability"), [*zip(DType, cycle([90, 70]))], ids=str)
-def test_primitives_give_the_simulators_bits(dtype, capability):
+def test_primitives_give_the_simulators_bits(target, dtype, capability):
     arrays = edge_pairs(dtype)
     x, y = (parameter(array.shape, dtype) for array in arrays)
     results = {
@@ -50,9 +50,14 @@ def test_primitives_give_the_simulators_bits(dtype, capability):
     }
     # A float that an integer cannot hold has no defined conversion.
     results |= {o.name: cast(x, o) for o in DType if not (dtype.is_float and o.is_integer)}
-    compiled = compilation(graph_of(*results.values()), "cuda-sim")
-    found = Interpreted(*compiled.module, compiled.signature, capability)(*arrays)
-    for name, ours, expected in zip(results, found, runnable(compiled)(*arrays), strict=True):
+    graph = graph_of(*results.values())
+    simulated = compilation(graph, "cuda-sim")
+    kernel = Interpreted(*simulated.module, simulated.signature, capability)
+    if target == "cuda":
+        kernel = runnable(compilation(graph))
+    found = [np.empty(x.shape, result.dtype.numpy) for result in results.values()]
+    kernel(*arrays, out=found)
+    for name, ours, expected in zip(results, found, runnable(simulated)(*arrays), strict=True):
         if name not in ("min", "max"):  # which may give either zero
             is_number = expected == expected
             assert ours[is_number].tobytes() == expected[is_number].tobytes(), name
@@ -75,6 +80,10 @@ def test_random_graphs(seed):
 @pytest.mark.parametrize(("m", "k", "n"), [(24, 32, 20), (70, 45, 33)])
 def test_tensor_cores(dtype, m, k, n):
     check(graph_of(matmul(parameter([m, k], dtype), parameter([k, n], dtype))))
+
+
+def test_a_choice_between_parameters():
+    check(graph_of(where(*(parameter([], x) for x in (DType.bool, DType.int32, DType.int32)))))
 
 
 def test_a_missing_barrier_is_a_race(monkeypatch):

@@ -145,6 +145,8 @@ class Step:
         return words.astype(f"u{TYPES[type].itemsize}").view(TYPES[type])
 
     def _constant(self, text):
+        if text in self.activation.function.parameters:
+            return self.activation.function.parameters.index(text)
         if text in self.grid.symbols:
             return self.grid.symbols[text]
         return int(text[2:], 16) if text[:2] in ("0f", "0d") else int(text.removesuffix("U"), 0)
@@ -161,7 +163,12 @@ class Step:
         base, _, offset = address.strip("[]").partition("+")
         if "param" in self.modifiers:
             starts = self.threads * _PARAMETER_BYTES + int(offset or 0)
-            return self.activation.parameters[base], starts[:, None] + np.arange(size)
+            memory = self.activation.parameters[base]
+            if base.startswith("%"):  # it holds the number of a parameter, as its address
+                names = self.activation.function.parameters
+                starts += self.get(base, "s64") * len(memory)
+                memory = np.concatenate([self.activation.parameters[name] for name in names])
+            return memory, starts[:, None] + np.arange(size)
         addresses = self.get(base, "s64") + int(offset or 0)
         space = next((name for name in self.modifiers if name in self.grid.spaces), None)
         if space is None:

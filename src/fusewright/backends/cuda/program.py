@@ -32,6 +32,7 @@ from fusewright.fuse.memory import allocate, phases
 from fusewright.graph.callees.draws import Draw
 from fusewright.graph.callees.external import ExternalCall
 from fusewright.graph.index import (
+    Atom,
     Axis,
     Index,
     Size,
@@ -206,17 +207,18 @@ class _Emitter:
         if geometry.threads < prod(geometry.block):
             with fn.when(thread >= geometry.threads):
                 fn.ret()
-        sizes = {s: words[slot] for s, slot in zip(self.symbols, self.size_slots, strict=True)}
+        size_words = (words[slot] for slot in self.size_slots)
+        sizes: dict[Atom, Reg] = dict(zip(self.symbols, size_words, strict=True))
         pointers = {
             buffer: words[self.slots.get(buffer, self.workspace)].offset(
-                I8, emit_index(fn, self.arena.offsets.get(buffer, 0), dict(sizes.items()))
+                I8, emit_index(fn, self.arena.offsets.get(buffer, 0), sizes)
             )
             for buffer in _buffers(parts)
         }
         written = {buffer for part in parts for buffer in part.step.writes}
         shared = SharedMemory(fn.symbol(f"{name}_shared", device.SHARED))
         constant = frozenset(pointers.keys() - written)
-        yield Block(fn, geometry.threads, thread, shared, pointers, constant, dict(sizes.items()))
+        yield Block(fn, geometry.threads, thread, shared, pointers, constant, sizes)
         if shared.size:
             self.module.globals[f"{name}_shared"] = (
                 f"internal addrspace(3) global [{shared.size} x i8] undef, align {ACCESS_BYTES}"

@@ -26,7 +26,7 @@ from fusewright.kernel.axes import footprint, with_axes
 from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.schedule.cuda.model import ACCESS_BYTES, power_below
 
-_MOST_LANES = 8
+_MOST_LANES = 8  # a whole access of halves; more would only lengthen the code for bytes
 _MOST_IN_FLIGHT = 64  # elements of one group; more would leave registers for too few threads
 _GROUP, _LANE = 1 << 20, 1 << 21  # numbers that no kernel's axes have
 

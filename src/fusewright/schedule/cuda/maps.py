@@ -31,10 +31,10 @@ from fusewright.schedule.tiling import contiguous_axes, fastest_first, memory_or
 # A multiprocessor needs about 32 kB of loads in flight to keep memory busy. This is each thread's
 # share of that when registers leave room for only a quarter of the threads.
 _BYTES_IN_FLIGHT = 64
-_MOST_UNROLLED = 8
+_MOST_UNROLLED = 8  # groups; each keeps an address and a mask in registers
 _UNROLLED_COST = 512  # instructions for all of a thread's points; more only slows the compiler
 _TAIL_FROM = 1 << 14  # points; below this a second body is not worth compiling
-_LONGEST_SIDE = 64
+_LONGEST_SIDE = 64  # of a transposed tile; its rows then fill whole cache lines of halves too
 _OWNERS = (2039, 509, 127, 31, 7)  # primes, so that few row lengths are multiples of them
 
 

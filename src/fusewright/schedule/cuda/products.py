@@ -18,9 +18,9 @@ THREADS = 256
 _SMALL_TILE, _LARGE_TILE = 64, 128
 _LEAST_SIDE = 12  # with fewer rows or columns, memory is the limit and a reduction does as well
 _LARGE_TILE_COST = 60  # of the epilogue, or of a factor, for each point
-_DEPTH, _TENSOR_DEPTH = 16, 32
+_DEPTH, _TENSOR_DEPTH = 16, 32  # 64 bytes of float32 and of halves
 _TENSOR_CORES_FROM = 80
-_LEAST_CHUNK_STEPS = 8
+_LEAST_CHUNK_STEPS = 8  # shorter chunks would not pay for writing their partial sums
 _LONGEST_SUM = 1 << 14  # terms that one thread adds in a row; rounding errors grow with them
 
 
