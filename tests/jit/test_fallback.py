@@ -8,6 +8,7 @@ import scipy.ndimage
 from tracing import agree, assert_same, normal
 
 import fusewright as fw
+from fusewright.frontends.numpy import jitted, pace
 from fusewright.frontends.numpy.trace import RULES
 
 
@@ -100,13 +101,20 @@ def test_subclasses(subclass):
         fw.jit(function, strict=True)(*args)
 
 
-def test_numpy_serves_small_calls_that_would_be_traced_again_and_again(monkeypatch):
-    monkeypatch.undo()
+def test_numpy_serves_small_calls_that_would_be_traced_again_and_again(monkeypatch, traces):
+    monkeypatch.setattr(pace, "_BYTES_FOR_A_STEP", 1_000_000)
+    monkeypatch.setattr(jitted, "_MOST_TRACES", 10)
     compiled, pinning = fw.jit(with_a_sort), fw.jit(lambda x, rate: x * float(rate))
-    for k in range(100):
-        assert_same(compiled(normal(12)), with_a_sort(normal(12)))
+    for length in range(64, 128):
+        assert_same(compiled(normal(length)), with_a_sort(normal(length)))
+    assert len(traces) == 1
+    for k in range(30):
         assert_same(pinning(normal(12), k / 7), normal(12) * (k / 7))
-    assert [sum(f._traces.values()) for f in (compiled, pinning)] == [32, 32]
+    assert len(traces) == 1 + 10
+
+
+def test_the_base_of_a_view():
+    agree(lambda x: x[::2].base is x, normal(4), strict=False)
 
 
 def test_work_on_constants_is_no_fallback():

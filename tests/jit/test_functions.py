@@ -208,6 +208,8 @@ def test_python_scalars_are_weak_and_numpy_scalars_promote_as_numpy_has_it():
         lambda x: x[:0].max(),
         lambda x: -(x > 0),
         lambda x: x @ x,
+        lambda x: x.sum([0, 1]),
+        lambda x: np.add.accumulate(x, None),
     ],
     ids=label,
 )

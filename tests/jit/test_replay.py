@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import json
 import math
 import pickle
 import random
@@ -342,6 +343,33 @@ def test_a_file_is_written_on_every_call(tmp_path):
         compiled(normal(3))
         assert len(np.fromfile(path)) == 3
         (tmp_path / "table").unlink()
+
+
+@pytest.mark.parametrize("effect", [int, random.random])
+def test_an_error_that_holds_an_array(effect):
+    def function(x):
+        x += 1
+        effect()
+        raise ValueError(x.sum())
+
+    x = np.zeros(3)
+    with pytest.raises(ValueError, match="3") as raised:
+        fw.jit(function)(x)
+    assert_same((x, raised.value.args), (np.ones(3), (np.float64(3),)))
+
+
+def test_libraries_get_real_numbers_and_arrays_inside_containers():
+    def function(x, n):
+        parts = [x * n, x + n, x]
+        random.Random(n).shuffle(parts)
+        ragged = np.empty(1, object)
+        ragged[0] = x - n
+        return json.dumps({"n": n, "largest": [x.max()]}), parts, ragged
+
+    compiled, x = fw.jit(function), np.arange(3.0)
+    for n in (1, 2, 3):
+        (*got, ragged), (*expected, _) = compiled(x, n), function(x, n)
+        assert_same((got, ragged[0]), (expected, x - n))
 
 
 def test_a_subclass_that_comes_to_override_an_attribute():

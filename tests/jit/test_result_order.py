@@ -10,6 +10,7 @@ import fusewright as fw
 FUNCTIONS = {
     "triu": lambda x: np.triu(x),
     "take_along_axis": lambda x: np.take_along_axis(x, (x > 0).astype(np.intp), 1),
+    "tile once": lambda x: np.tile(x, 1),
     "matmul": lambda x: x @ x.swapaxes(-1, -2),
     "matmul with a vector": lambda x: x @ x[0, 0, 0],
     "dot": lambda x: np.dot(x, x[0, 0, 0]),

@@ -39,6 +39,15 @@ def isfinite(x: Node) -> Node:
     return apply("abs", x) < math.inf if x.dtype.is_float else constant(True, DType.bool, x.shape)
 
 
+def greater_number(a: Node, b: Node) -> Node:
+    """`numpy.fmax`, which is NaN only if both are."""
+    return where(isnan(b) | (a > b), a, b)
+
+
+def lesser_number(a: Node, b: Node) -> Node:
+    return where(isnan(b) | (a < b), a, b)
+
+
 def sign(x: Node) -> Node:
     """-1, 0 or 1, and NaN for NaN."""
     return where(isnan(x), x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype))
@@ -50,6 +59,11 @@ def rsqrt(x: Node) -> Node:
 
 def sigmoid(x: Node) -> Node:
     return cast(1 / (1 + apply("exp", -widen(x))), x.dtype)
+
+
+def to_whole(rounding: str, x: Node) -> Node:
+    """By the primitive "floor", "ceil", "round" or "trunc". Integers are whole already."""
+    return apply(rounding, x) if x.dtype.is_float else x
 
 
 def round_to(x: Node, decimals: int) -> Node:

@@ -56,15 +56,15 @@ def escape(
 
 def _adopted(trace: Trace, result: Any, given: list[Any]) -> Any:
     """The result, with lazy arrays for the new real ones."""
-    operands = {id(x._array): x for x in given if is_lazy(x)}
+    known = {id(x._array): x for x in (*trace.live(), *filter(is_lazy, given))}
     foreign = [x for x in given if isinstance(x, np.ndarray) and not is_lazy(x)]
-    foreign += [x._array for x in operands.values() if x._is_exposed]
+    foreign += [x._array for x in given if is_lazy(x) and x._is_exposed]
 
     def adopt(array: Any) -> Any:
         if type(array) is not np.ndarray or any(array is x for x in given):
             return array
-        if id(array) in operands:
-            return operands[id(array)]
+        if id(array) in known:
+            return known[id(array)]
         return trace.wrap(array, exposed=any(np.may_share_memory(array, x) for x in foreign))
 
     return map_leaves(adopt, result)

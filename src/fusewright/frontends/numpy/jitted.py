@@ -26,7 +26,7 @@ from fusewright.frontends.numpy.world import Wrapper
 
 _MOST_GATES = 64
 _MOST_KINDS = 1024
-_MOST_TRACES = 32  # of one kind of call, after which NumPy serves those that no plan fits
+_MOST_TRACES = 128  # of one kind of call, after which NumPy serves those that no plan fits
 _MOST_LEAVES = 16  # of a container, which suffice to tell small calls from large ones
 
 # A function works on copies of the objects that it changes, so two at once would lose a change.
@@ -89,9 +89,7 @@ class Jitted(Wrapper):
                 locked.enter_context(_storing)
             with reproducible_call(self.__wrapped__, args, kwargs):
                 run = Run(self.__wrapped__, args, kwargs, self.history, self.strict, self.freeze)
-            if (
-                not run.is_mirrored
-            ):  # it copies nothing, and may wait for threads that need the lock
+            if not run.is_mirrored:  # it may wait for threads that need the lock
                 locked.close()
             result = run.result()
             self._may_store = run.results.has_stored
@@ -125,8 +123,9 @@ def _kind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
 
 
 def _kind_of(value: Any) -> Hashable:
+    """Lengths count to within a factor of 2, or else each new shape would be traced in vain."""
     if type(value) is np.ndarray:
-        return value.shape, value.strides, value.dtype
+        return value.dtype, value.flags.c_contiguous, *map(int.bit_length, value.shape)
     if type(value) in (tuple, list, dict):
         return *map(_kind_of, itertools.islice(leaves(value), _MOST_LEAVES)), None
     return id(type(value))

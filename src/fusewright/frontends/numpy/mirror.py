@@ -41,9 +41,10 @@ _PLAIN_DUNDERS = {
 
 
 class Mirror:
-    def __init__(self, trace: Trace, home: str, freeze: bool) -> None:
+    def __init__(self, trace: Trace, home: str, freeze: bool, lets_numbers_vary: bool) -> None:
         self.world = World()
         self._trace, self._home, self._freeze = trace, home, freeze
+        self._lets_numbers_vary = lets_numbers_vary
         self._gate = self.world.gate
         self._seen: dict[tuple[int, bool], tuple[Any, str, Any]] = {}
         self._globals: dict[tuple[int, bool], dict[str, Any]] = {}
@@ -87,7 +88,7 @@ class Mirror:
             return value
         gate, kind = self._gate, type(value)
         name = source if source.isidentifier() else gate.assign(source)
-        if kind in NUMBER_TYPES and way.is_copied:
+        if kind in NUMBER_TYPES and way.is_copied and self._lets_numbers_vary:
             return self._number(value, name)
         if _is_atom(value):
             gate.require_equal(name, value)

@@ -78,6 +78,9 @@ class Results:
                 self.not_replayable = _FOREIGN_ARRAY
             is_kept = self.not_replayable is None
             return value, f"{script.constant(value.copy('K'))}.copy('K')" if is_kept else "None"
+        if type(value) is np.ndarray and value.dtype == object and value.flags.writeable:
+            for at, item in np.ndenumerate(value):  # the garbage collector does not see these
+                value[at] = self.deliver(item)[0]
         if type(value) in (SimpleNamespace, *self._world.classes) and _is_plain_object(value):
             _, attributes = self.deliver(vars(value))
             return value, script.call(_new_object, script.constant(type(value)), attributes)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.compiler.debugging.programs import reproducible_call
 from fusewright.errors import InternalError, UnsupportedError
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.libraries import home_of
@@ -51,9 +52,10 @@ class Run:
         self.trace = trace = Trace(history, strict, is_repeatable=False)
         code = getattr(function, "__code__", None)
         trace.origin = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
-        mirror = Mirror(trace, home_of(function), freeze)
-        self._traced_call = mirror.call(function, args, kwargs)
-        self.world = mirror.world
+        self.world, self._traced_call = self._mirror(freeze, lets_numbers_vary=True)
+        if self.world.numbers and self.world.verdict.reach is Reach.VOLATILE:
+            # They would only serve a replay, and libraries take nothing but real numbers.
+            self.world, self._traced_call = self._mirror(freeze, lets_numbers_vary=False)
         self._subclassed = self.world.subclassed
         self.reach, reason = self.world.verdict
         self.not_replayable: str | None = reason or None
@@ -65,6 +67,11 @@ class Run:
         self.values = [x._array for x in self.world.arrays.values()]
         self.values += [*self.world.numbers.values(), *(h.original for h in self.world.holders)]
         self.results = Results(trace, self.world)
+
+    def _mirror(self, freeze: bool, lets_numbers_vary: bool) -> tuple[World, Any]:
+        self.trace.forget()
+        mirror = Mirror(self.trace, home_of(self._call[0]), freeze, lets_numbers_vary)
+        return mirror.world, mirror.call(*self._call)
 
     def result(self, finish: Callable[[Any], Any] | None = None) -> Any:
         """`finish` takes what a mirrored function has returned, while its work is still pending.
@@ -99,16 +106,18 @@ class Run:
             raise
         except Exception as error:
             if trace.is_repeatable:
-                self.not_replayable = f"it raises {error!r}"
+                # Its text is left alone, since printing a lazy array would flush the trace.
+                self.not_replayable = f"it raises {type(error).__name__}"
                 raise Restart from None  # the plain run gives the error, with the user's own frames
-            finish(None)
+            error.args = self._finish(error.args)
             raise
         if trace.is_repeatable and any(
             isinstance(x, FunctionType | Iterator) for x in leaves(value)
         ):
             self.not_replayable, self.is_plain = "it hands out code that is yet to run", True
             raise Restart
-        value = finish(value)
+        with reproducible_call(*self._call):
+            value = finish(value)
         if self.results.may_hide_arrays:
             self._traced_call = function = args = kwargs = None
             value = self._recall_stand_ins(value)

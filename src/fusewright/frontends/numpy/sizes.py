@@ -26,7 +26,9 @@ class Sizes:
         self._first_values: dict[Atom, int] = {}
 
     def value(self, size: Size) -> int:
-        return size if isinstance(size, int) else evaluate(size, self.values)
+        if isinstance(size, int):
+            return size
+        return self.values[size] if isinstance(size, Symbol) else evaluate(size, self.values)
 
     def shape(self, shape: Sequence[Size]) -> tuple[int, ...]:
         return tuple(map(self.value, shape))
@@ -67,7 +69,7 @@ class Sizes:
         record = self._history.note(site, number)
         if number < 1 or not self._may_change(number, record):
             return number
-        size = self._match(number, record, self._formulas(nearby))
+        size = self._match(number, record, self._formulas(number, nearby))
         if size is None:
             size = self._new_symbol(number, record) if record.has_changed else number
         self.pin(size)
@@ -104,11 +106,13 @@ class Sizes:
     def _may_change(self, number: int, record: Record) -> bool:
         return record.has_changed or (self._history.is_loose and number > _LONGEST_FIXED)
 
-    def _formulas(self, nearby: Sequence[Size]) -> Iterator[Size]:
-        known = [size for size in (*nearby, *self.values) if not isinstance(size, int)]
-        yield from (size + offset for offset in (0, -1, -2, 1, 2) for size in known)
-        yield from (size // 2 for size in known)
-        yield from (a * b for a in known for b in (*nearby, *self.values))
+    def _formulas(self, number: int, nearby: Sequence[Size]) -> Iterator[Size]:
+        """The simple ones that come to this number, likeliest first."""
+        factors = [(size, self.value(size)) for size in (*nearby, *self.values)]
+        known = [(size, n) for size, n in factors if not isinstance(size, int)]
+        yield from (size + k for k in (0, -1, -2, 1, 2) for size, n in known if n + k == number)
+        yield from (size // 2 for size, n in known if n // 2 == number)
+        yield from (a * b for a, n in known for b, m in factors if n * m == number)
 
     def _match(self, number: int, record: Record, candidates: Iterator[Size]) -> Size | None:
         """A size that fits both this call and the first, which is seldom chance."""

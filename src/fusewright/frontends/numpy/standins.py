@@ -20,6 +20,7 @@ from fusewright.frontends.numpy.libraries import (
 )
 from fusewright.frontends.numpy.rules.making import MAKERS
 from fusewright.frontends.numpy.trace import Trace
+from fusewright.frontends.numpy.trees import is_tuple, leaves, like_tuple
 from fusewright.frontends.numpy.world import Reach, World
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
@@ -63,26 +64,34 @@ def _pure(function: Any, trace: Trace) -> Any:
 
 
 def _barrier(function: Callable[..., Any], trace: Trace, is_harmless: bool) -> Callable[..., Any]:
-    """Gives the function real arrays and numbers."""
+    """Gives the function real arrays."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = dict(enumerate(args)) | kwargs
-        lazy = {key: x for key, x in given.items() if is_lazy(x)}
-        given |= {key: x.pin() for key, x in given.items() if type(x) is scalars.Varying}
+        lazy = tuple(filter(is_lazy, leaves((args, kwargs))))
 
-        def with_arrays(*arrays: Any) -> Any:
-            real: dict[Any, Any] = given | dict(zip(lazy, arrays, strict=True))
-            return function(*[real[k] for k in range(len(args))], **{k: real[k] for k in kwargs})
+        def with_arrays(*_: Any) -> Any:
+            return function(*_made_real(args, trace), **_made_real(kwargs, trace))
 
         if is_harmless and not lazy:
             result = with_arrays()
         else:
             is_expected = function is print or not lazy
             reason = None if is_expected else f"{name_of(function)} is not compiled"
-            result = escape(trace, with_arrays, tuple(lazy.values()), {}, reason, is_pure=False)
+            result = escape(trace, with_arrays, lazy, {}, reason, is_pure=False)
         return _harmless(result, trace)
 
     return call
+
+
+def _made_real(value: Any, trace: Trace) -> Any:
+    """Lists and dicts are changed in place, since the function may go on to change them."""
+    if type(value) is list:
+        value[:] = [_made_real(item, trace) for item in value]
+    elif type(value) is dict:
+        value.update({key: _made_real(item, trace) for key, item in value.items()})
+    elif is_tuple(value) and any(map(is_lazy, leaves(value))):
+        return like_tuple(value, (_made_real(item, trace) for item in value))
+    return trace.real(value) if is_lazy(value) else value
 
 
 def _harmless(value: Any, trace: Trace) -> Any:

@@ -19,16 +19,8 @@ def _primitive(name: str, on_bools: str | None = None) -> Formula:
     return lambda *xs: apply(on_bools if on_bools and xs[0].dtype is DType.bool else name, *xs)
 
 
-def _rounding(name: str) -> Formula:
-    return lambda x: apply(name, x) if x.dtype.is_float else x
-
-
 def _logical(name: str) -> Formula:
     return lambda *xs: apply(name, *(cast(x, DType.bool) for x in xs))
-
-
-def _ignoring_nan(name: str) -> Formula:
-    return lambda a, b: where(isnan(a), b, where(isnan(b), a, apply(name, a, b)))
 
 
 def _scaled(factor: float) -> Formula:
@@ -103,7 +95,7 @@ _RENAMED = {
 
 NUMPY: dict[str, Formula] = {
     **{name: _primitive(primitive) for name, primitive in _RENAMED.items()},
-    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
+    **{name: functools.partial(arithmetic.to_whole, name) for name in ("floor", "ceil", "trunc")},
     **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor", "not")},
     **dict.fromkeys(("positive", "conjugate"), lambda x: x),
     **dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180)),
@@ -111,7 +103,7 @@ NUMPY: dict[str, Formula] = {
     "add": _primitive("add", on_bools="or"),
     "multiply": _primitive("mul", on_bools="and"),
     "absolute": lambda x: x if x.dtype.kind in "bu" else apply("abs", x),
-    "rint": _rounding("round"),
+    "rint": functools.partial(arithmetic.to_whole, "round"),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "sign": arithmetic.sign,
@@ -120,8 +112,8 @@ NUMPY: dict[str, Formula] = {
     "floor_divide": arithmetic.floor_divide,
     "remainder": arithmetic.floor_mod,
     "divmod": lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.floor_mod(a, b)),
-    "fmax": _ignoring_nan("max"),
-    "fmin": _ignoring_nan("min"),
+    "fmax": arithmetic.greater_number,
+    "fmin": arithmetic.lesser_number,
     "isnan": isnan,
     "isinf": arithmetic.isinf,
     "isfinite": arithmetic.isfinite,

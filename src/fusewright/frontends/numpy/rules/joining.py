@@ -38,6 +38,7 @@ def _arrays(trace: Trace, arrays: Any) -> list[Lazy]:
 def join(trace: Trace, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     parts = _arrays(trace, arrays)
     if axis is None:
+        require(not any(map(common.is_number, arrays)), "a number among the arrays")
         parts, axis = [part.flatten() for part in parts], 0
     (k,) = axes_of(operator.index(axis), parts[0].ndim)
     element = element_type(np.concatenate([np.ones(0, x.dtype) for x in parts], dtype=dtype).dtype)
@@ -83,7 +84,7 @@ def stack_in_depth(trace: Trace, tup: Any) -> Any:
 
 @rule(np.append)
 def append(trace: Trace, arr: Any, values: Any, axis: Any = None) -> Any:
-    return join(trace, [arr, values], axis)
+    return join(trace, _arrays(trace, [arr, values]), axis)
 
 
 def _pairs(values: Any, rank: int) -> Any:
@@ -113,7 +114,7 @@ def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **nam
     require(mode in ("constant", "edge", "wrap", "reflect", "symmetric") and not named, "this mode")
     require(not is_lazy(fill) or not fill.ndim, "an array of fills")
     x, given = trace.read(array), _pairs(pad_width, array.ndim)
-    require(all(operator.index(n) >= 0 for n in given.flat), "a negative width")
+    require(all(type(n) is not bool and operator.index(n) >= 0 for n in given.flat), "this width")
     widths = [[trace.size(n, x.shape) for n in pair] for pair in given]
     if mode == "constant" and (common.is_number(fill) or is_lazy(fill)):
         before, after = ([pair[side] for pair in widths] for side in (0, 1))
@@ -176,6 +177,8 @@ def differences(
 def tile(trace: Trace, A: Lazy, reps: Any) -> Any:
     counts = integers(reps)
     require(min(counts, default=1) > 0, "this count")
+    if max(counts, default=1) == 1:  # a copy, which keeps the order of memory
+        return np.copy(A[(*[None] * (len(counts) - A.ndim), ...)])
     return trace.new(shapes.tile(trace.read(A), [trace.size(n) for n in counts]))
 
 

@@ -59,6 +59,7 @@ class _Along:
     """An array with its axes in the order of memory, and those of them that are to be reduced."""
 
     def __init__(self, trace: Trace, a: Any, axis: Any, keepdims: Any) -> None:
+        require(not isinstance(axis, list | bool), "this kind of axis")
         self.trace, self.array = trace, trace.lazy(a)
         self.keeps = keepdims is not NO_VALUE and bool(keepdims)
         self.order = common.order_of(trace, [self.array])
@@ -192,7 +193,7 @@ def _accumulate(
     out: Any = None,
 ) -> Any:
     a, axis = trace.lazy(a), default_axis if axis is NO_VALUE else axis
-    if axis is None:
+    if axis is None and default_axis is None:
         a, axis = a.flatten(), 0
     along = _Along(trace, a, operator.index(axis), keepdims=True)
     reducer, element = _reducer(ufunc, a, dtype, out)

@@ -39,8 +39,8 @@ _PRIMITIVES = {name: name for name in _SAME_NAME.split()} | {
 # Over operands of the result's type.
 _FORMULAS: dict[str, Callable[..., Node]] = {
     **{name: functools.partial(apply, primitive) for name, primitive in _PRIMITIVES.items()},
-    "fmax": lambda a, b: where(isnan(b) | (a > b), a, b),
-    "fmin": lambda a, b: where(isnan(b) | (a < b), a, b),
+    "fmax": arithmetic.greater_number,
+    "fmin": arithmetic.lesser_number,
     "frac": lambda x: x - apply("trunc", x),
     "logical_and": lambda a, b: a & b,
     "logical_not": lambda a: ~a,
@@ -77,7 +77,7 @@ def _test(test: Callable[..., Node], site: Site, *operands: Value) -> Node:
 
 
 def _rounding(primitive: str, site: Site, x: Node) -> Node:
-    return apply(primitive, x) if x.dtype.is_float else x
+    return arithmetic.to_whole(primitive, x)
 
 
 for _name, _function in _FORMULAS.items():
