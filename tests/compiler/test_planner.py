@@ -6,13 +6,15 @@ from random_graphs import Case, signature_of
 
 from fusewright.compiler import compile_graph
 from fusewright.compiler.cpu import CpuCompilation
-from fusewright.fuse.memory import phases
+from fusewright.fuse.memory import allocate, phases
 from fusewright.fuse.merge import Refusal
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph, apply, parameter
 from fusewright.graph.reductions import contract, reduce
 from fusewright.kernel.sweeps import sweeps
+from fusewright.operators.products import matmul
 from fusewright.options import Options
 
 
@@ -136,3 +138,16 @@ def test_values_used_twice_do_not_multiply():
     compilation = compiled([x], [y])
     assert sum(len(step.values) for step in compilation.plan.program.steps) < 3100
     assert_right(compilation)
+
+
+def test_the_formula_for_symbolic_scratch_does_not_grow_with_the_layers():
+    def scratch(layers):
+        rows, middle, columns = (Symbol(k, 1) for k in range(3))
+        x = tensor(rows, columns)
+        inputs = [x, tensor(columns, middle), tensor(middle, 7), tensor(7, columns)]
+        for weights in inputs[1:] * layers:
+            x = matmul(x, weights)
+        program = compiled(inputs, [x]).plan.program
+        return allocate(program, phases(program)).size
+
+    assert scratch(4) == scratch(8)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,30 +51,50 @@ def allocate(program: Program, order: Sequence[Sequence[int]]) -> Arena:
         for phase in order
     ]
     last_use = {buffer: k for k, buffers in enumerate(touched) for buffer in buffers}
-    slots: dict[Buffer, int] = {}
-    sizes: list[Size] = []
-    free: list[int] = []
+    slots: list[_Slot] = []
+    homes: dict[Buffer, _Slot] = {}
+    free: list[_Slot] = []
     for k, buffers in enumerate(touched):
         scratch = [buffer for buffer in dict.fromkeys(buffers) if buffer not in arguments]
-        for buffer in (buffer for buffer in scratch if buffer not in slots):
+        for buffer in (buffer for buffer in scratch if buffer not in homes):
             size = ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
-            slot = _best_fit(free, sizes, size)
-            if slot is None:
-                slot = len(sizes)
-                sizes.append(size)
+            if free:
+                homes[buffer] = _best_fit(free, size)
+                free.remove(homes[buffer])
             else:
-                free.remove(slot)
-                sizes[slot] = maximum(sizes[slot], size)
-            slots[buffer] = slot
-        free += [slots[buffer] for buffer in scratch if last_use[buffer] == k]
-    starts: list[Size] = [0]
-    for size in sizes:
-        starts.append(starts[-1] + size)
-    return Arena({buffer: starts[slot] for buffer, slot in slots.items()}, starts[-1])
+                homes[buffer] = _Slot()
+                slots.append(homes[buffer])
+            homes[buffer].grow(size)
+        free += [homes[buffer] for buffer in scratch if last_use[buffer] == k]
+    *starts, end = itertools.accumulate((slot.size for slot in slots), initial=0)
+    start_of = dict(zip(slots, starts, strict=True))
+    return Arena({buffer: start_of[slot] for buffer, slot in homes.items()}, end)
 
 
-def _best_fit(free: list[int], sizes: list[Size], size: Size) -> int | None:
+class _Slot:
+    """A stretch of the arena, as long as the greatest of its `sizes`.
+
+    They are kept apart, since little can be proved of a maximum of symbolic sizes.
+    """
+
+    def __init__(self) -> None:
+        self.sizes: list[Size] = []
+        self.typical = 0
+
+    @property
+    def size(self) -> Size:
+        return functools.reduce(maximum, self.sizes)
+
+    def holds(self, size: Size) -> bool:
+        return size in self.sizes or any(at_most(size, own) for own in self.sizes)
+
+    def grow(self, size: Size) -> None:
+        if not self.holds(size):
+            self.sizes = [*(own for own in self.sizes if not at_most(own, size)), size]
+            self.typical = max(self.typical, estimate(size))
+
+
+def _best_fit(free: list[_Slot], size: Size) -> _Slot:
     """The smallest free slot that is large enough, else the largest, which will grow."""
-    ranked = sorted(free, key=lambda slot: estimate(sizes[slot]))
-    fitting = (slot for slot in ranked if at_most(size, sizes[slot]))
-    return next(fitting, ranked[-1] if ranked else None)
+    ranked = sorted(free, key=lambda slot: slot.typical)
+    return next((slot for slot in ranked if slot.holds(size)), ranked[-1])

@@ -31,6 +31,6 @@ RUN, MEASURE = "fusewright_run", "fusewright_measure"
 class CpuModule:
     ir: Module
     symbols: tuple[Symbol, ...]
-    measured: tuple[Size, ...]  # the signature's other symbolic sizes, and `scratch` if it is one
+    measured: tuple[Size, ...]  # the other symbolic sizes: of the signature, and within scratch
     scratch: Size  # in bytes
     work: int  # roughly the nanoseconds that one core needs, at the symbols' hints

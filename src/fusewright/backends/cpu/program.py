@@ -44,9 +44,11 @@ class _Emitter:
         ports = [*signature.inputs, *(r for r in signature.results if isinstance(r, Port))]
         sizes = [size for port in ports for size in port.shape]
         sizes += [*(requirement.size for requirement in signature.requirements), self.arena.size]
+        sizes += self.arena.offsets.values()  # long sums, which each task would work out again
         symbolic = list(dict.fromkeys(size for size in sizes if isinstance(size, Expr)))
         self.symbols = tuple(size for size in symbolic if isinstance(size, Symbol))
         self.measured = tuple(size for size in symbolic if not isinstance(size, Symbol))
+        self.places = {size: k for k, size in enumerate((*self.symbols, *self.measured))}
         self.keys = [self._key(k) for k in range(len(self.program.steps))]
         self.repeats = Counter(self.keys)
         self.functions: dict[str, str] = {}
@@ -70,9 +72,7 @@ class _Emitter:
             written = {buffer for k in phase for buffer in self.program.steps[k].writes}
             for status, check in enumerate(self.program.checks, 1):
                 if check in written:
-                    with fn.when(
-                        self._pointer(fn, buffers, sizes, check).load(I8).ne(0), likely=False
-                    ):
+                    with fn.when(self._pointer(buffers, sizes, check).load(I8).ne(0), likely=False):
                         fn.ret(fn.const(I32, status))
         fn.ret(fn.const(I32, 0))
         if self.symbols:
@@ -81,13 +81,17 @@ class _Emitter:
         return CpuModule(self.module, self.symbols, self.measured, self.arena.size, work)
 
     def _bound(self, sizes: Reg) -> dict[Atom, Reg]:
-        fn = sizes.fn
-        slots = {symbol: sizes.offset(I64, k) for k, symbol in enumerate(self.symbols)}
-        return {symbol: fn.pure(I64, f"load i64, {slot}") for symbol, slot in slots.items()}
+        return {symbol: self._size(sizes, symbol) for symbol in self.symbols}
 
-    def _pointer(self, fn: Function, buffers: Reg, sizes: Reg, buffer: Buffer) -> Reg:
+    def _size(self, sizes: Reg, size: Size) -> Reg:
+        """A number, a symbol or one of the measured sizes."""
+        if isinstance(size, int):
+            return sizes.fn.const(I64, size)
+        return sizes.fn.pure(I64, f"load i64, {sizes.offset(I64, self.places[size])}")
+
+    def _pointer(self, buffers: Reg, sizes: Reg, buffer: Buffer) -> Reg:
         slot = buffers.offset(PTR, self.slots.get(buffer, len(self.slots)))
-        start = emit_index(fn, self.arena.offsets.get(buffer, 0), self._bound(sizes))
+        start = self._size(sizes, self.arena.offsets.get(buffer, 0))
         return slot.load(PTR).offset(I8, start)
 
     def _measure(self) -> None:
@@ -146,7 +150,7 @@ class _Emitter:
     def _step(self, fn: Function, buffers: Reg, sizes: Reg, number: int, share: Share) -> None:
         step, schedule, key = self.program.steps[number], self.schedules[number], self.keys[number]
         used = buffers_of(step)
-        pointers = [self._pointer(fn, buffers, sizes, buffer) for buffer in used]
+        pointers = [self._pointer(buffers, sizes, buffer) for buffer in used]
 
         def emit(fn: Function, sizes: Reg, pointers: Sequence[Reg], share: Share) -> None:
             place = Place(fn, dict(zip(used, pointers, strict=True)), self._bound(sizes))
