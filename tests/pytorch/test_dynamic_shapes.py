@@ -58,3 +58,11 @@ def test_sizes_that_come_from_data():
         fast = compiled(function, strict=False)
         for x in (torch.randn(30), -torch.rand(30), torch.eye(30)[0]):
             assert_alike(function, x, fast=fast)
+
+
+def test_a_remainder_in_the_partial_tile_of_a_reduction():
+    def function(x):
+        rest = x % -1.5
+        return rest, rest.min(-1)[1]
+
+    assert_alike(function, torch.randn(7, 5), fast=compiled(function, dynamic=True))

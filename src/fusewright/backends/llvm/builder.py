@@ -368,12 +368,14 @@ class Function:
         """Runs one of two bodies, which assign to no variable, and gives what that one returns."""
         labels, after = [self._fresh("then"), self._fresh("else")], self._fresh("after")
         self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}{_weights(likely)}")
-        sides = []
+        sides, old = [], [variable.value for variable in self.variables]
         for label, body in zip(labels, (then, otherwise), strict=True):
             self._start(label)
             with self.scope():
                 sides.append([(x.type, f"[{x.ref}, %{self.block}]") for x in body() or ()])
             self.do(f"br label %{after}")
+            for variable, was in zip(self.variables, old, strict=True):
+                variable.value = was  # a loop in the body has renamed it
         self._start(after)
         pairs = zip(*sides, strict=True)
         return [self.emit(type, f"phi {type} {a}, {b}") for (type, a), (_, b) in pairs]
