@@ -9,9 +9,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Collection, Sequence
 
-from fusewright.export import elf
-from fusewright.export.elf import ObjectFile, Relocation, Section
 from fusewright.export.relocations import MACHINES
+from fusewright.runtime import elf
+from fusewright.runtime.elf import ObjectFile, Relocation, Section
 
 _LIBRARIES = ("libm.so.6", "libpthread.so.0", "libc.so.6")
 _PAGE = 1 << 16  # the largest that Linux has

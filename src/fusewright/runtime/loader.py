@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import struct
 import weakref
-from collections.abc import Iterator
 
 import llvmlite.binding as llvm
 
 from fusewright.backends.llvm.objects import target, using_llvm
+from fusewright.runtime.elf import read_symbols
 from fusewright.runtime.system import host_processor, loaded_library
 
-_ELF_SYMBOL = struct.Struct("<I2xH16x")  # the offset of its name, and its section
 _PROCESS = loaded_library(None)
 
 
@@ -20,17 +18,17 @@ class Library:
 
     @using_llvm()
     def __init__(self, code: bytes) -> None:
-        with llvm.parse_assembly("") as nothing:
-            file = llvm.ObjectFileRef.from_data(code)
+        for symbol in read_symbols(code):
             # LLVM would abort, or leave a jump to nowhere.
-            if missing := [name for name in _imports(file) if not hasattr(_PROCESS, name)]:
-                raise RuntimeError(f"generated code calls {missing[0]}, which this process lacks")
+            if symbol.name and not symbol.section and not hasattr(_PROCESS, symbol.name):
+                raise RuntimeError(f"generated code calls {symbol.name}, which this process lacks")
+        with llvm.parse_assembly("") as nothing:
             # An engine frees its code only as a whole, so each library has one of its own.
             # llvmlite's memory manager keeps the sections within reach of 32-bit offsets.
             machine = target(host_processor().triple).create_target_machine()
             self._engine = llvm.create_mcjit_compiler(nothing, machine, use_lmm=True)
             self._engine.remove_module(nothing)  # or the code generator would start up for it
-            self._engine.add_object_file(file)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
         # Other threads may still be running the code while the interpreter exits.
         weakref.finalize(self, _unload, self._engine).atexit = False
@@ -42,15 +40,6 @@ class Library:
         if not address:
             raise KeyError(symbol)
         return address
-
-
-def _imports(file: llvm.ObjectFileRef) -> Iterator[str]:
-    wanted = b".symtab", b".strtab"
-    tables = {name: part.data() for part in file.sections() if (name := part.name()) in wanted}
-    symbols, names = (tables[name] for name in wanted)
-    for start, section in _ELF_SYMBOL.iter_unpack(symbols):
-        if start and not section:
-            yield names[start : names.index(0, start)].decode()
 
 
 @using_llvm()

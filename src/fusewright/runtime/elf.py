@@ -62,16 +62,9 @@ class ObjectFile:
 
 
 def read_object(code: bytes) -> ObjectFile:
-    _, _, machine, _, _, _, start, _, _, _, _, _, count, _ = HEADER.unpack_from(code)
-    rows = SECTION.iter_unpack(code[start : start + count * SECTION.size])
-    sections = [Section(*row) for row in rows]
+    _, _, machine, *_ = HEADER.unpack_from(code)
+    sections, symbols = _sections(code), read_symbols(code)
     loaded = {k: section for k, section in enumerate(sections) if section.flags & ALLOC}
-    (table,) = (section for section in sections if section.type == SYMTAB)
-    names = _content(code, sections[table.link])
-    symbols = [
-        Symbol(names[name : names.index(0, name)].decode(), info >> 4, section, value, size)
-        for name, info, _, section, value, size in SYMBOL.iter_unpack(_content(code, table))
-    ]
     relocations = [
         Relocation(section.info, offset, type, symbols[symbol], addend)
         for section in sections
@@ -79,6 +72,22 @@ def read_object(code: bytes) -> ObjectFile:
         for offset, type, symbol, addend in RELOCATION.iter_unpack(_content(code, section))
     ]
     return ObjectFile(code, machine, loaded, symbols, relocations)
+
+
+def read_symbols(code: bytes) -> list[Symbol]:
+    sections = _sections(code)
+    (table,) = (section for section in sections if section.type == SYMTAB)
+    names = _content(code, sections[table.link])
+    return [
+        Symbol(names[name : names.index(0, name)].decode(), info >> 4, section, value, size)
+        for name, info, _, section, value, size in SYMBOL.iter_unpack(_content(code, table))
+    ]
+
+
+def _sections(code: bytes) -> list[Section]:
+    _, _, _, _, _, _, start, _, _, _, _, _, count, _ = HEADER.unpack_from(code)
+    rows = SECTION.iter_unpack(code[start : start + count * SECTION.size])
+    return [Section(*row) for row in rows]
 
 
 def _content(code: bytes, section: Section) -> bytes:
