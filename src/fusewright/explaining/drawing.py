@@ -13,7 +13,7 @@ from fusewright.explaining.model import Boundary, Kernel, Region
 ROW, HEAD, WIDTH = 18, 30, 550
 _GAP, _PADDING, _MARGIN = 22, 6, 14
 _LANE, _LANES_WIDTH = 9, 90
-_MOST_ROWS = 14
+_MOST_ROWS = 20
 _DOTS, _WIDEST_ARC = 34, 30
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -80,10 +81,9 @@ class _Kernels:
         program, ports = self.plan.program, self.compilation.signature.ports
         self.names = {b.name: b.name for part in self.parts for b in part.program.inputs}
         for buffer, port in zip((*program.inputs, *program.outputs), ports, strict=True):
-            is_named = port.name.rstrip("_0123456789") not in ("input", "output")
-            self.names[buffer.name] = printable(
-                f"{buffer.name} ({port.name})" if is_named else buffer.name
-            )
+            says_more = re.sub("put_?", "", port.name, count=1) != buffer.name  # than "in0" does
+            label = f"{buffer.name} ({printable(port.name)})"
+            self.names[buffer.name] = label if says_more else buffer.name
 
     def listed(self, stopwatch: Stopwatch | None) -> list[Kernel]:
         touching: dict[str, list[Boundary]] = {part.name: [] for part in self.parts}
@@ -121,8 +121,8 @@ class _Kernels:
             part.name,
             [source(origin, self.subject.line_of(origin)) for origin in places],
             _operations(nodes, origins),
-            [self.names[buffer.name] for buffer in part.reads],
-            [self.names[buffer.name] for buffer in part.writes],
+            self._named(part.reads),
+            self._named(part.writes),
             moved,
             2 * kept,
             not_fused,
@@ -130,6 +130,11 @@ class _Kernels:
             Code(generate),
             measured,
         )
+
+    def _named(self, buffers: Sequence[Buffer]) -> list[str]:
+        """By kind, and then by number."""
+        names = [buffer.name for buffer in buffers]
+        return [self.names[x] for x in sorted(names, key=lambda x: (x[0], len(x), x))]
 
     def _boundaries(self) -> Iterator[Boundary]:
         writes = Counter(buffer.name for part in self.parts for buffer in part.writes)

@@ -36,7 +36,11 @@ function show(view) {
   reveal();
 }
 
-function sortBy(column) {
+// The first column goes back to the order in which kernels run. The others put the largest first.
+function sortBy(heading) {
+  const column = heading.cellIndex;
+  for (const other of all("th")) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", column ? "descending" : "ascending");
   const body = document.querySelector("tbody");
   const value = (row) => Number(row.cells[column].dataset.value);
   body.append(...[...body.rows].sort((a, b) => value(b) - value(a)));
@@ -78,7 +82,7 @@ function activate({ target }) {
   } else if (target.dataset.view) {
     show(target.dataset.view);
   } else if (target.closest("th")) {
-    sortBy(target.closest("th").cellIndex);
+    sortBy(target.closest("th"));
   }
 }
 
