@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.signal
 import scipy.sparse
+from describing import Writer, interpreted
 
 f32, i32 = np.float32, np.int32
 NZ, PLAIN = "FRACTAL_NZ", "DefaultFormat"
@@ -70,6 +71,17 @@ def correlated(x, weights, stride=(1, 1), dilation=(1, 1), pad=(0, 0, 0, 0)):
 
 WINDOW = {"stride": [2, 1], "dilation": [1, 2]}
 PAD = [1, 0, 2, 1]
+
+
+@pytest.mark.parametrize(("label", "channels"), [("DefaultFormat", 1), ("NHWC", 3)])
+def test_the_format_attribute_yields_to_the_inputs_own(small, label, channels):
+    x, weights, d = small(2, 3, 3, 3), small(3, 3, 3, 3), Writer()
+    expected = np.moveaxis(correlated(x, weights, [1, 1], [1, 1], [0] * 4), 1, channels)
+    operands = [d.input(t.shape, t.dtype, label) for t in (x, weights)]
+    description = d.finish(d.op("Conv2D", *operands, shape=expected.shape))
+    description["op_desc"][0]["attr"] = [{"name": "format", "value": "NCHW"}]
+    (found,) = interpreted(description)(*(np.moveaxis(t, 1, channels) for t in (x, weights)))
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("groups", [1, 2, 4])

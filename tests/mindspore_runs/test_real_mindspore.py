@@ -35,7 +35,7 @@ def fused(tmp_path_factory):
 
 
 def assert_alike(found, expected):
-    for key in ("losses", "weights", "rounded"):
+    for key in ("losses", "weights", "rounded", "convolved"):
         np.testing.assert_allclose(found[key], expected[key], rtol=1e-4, atol=1e-6)
 
 

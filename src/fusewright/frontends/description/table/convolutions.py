@@ -48,7 +48,9 @@ def _slides(
     "correlation; `data_format` NHWC, NCHW or NC1HWC0, `stride`, `dilation`, `pad_list`, groups",
 )
 def convolve(op: Operation, x: Node, weights: Node) -> Node:
-    layout = op.setting("data_format", str, "NHWC")
+    # On a GPU, MindSpore turns the tensors to NHWC and leaves `format` as the user gave it.
+    stated = "NHWC" if op.tensors[0].format == "NHWC" else op.setting("format", str, "NHWC")
+    layout = op.setting("data_format", str, stated)
     weights = cast(weights, x.dtype)
     if (x.rank, weights.rank) == (5, 6):
         return _convolve_blocks(op, x, weights)
