@@ -8,7 +8,7 @@ import pytest
 from fusewright.graph.dtypes import DType
 
 from .accuracy import BOUNDS, arguments, reference, ulp_errors
-from .harness import FLOATS, RUNNABLE, assert_same, on_each_processor, run
+from .harness import FLOATS, RUNNABLE, assert_same, extremes, on_each_processor, run
 
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 
@@ -26,6 +26,22 @@ def assert_within_bound(name, operands):
 def test_error_bound(name, dtype):
     slow_reference = name in ("erf", "erfc") and dtype is DType.float64
     assert_within_bound(name, arguments(name, dtype, 300 if slow_reference else 3000))
+
+
+@on_each_processor
+@each_float
+@pytest.mark.parametrize("exponent", [2, 5, 12, 63])
+def test_powers_with_a_constant_whole_exponent(exponent, dtype, processor):
+    info, rng = np.finfo(dtype.numpy), np.random.default_rng(exponent)
+    sizes = np.exp2(rng.uniform(info.minexp - info.nmant - 2, info.maxexp + 2, 20_000) / exponent)
+    x = np.concatenate([sizes, -sizes, extremes(dtype)]).astype(dtype.numpy)
+    operands = [x, np.full_like(x, exponent)]
+    found, exact = (
+        run("pow", *operands, processor=processor, last=exponent),
+        reference("pow", operands),
+    )
+    assert ulp_errors(found, exact).max() <= BOUNDS["pow"]
+    assert_same(np.signbit(found[found == 0]), np.signbit(exact[found == 0]))
 
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])

@@ -12,7 +12,9 @@ from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.errors import UnsupportedError
 from fusewright.export.platform import Platform
 from fusewright.forks import cached_property
+from fusewright.fuse.mosaics import flatten_mosaics
 from fusewright.fuse.planner import Plan, plan
+from fusewright.fuse.totals import total_by_rows
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph, printable
 from fusewright.graph.signature import Signature
@@ -116,7 +118,10 @@ class Compilation(ABC):
 
     @cached_property
     def simplified(self) -> Graph:
-        return (simplify(self.graph) if self.options.simplify else self.graph).with_all_origins()
+        graph = self.graph
+        if self.options.simplify:
+            graph = total_by_rows(flatten_mosaics(simplify(graph)))
+        return graph.with_all_origins()
 
     @cached_property
     def plan(self) -> Plan:

@@ -7,7 +7,18 @@ from dataclasses import dataclass, field, replace
 
 from fusewright.graph.index import Axis, Index, substitute
 from fusewright.kernel.axes import merge_contiguous
-from fusewright.kernel.ir import Buffer, Invocation, Kernel, Load, Step, Store, Total, Value, Values
+from fusewright.kernel.ir import (
+    Buffer,
+    Conversion,
+    Invocation,
+    Kernel,
+    Load,
+    Step,
+    Store,
+    Total,
+    Value,
+    Values,
+)
 from fusewright.kernel.ir import cost as value_cost
 
 
@@ -111,8 +122,13 @@ class Group:
         for group in (self.after | other.after) - {self}:
             group.wait_for([self])
 
-    def step(self, is_read: set[Buffer], renamed: Mapping[Buffer, Buffer]) -> Step:
-        """The finished step. It stores only to buffers in `is_read`, under their new names."""
+    def step(
+        self, is_read: set[Buffer], passed: set[Buffer], renamed: Mapping[Buffer, Buffer]
+    ) -> Step:
+        """The finished step. It stores only to buffers in `is_read`, under their new names.
+
+        Other steps read those that are `passed`.
+        """
         if isinstance(self.first, Invocation):
             reads, writes = (
                 tuple(renamed.get(buffer, buffer) for buffer in buffers)
@@ -124,8 +140,13 @@ class Group:
         origins: dict[str, None] = {}
 
         def forwarded(value: Value) -> Value | None:
-            store = stores.get(value.buffer) if isinstance(value, Load) else None
-            return store.value if store else None
+            if not isinstance(value, Load) or value.buffer not in stores:
+                return None
+            stored = stores[value.buffer].value
+            if isinstance(stored, Conversion) and value.buffer in passed:
+                # The half stays rounded, or a formula of it would differ between two kernels.
+                return values.cast(stored.operands[0], stored.dtype)
+            return stored
 
         for member in sorted(self.members, key=lambda member: member.number):
             (store,) = member.stage.stores

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import (
+    Atom,
+    Axis,
+    Binary,
     Index,
     at_most,
+    axes_of,
     bind,
     coordinates,
     flatten,
+    parts_of,
     substitute,
     volume,
     within,
@@ -32,6 +38,7 @@ class Inliner:
         self.computed: list[Node] = []
         self._buffers, self._origins = buffers, origins
         self._known: dict[tuple[Node, At, bool], Value] = {}
+        self._picks: dict[Axis, Value] = {}  # coordinates that come from data
 
     def note(self, node: Node) -> None:
         self.computed.append(node)
@@ -52,18 +59,52 @@ class Inliner:
                 self.note(node)
         return self._known[key]
 
-    def _load(self, node: Node, offset: Index, guarded: bool, shift: Value | None = None) -> Value:
+    def _load(self, node: Node, offset: Index, guarded: bool) -> Value:
+        offset, shift = self._split(offset)
         is_unsafe = guarded and (shift is not None or not within(offset, node.size))
         return self.values.load(self._buffers[node], offset, is_unsafe, shift)
+
+    def _split(self, index: Index) -> tuple[Index, Value | None]:
+        """An index as the sum of what the loops decide, and of what comes from data."""
+        if axes_of(index).isdisjoint(self._picks):
+            return index, None
+        terms = []
+        for product, factor in parts_of(index).items():
+            if not axes_of(volume(product)).isdisjoint(self._picks):
+                index -= volume(product) * factor
+                factors = (*map(self._atom, product), self.values.position(factor))
+                terms.append(self._combined("mul", factors))
+        return index, self._combined("add", terms)
+
+    def _index(self, index: Index) -> Value:
+        rest, picked = self._split(index)
+        known = self.values.position(rest)
+        return known if picked is None else self.values.op("add", picked, known)
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Axis) and atom in self._picks:
+            return self._picks[atom]
+        if not isinstance(atom, Binary):
+            return self.values.position(atom)
+        op, left, right = self.values.op, self._index(atom.left), self._index(atom.right)
+        if atom.name in ("min", "max"):
+            return op(atom.name, left, right)
+        dividend = left
+        if not at_most(0, atom.left):  # the primitive truncates, and an index floors
+            lowered = self._index(atom.left - atom.right + 1)
+            dividend = op("select", op("lt", left, self.values.position(0)), lowered, left)
+        quotient = op("div", dividend, right)
+        return quotient if atom.name == "div" else op("sub", left, op("mul", quotient, right))
+
+    def _combined(self, primitive: str, operands: Iterable[Value]) -> Value:
+        return functools.reduce(functools.partial(self.values.op, primitive), operands)
 
     def _compute(self, node: Node, at: At, guarded: bool) -> Value:
         match node:
             case Constant():
                 return self.values.const(node.dtype, node.value)
             case Iota():
-                return self.values.position(
-                    substitute(node.index, bind(coordinates(node.shape), at))
-                )
+                return self._index(substitute(node.index, bind(coordinates(node.shape), at)))
             case View():
                 return self.element(node.operands[0], node.source_position(at), guarded)
             case Elementwise():
@@ -113,10 +154,7 @@ class Inliner:
             if result is None or not tests:
                 result = first = value
             elif value is not first or result is not first:
-                condition = tests[0]
-                for test in tests[1:]:
-                    condition = self.values.op("and", condition, test)
-                result = self._select(condition, value, result)
+                result = self._select(self._combined("and", tests), value, result)
         return result or self.values.const(node.dtype, node.dtype.convert(0))
 
     def _range_tests(self, at: Sequence[Index], shape: Sequence[Index]) -> list[Value] | None:
@@ -127,8 +165,7 @@ class Inliner:
                 if at_most(high + 1, low):
                     return None
                 if not at_most(low, high):
-                    ends = self.values.position(low), self.values.position(high)
-                    tests.append(self.values.op("le", *ends))
+                    tests.append(self.values.op("le", self._index(low), self._index(high)))
         return tests
 
     def _gather(self, node: Gather, at: At, guarded: bool) -> Value:
@@ -137,10 +174,13 @@ class Inliner:
         index = self.element(indices, at[axis:after], guarded)
         index = values.op("min", index, values.position(extent - 1))
         index = values.op("max", index, values.const(DType.int64, 0))
-        shift = values.op("mul", index, values.position(volume(source.shape[axis + 1 :])))
-        offset = flatten((*at[:axis], 0, *at[after:]), source.shape)
-        may_be_empty = not at_most(1, extent)
-        found = self._load(without_reshape(source), offset, guarded or may_be_empty, shift)
+        pick = Axis(-1 - len(self._picks), extent)
+        self._picks[pick] = index
+        position, may_be_empty = (*at[:axis], pick, *at[after:]), not at_most(1, extent)
+        if (stored := without_reshape(source)) in self._buffers:
+            found = self._load(stored, flatten(position, source.shape), guarded or may_be_empty)
+        else:
+            found = self.element(source, position, guarded or may_be_empty)
         if not may_be_empty:
             return found
         is_filled = values.op("lt", values.position(0), values.position(extent))

@@ -5,7 +5,8 @@ A stage is not yet a trip to memory: `merge` joins stages again wherever their l
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
+from dataclasses import dataclass
 
 from fusewright.graph.index import axes_of, binaries, coordinates, estimate, volume
 from fusewright.graph.nodes import (
@@ -28,68 +29,140 @@ from fusewright.graph.views import without_reshape
 _CHEAP = 3
 _LARGEST_STAGE = 150
 _MOST_TANGLED = 200
+_DEEPEST = 64  # the inliner recurses, a few frames a node
+# Readers of separate parts each compute their own. The parts may overlap a little.
+MOST_OVERLAP = 1.25
+_MOST_PARTS = 8
+# The instructions and loads that a stencil may spend on computing its operand for each tap. They
+# save a store and a load, which take longer once the operand has outgrown the caches. Up to
+# 4 MB, 15 to 25 of them about broke even; at 9 MB they gained 1.2 to 2.5 times.
+_REDONE_IN_CACHE, _REDONE_IN_MEMORY = 6, 32
+_CACHED_BYTES = 1 << 22
+# A gather computes just the elements that it picks if they are at most this share of its source.
+_SPARSE_SHARE = 1 / 8
 # Runs shorter than this fill no vector, so they are best handled together with their neighbours.
 _SHORT_RUN = 16
 _SHORT_ROW = 128  # in longer rows, a pass over a narrow piece touches few of the lines
 _MOST_SELECTED_PIECES = 4
 
 
+@dataclass(slots=True)
+class _Demand:
+    """How a node is read. A view that is not staged passes on what is asked of it."""
+
+    uses: int = 0
+    share: float = 0.0  # how often each element is asked for, broadcasts aside
+    reader: Node | None = None  # the stage that is likely to hold all the uses, if there is one
+    is_moved: bool = False  # by some view
+    is_repeated: bool = False  # by a broadcast
+    is_multiplied: bool = False  # by a contraction
+
+
+@dataclass(slots=True)
+class _Effort:
+    """What it takes to compute a node from staged ones."""
+
+    traffic: int  # in bytes, for all elements
+    instructions: int = 0
+    loads: int = 1
+    tangle: int = 1  # about how many divisions an index gathers on the way
+    depth: int = 0
+
+
 def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
     """`nodes` are the graph's, operands first. Inputs and results of calls count as staged."""
-    staged = set(map(without_reshape, graph.roots))
-    uses: Counter[Node] = Counter()
-    repeated: set[Node] = set()
-    multiplied: set[Node] = set()
-    for node in reversed(nodes):
-        if isinstance(node, Call | Gather):  # these address an operand's memory themselves
-            addressed = len(node.operands) - node.carried if isinstance(node, Call) else 1
-            staged.update(map(without_reshape, node.operands[:addressed]))
-        is_passed_through = isinstance(node, View) and node not in staged
-        for operand in set(node.operands):
-            uses[operand] += uses[node] if is_passed_through else 1
-            if isinstance(node, View) and _repeats(node):
-                repeated.add(operand)
-            if isinstance(node, Contract) or (node in multiplied and _only_presents(node)):
-                multiplied.add(operand)
-
-    # What it takes to compute each node from staged ones: instructions, and bytes read.
-    effort: dict[Node, int] = {}
-    traffic: dict[Node, int] = {}
-    tangle: dict[Node, int] = {}  # about how many divisions an index gathers on the way
+    addressed = (operand for node in nodes for operand in _addressed(node))
+    staged = set(map(without_reshape, (*graph.roots, *addressed)))
+    demands = _demands(nodes, staged)
+    efforts: dict[Node, _Effort] = {}
     continuing: set[Node] = set()  # computed stages, and what follows them element for element
     for node in nodes:
-        own_bytes = estimate(node.size) * node.dtype.itemsize
-        operands = set(node.operands)
-        effort[node] = _cost(node) + sum(effort[operand] for operand in operands)
-        traffic[node] = sum(traffic[operand] for operand in operands)
-        tangle[node] = max((tangle[operand] for operand in operands), default=1)
+        effort, demand = _effort(node, [efforts[x] for x in set(node.operands)]), demands[node]
         if isinstance(node, Elementwise | View) and any(
-            x in continuing and x.size == node.size for x in operands
+            x in continuing and x.size == node.size for x in node.operands
         ):
             continuing.add(node)
-        if isinstance(node, View):
-            tangle[node] *= max(1, sum(1 for index in node.position for _ in binaries(index)))
-            if tangle[node] > _MOST_TANGLED:
-                staged.add(node)
-        if isinstance(node, View | Gather):
-            traffic[node] = min(traffic[node], own_bytes)
         if isinstance(node, Elementwise | Mosaic | Gather):
-            is_cheap = effort[node] <= _CHEAP and traffic[node] <= 1.5 * own_bytes
-            is_reused = uses[node] > 1 or node in repeated
-            if not fuse or effort[node] > _LARGEST_STAGE or (is_reused and not is_cheap):
-                staged.add(node)
             # A contraction reads plain operands in place. This joins the stage that it follows.
-            if node in multiplied and node in continuing and not _only_presents(node):
+            joins = demand.is_multiplied and node in continuing and not _only_presents(node)
+            if not fuse or joins or not _is_inlined(node, effort, demand):
                 staged.add(node)
-            if isinstance(node, Mosaic) and not _is_selectable(node):
-                staged.add(node)
-        elif not isinstance(node, View | Constant | Iota):
+        elif effort.tangle > _MOST_TANGLED or not isinstance(node, View | Constant | Iota):
             staged.add(node)
-        if node in staged:
-            effort[node], traffic[node], tangle[node] = 0, own_bytes, 1
-            if isinstance(node, Elementwise | Reduce):
-                continuing.add(node)
+        efforts[node] = _Effort(_bytes(node)) if node in staged else effort
+        if node in staged and isinstance(node, Elementwise | Reduce):
+            continuing.add(node)
     return staged
+
+
+def _addressed(node: Node) -> tuple[Node, ...]:
+    """The operands that a node needs in memory."""
+    if isinstance(node, Call):
+        return node.operands[: len(node.operands) - node.carried]
+    if isinstance(node, Gather) and _share(node) > _SPARSE_SHARE:
+        return node.operands[:1]
+    return ()
+
+
+def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
+    demands: dict[Node, _Demand] = defaultdict(_Demand)
+    for node in reversed(nodes):
+        own, is_inlined = demands[node], node not in staged
+        uses, share = (own.uses, own.share) if isinstance(node, View) and is_inlined else (1, 1.0)
+        stays_in_step = isinstance(node, Elementwise) and not (own.is_moved and own.uses > 1)
+        reader = own.reader if is_inlined and (stays_in_step or isinstance(node, View)) else node
+        for operand in set(node.operands):
+            demand = demands[operand]
+            is_picked = isinstance(node, View | Gather) and operand is node.operands[0]
+            demand.reader = reader if not demand.uses or demand.reader is reader else None
+            demand.uses += uses
+            demand.share += share * _share(node) if is_picked else share
+            if isinstance(node, View):
+                demand.is_moved |= without_reshape(node) is node
+                demand.is_repeated |= _repeats(node)
+            if isinstance(node, Contract) or (own.is_multiplied and _only_presents(node)):
+                demand.is_multiplied = True
+    return demands
+
+
+def _effort(node: Node, operands: list[_Effort]) -> _Effort:
+    effort = _Effort(0, _cost(node), loads=0)
+    for operand in operands:
+        effort.traffic += operand.traffic
+        effort.instructions += operand.instructions
+        effort.loads += operand.loads
+        effort.tangle = max(effort.tangle, operand.tangle)
+        effort.depth = max(effort.depth, operand.depth + 1)
+    if isinstance(node, View):
+        effort.tangle *= max(1, sum(len(binaries(index)) for index in node.position))
+    if isinstance(node, View | Gather):
+        effort.traffic = min(effort.traffic, _bytes(node))
+    return effort
+
+
+def _is_inlined(node: Node, effort: _Effort, demand: _Demand) -> bool:
+    if effort.instructions > _LARGEST_STAGE or effort.depth > _DEEPEST:
+        return False
+    if isinstance(node, Mosaic) and not is_selectable(node):
+        return False
+    if effort.instructions <= _CHEAP and effort.traffic <= 1.5 * _bytes(node):
+        return True
+    if demand.is_repeated:
+        return False
+    if demand.uses <= 1 or (demand.share <= MOST_OVERLAP and demand.uses <= _MOST_PARTS):
+        return True
+    is_stencil = demand.is_moved and demand.reader is not None and not demand.is_multiplied
+    allowed = _REDONE_IN_CACHE if _bytes(node) <= _CACHED_BYTES else _REDONE_IN_MEMORY
+    return is_stencil and (demand.uses - 1) * (effort.instructions + effort.loads) <= allowed
+
+
+def _bytes(node: Node) -> int:
+    return estimate(node.size) * node.dtype.itemsize
+
+
+def _share(node: Node) -> float:
+    """At most how much of its source a view or a gather reads."""
+    return min(1.0, estimate(node.size) / max(1, estimate(node.operands[0].size)))
 
 
 def _cost(node: Node) -> int:
@@ -114,22 +187,18 @@ def _repeats(node: View) -> bool:
     return is_along_last or size >= _SHORT_RUN * source_size
 
 
-def _is_selectable(node: Mosaic) -> bool:
+def is_selectable(node: Mosaic) -> bool:
     """Whether choosing among the pieces at every element is cheap enough."""
-    return is_interleaved(node) or (_is_dense(node) and _computed_pieces(node) <= 2)
+    return is_interleaved(node) or (node.is_dense and _computed_pieces(node) <= 2)
 
 
 def _computed_pieces(node: Mosaic) -> int:
     return sum(not isinstance(piece, Constant) for piece in node.operands)
 
 
-def _is_dense(node: Mosaic) -> bool:
-    return all(set(placement.steps) == {1} for placement in node.placements)
-
-
 def is_interleaved(node: Mosaic) -> bool:
     """Whether a few pieces alternate too quickly in memory to be written one after another."""
-    if not _is_dense(node) or _computed_pieces(node) > _MOST_SELECTED_PIECES:
+    if not node.is_dense or _computed_pieces(node) > _MOST_SELECTED_PIECES:
         return False
     cut = [k for k, n in enumerate(node.shape) if any(x.shape[k] != n for x in node.operands)]
     if not cut or len(node.operands) > _MOST_SELECTED_PIECES + 2 * node.rank:

@@ -120,27 +120,21 @@ class _Planner:
     def finish(self) -> Plan:
         program, groups = self.stages.program, list(dict.fromkeys(self.groups))
         renamed = place_updates(self.stages, groups)
-        is_read = {*program.inputs, *program.outputs, *program.checks, *renamed}
-        is_read.update(b for group in groups for b in group.reads if b not in group.writes)
-        is_read.update(b for step in self.steps if not isinstance(step, Kernel) for b in step.reads)
+        passed = {b for group in groups for b in group.reads if b not in group.writes}
+        passed.update(b for step in self.steps if not isinstance(step, Kernel) for b in step.reads)
+        is_read = passed.union(program.inputs, program.outputs, program.checks, renamed)
         kept = [group for group in _in_order(groups) if not is_read.isdisjoint(group.writes)]
-        steps: list[Step] = [group.step(is_read, renamed) for group in kept]
+        steps: list[Step] = [group.step(is_read, passed, renamed) for group in kept]
         computed = [
-            [
-                node
-                for member in group.members
-                for node in self.stages.computed.get(member.number, ())
-            ]
+            [node for m in group.members for node in self.stages.computed.get(m.number, ())]
             for group in kept
         ]
         refused: dict[Group, dict[Buffer, Refusal]] = {group: {} for group in groups}
         for (number, buffer), why in self.refusals.items():
             if buffer in is_read:
                 refused[self.groups[number]][renamed.get(buffer, buffer)] = why
-        pieced = {
-            b for b, writers in self.writers.items() if len(writers) > 1
-        } - self.stages.layered
-        program = replace(program, steps=tuple(steps), pieced=frozenset(pieced))
+        pieced = frozenset(b for b, writers in self.writers.items() if len(writers) > 1)
+        program = replace(program, steps=tuple(steps), pieced=pieced - self.stages.layered)
         return Plan(program, [refused[group] for group in kept], computed, self.stages.contents)
 
 

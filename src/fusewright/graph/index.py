@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -44,11 +44,11 @@ class Expr:
         return " + ".join(parts).replace("+ -", "- ")
 
     def __add__(self, other: Index) -> Index:
-        return total((self, other)) if other != 0 else self
+        return _weighted_sum(((self, 1), (other, 1))) if other else self
 
     def __mul__(self, other: Index) -> Index:
-        if other == 1:
-            return self
+        if isinstance(other, int) and other in (0, 1):
+            return self if other else 0
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -63,10 +63,10 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Index) -> Index:
-        return self + -other
+        return _weighted_sum(((self, 1), (other, -1))) if other else self
 
     def __rsub__(self, other: Index) -> Index:
-        return -self + other
+        return _weighted_sum(((other, 1), (self, -1)))
 
     def __floordiv__(self, divisor: Size) -> Index:
         return _divide(self, divisor)[0]
@@ -98,6 +98,23 @@ class Expr:
             groups.setdefault(varying, {})[tuple(a for a in product if not a.axes)] = factor
         return {varying: _from_terms(terms) for varying, terms in groups.items()}
 
+    @cached_property
+    def strides(self) -> dict[Axis, Size | None]:
+        """See `stride`."""
+        found: dict[Axis, Size | None] = {}
+        for product, factor in self.parts.items():
+            if len(product) == 1 and isinstance(product[0], Axis):
+                found.setdefault(product[0], factor)
+            else:
+                found.update({axis: None for atom in product for axis in atom.axes})
+        return found
+
+    @cached_property
+    def binaries(self) -> tuple[Binary, ...]:
+        """See `binaries`."""
+        atoms = [atom for product in self.terms for atom in product if isinstance(atom, Binary)]
+        return tuple(x for a in atoms for x in (*binaries(a.left), *binaries(a.right), a))
+
 
 class Atom(Expr):
     def __init__(self, key: str) -> None:
@@ -115,9 +132,9 @@ class Symbol(Atom):
     """A size known at launch, at least `least`. `hint`, a typical value, only steers speed."""
 
     def __init__(self, number: int, least: int = 0, hint: int = 1024) -> None:
-        super().__init__(f"s{number}>{least}")
+        super().__init__(f"s{number}>{least}~{hint}")
         self.number, self.least, self.hint = number, least, hint
-        self.leaves = frozenset((self,))
+        self.leaves, self.axes = frozenset((self,)), frozenset()
 
     def arguments(self) -> tuple[object, ...]:
         return self.number, self.least, self.hint
@@ -194,10 +211,16 @@ def axes_of(index: Index) -> frozenset[Axis]:
 
 
 def total(indices: Iterable[Index]) -> Index:
+    return _weighted_sum([(index, 1) for index in indices])
+
+
+def _weighted_sum(addends: Sequence[tuple[Index, Size]]) -> Index:
+    """Sorts the terms once, where multiplying and adding would do so at each step."""
     terms: Terms = {}
-    for index in indices:
-        for product, factor in terms_of(index).items():
-            terms[product] = terms.get(product, 0) + factor
+    for index, weight in addends:
+        scaled, scale = (index, weight) if isinstance(weight, int) else (index * weight, 1)
+        for product, factor in terms_of(scaled).items():
+            terms[product] = terms.get(product, 0) + factor * scale
     return _from_terms(terms)
 
 
@@ -236,9 +259,8 @@ def substitute(index: Index, values: Mapping[Atom, Index] | Mapping[Axis, Index]
         return BINARY[index.name](substitute(index.left, values), substitute(index.right, values))
     if isinstance(index, Atom):
         return values[index]  # type: ignore[index]
-    return total(
-        volume([substitute(atom, values) for atom in product]) * factor
-        for product, factor in index.terms.items()
+    return _weighted_sum(
+        [(volume([substitute(x, values) for x in atoms]), k) for atoms, k in index.terms.items()]
     )
 
 
@@ -255,29 +277,20 @@ def estimate(size: Size) -> int:
     return evaluate(size, {s: s.hint for s in size.leaves if isinstance(s, Symbol)})
 
 
-def binaries(index: Index) -> Iterator[Binary]:
+def binaries(index: Index) -> tuple[Binary, ...]:
     """Every division, remainder, minimum and maximum inside, innermost first."""
-    for product in terms_of(index):
-        for atom in product:
-            if isinstance(atom, Binary):
-                yield from binaries(atom.left)
-                yield from binaries(atom.right)
-                yield atom
+    return index.binaries if isinstance(index, Expr) else ()
 
 
 def stride(index: Index, axis: Axis) -> Size | None:
     """How much `index` grows for each step along `axis`; None if that is not constant."""
-    found: Size = 0
-    for product, factor in parts_of(index).items():
-        if product == (axis,):
-            found = factor
-        elif any(axis in atom.axes for atom in product):
-            return None
-    return found
+    return index.strides.get(axis, 0) if isinstance(index, Expr) else 0
 
 
 def bounds(index: Index) -> tuple[Size, Size] | None:
     """The least and greatest value over all axes, or something wider."""
+    if not axes_of(index):
+        return index, index
     lows, highs = [], []
     for product, factor in parts_of(index).items():
         if len(product) > 1 or (span := _atom_bounds(product[0]) if product else (1, 1)) is None:
@@ -286,9 +299,9 @@ def bounds(index: Index) -> tuple[Size, Size] | None:
             if not _is_nonnegative(-factor):
                 return None
             span = span[1], span[0]
-        lows.append(span[0] * factor)
-        highs.append(span[1] * factor)
-    return total(lows), total(highs)
+        lows.append((span[0], factor))
+        highs.append((span[1], factor))
+    return _weighted_sum(lows), _weighted_sum(highs)
 
 
 def _atom_bounds(atom: Atom) -> tuple[Size, Size] | None:
@@ -409,7 +422,7 @@ def _divide(index: Index, divisor: Size) -> tuple[Index, Index]:
 
 def rejoin(index: Index) -> Index:
     """Applies `x // d * d + x % d = x` where that leaves fewer divisions."""
-    before = sum(1 for _ in binaries(index))
+    before = len(binaries(index))
     if before < 2:
         return index
 
@@ -420,7 +433,7 @@ def rejoin(index: Index) -> Index:
 
     terms = terms_of(index).items()
     joined = total(volume(map(expanded, product)) * factor for product, factor in terms)
-    return joined if sum(1 for _ in binaries(joined)) < before else index
+    return joined if len(binaries(joined)) < before else index
 
 
 def coordinates(shape: Sequence[Size], first: int = 0) -> tuple[Index, ...]:
@@ -438,9 +451,9 @@ def flatten(position: Sequence[Index], shape: Sequence[Size]) -> Index:
     step: Size = 1
     offsets = []
     for coordinate, size in zip(reversed(position), reversed(shape), strict=True):
-        offsets.append(coordinate * step)
+        offsets.append((coordinate, step))
         step = step * size
-    return rejoin(total(offsets))
+    return rejoin(_weighted_sum(offsets))
 
 
 def unflatten(offset: Index, shape: Sequence[Size]) -> tuple[Index, ...]:

@@ -8,7 +8,7 @@ Build them with the functions here and in `views` and `reductions`, which check 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
@@ -161,6 +161,11 @@ class Mosaic(Node):
     def is_layered(self) -> bool:
         return self.operands[0].shape == self.shape
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether every piece is a box without gaps."""
+        return all(step == 1 for placement in self.placements for step in placement.steps)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
@@ -263,6 +268,17 @@ class Graph:
         """The live nodes, operands first."""
         return topological(self.roots)
 
+    def remapped(self, new: Mapping[Node, Node]) -> Graph:
+        """The graph of the nodes that stand for this one's. They inherit the origins."""
+        origins = {new[x]: self.origins[x] for x in reversed(list(new)) if x in self.origins}
+        return Graph(
+            self.inputs,
+            tuple(new[output] for output in self.outputs),
+            tuple((target, new[value]) for target, value in self.updates),
+            tuple(new[check] for check in self.checks),
+            origins,
+        )
+
     def with_all_origins(self) -> Graph:
         """A node without an origin is a part of the operator that reads it."""
         origins = dict(self.origins)
@@ -332,7 +348,7 @@ def view(x: Node, shape: Sequence[Size], position: Sequence[Index]) -> Node:
         return Iota(shape, x.dtype, (), substitute(x.index, bind(coordinates(x.shape), position)))
     if isinstance(x, View):
         composed = x.source_position(position)
-        if sum(1 for index in composed for _ in binaries(index)) <= _MOST_DIVISIONS:
+        if sum(len(binaries(index)) for index in composed) <= _MOST_DIVISIONS:
             return _view(x.operands[0], shape, composed)
     return _view(x, shape, position)
 
@@ -341,6 +357,16 @@ def _view(x: Node, shape: Shape, position: tuple[Index, ...]) -> Node:
     if shape == x.shape and position == coordinates(shape):
         return x
     return View(shape, x.dtype, (x,), position)
+
+
+def with_operands(node: Node, operands: Iterable[Node]) -> Node:
+    """The same operation, on other operands of the same shapes and types."""
+    operands = tuple(operands)
+    if operands == node.operands:
+        return node
+    if isinstance(node, View):
+        return view(operands[0], node.shape, node.position)
+    return replace(node, operands=operands)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Hashable
 
 import numpy as np
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import estimate, within
+from fusewright.graph.index import at_most, bounds, estimate
 from fusewright.graph.nodes import (
     Constant,
     Elementwise,
@@ -23,6 +22,7 @@ from fusewright.graph.nodes import (
     constant,
     view,
     where,
+    with_operands,
 )
 from fusewright.graph.primitives import compute
 
@@ -32,18 +32,7 @@ _LARGEST_UNROLLED_POWER = 64
 
 def simplify(graph: Graph) -> Graph:
     simplifier = _Simplifier()
-    origins: dict[Node, str] = {}
-    for node in graph.nodes():
-        simple = simplifier.visit(node)
-        if node in graph.origins:
-            origins.setdefault(simple, graph.origins[node])
-    return Graph(
-        graph.inputs,
-        tuple(map(simplifier.visit, graph.outputs)),
-        tuple((target, simplifier.visit(value)) for target, value in graph.updates),
-        tuple(map(simplifier.visit, graph.checks)),
-        origins,
-    )
+    return graph.remapped({node: simplifier.visit(node) for node in graph.nodes()})
 
 
 class _Simplifier:
@@ -53,12 +42,8 @@ class _Simplifier:
 
     def visit(self, node: Node) -> Node:
         """Recurses only into the few nodes that a rule has just made."""
-        if isinstance(node, Input):
-            return node
         if node not in self._simple:
-            operands = tuple(map(self.visit, node.operands))
-            same = operands == node.operands
-            current = node if same else dataclasses.replace(node, operands=operands)
+            current = with_operands(node, map(self.visit, node.operands))
             if (better := _rewrite(current)) is not None:
                 simple = self.visit(better)
             else:
@@ -68,6 +53,8 @@ class _Simplifier:
 
 
 def _content(node: Node) -> tuple[object, ...]:
+    if isinstance(node, Input):
+        return (node,)
     if isinstance(node, Constant):  # as text, since 0.0 == -0.0 and NaN != NaN
         return node.shape, node.dtype, repr(node.value), math.copysign(1, node.value)
     return type(node), *(id(v) if k == "callee" else v for k, v in vars(node).items())
@@ -89,14 +76,28 @@ def _rewrite(node: Node) -> Node | None:
 
 def _fold_view(node: View) -> Node | None:
     (source,) = node.operands
-    if isinstance(source, Mosaic):  # a view that stays inside one piece reads just that piece
-        pieces = list(zip(source.operands, source.placements, strict=True))
-        for piece, placement in pieces[-1:] if source.is_layered else pieces:
-            at = [i - start for i, start in zip(node.position, placement.starts, strict=True)]
-            if set(placement.steps) == {1} and all(map(within, at, piece.shape)):
-                return view(piece, node.shape, at)
     folded = view(source, node.shape, node.position)
+    while isinstance(folded, View) and (inner := _view_of_piece(folded)) is not None:
+        folded = inner
     return None if isinstance(folded, View) and folded.operands[0] is source else folded
+
+
+def _view_of_piece(node: View) -> Node | None:
+    """A view that stays inside one piece of a mosaic reads just that piece."""
+    (source,) = node.operands
+    if not isinstance(source, Mosaic) or not source.is_dense:
+        return None
+    spans = [span for index in node.position if (span := bounds(index))]
+    if len(spans) < source.rank:
+        return None
+    for piece, placement in zip(source.operands, source.placements, strict=True):
+        for (low, high), start, size in zip(spans, placement.starts, piece.shape, strict=True):
+            if not (at_most(high - start, size - 1) and at_most(start, low)):
+                break
+        else:
+            at = [i - start for i, start in zip(node.position, placement.starts, strict=True)]
+            return view(piece, node.shape, at)
+    return None
 
 
 def _sink_broadcast(node: Elementwise) -> Node | None:

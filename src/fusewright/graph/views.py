@@ -101,7 +101,8 @@ def flip(x: Node, axis: int) -> Node:
     return narrow(x, axis, size - 1, size, -1)
 
 
-def _mosaic(shape: Sequence[Size], pieces: list[tuple[Node, Placement]], dtype: DType) -> Node:
+def mosaic(shape: Sequence[Size], pieces: list[tuple[Node, Placement]], dtype: DType) -> Node:
+    """See `Mosaic`. Empty pieces are left out."""
     pieces = [(piece, placement) for piece, placement in pieces if piece.size != 0]
     if len(pieces) < 2:
         return pieces[0][0] if pieces else constant(0, dtype, shape)
@@ -123,7 +124,7 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
         starts = (*[0] * axis, start, *[0] * len(after))
         pieces.append((part, Placement(starts, (1,) * first.rank)))
         start = start + part.shape[axis]
-    return _mosaic((*before, start, *after), pieces, first.dtype)
+    return mosaic((*before, start, *after), pieces, first.dtype)
 
 
 def overwrite(base: Node, value: Node, starts: Sequence[Size], steps: Sequence[int]) -> Node:
@@ -141,7 +142,7 @@ def overwrite(base: Node, value: Node, starts: Sequence[Size], steps: Sequence[i
     ones = (1,) * base.rank
     placed = value, Placement(tuple(starts), tuple(steps))
     if tuple(steps) != ones:
-        return _mosaic(base.shape, [(base, Placement((0,) * base.rank, ones)), placed], base.dtype)
+        return mosaic(base.shape, [(base, Placement((0,) * base.rank, ones)), placed], base.dtype)
     # The frame around the value, as two slabs an axis, so that nothing is written twice.
     pieces = [placed]
     for axis, size in enumerate(base.shape):
@@ -150,7 +151,7 @@ def overwrite(base: Node, value: Node, starts: Sequence[Size], steps: Sequence[i
             corner = (*starts[:axis], start, *[0] * (base.rank - axis - 1))
             slab = (*value.shape[:axis], count, *base.shape[axis + 1 :])
             pieces.append((window(base, corner, slab, ones), Placement(corner, ones)))
-    return _mosaic(base.shape, pieces, base.dtype)
+    return mosaic(base.shape, pieces, base.dtype)
 
 
 def pad(x: Node, before: Sequence[Size], after: Sequence[Size], fill: Node | Number = 0) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -107,8 +108,8 @@ def merge_contiguous(kernel: Kernel, numbers: Iterator[int] | None = None) -> Ke
 
 def footprint(access: Load | Store) -> int:
     """About how many bytes an access touches."""
-    axes = axes_of(access.offset) | (access.shift.axes if access.shift else frozenset())
-    count = min(estimate(volume(axis.extent for axis in axes)), estimate(access.buffer.size))
+    axes = axes_of(access.offset) | access.shift.axes if access.shift else axes_of(access.offset)
+    count = min(math.prod([estimate(axis.extent) for axis in axes]), estimate(access.buffer.size))
     return count * access.buffer.dtype.itemsize
 
 

@@ -152,6 +152,15 @@ class Kernel:
         return topological([value for store in self.stores for value in store.operands])
 
     @cached_property
+    def depths(self) -> dict[Value, int]:
+        """How many sweeps must be over before each value is known."""
+        depth: dict[Value, int] = {}
+        for value in self.values:
+            deepest = max(map(depth.__getitem__, value.operands), default=0)
+            depth[value] = deepest + isinstance(value, Total)
+        return depth
+
+    @cached_property
     def loads(self) -> list[Load]:
         return [value for value in self.values if isinstance(value, Load)]
 

@@ -22,15 +22,6 @@ class Sweep:
         return [value for user in users for value in user.operands]
 
 
-def depths(kernel: Kernel) -> dict[Value, int]:
-    """How many sweeps must be over before each value is known."""
-    depth: dict[Value, int] = {}
-    for value in kernel.values:
-        deepest = max((depth[operand] for operand in value.operands), default=0)
-        depth[value] = deepest + isinstance(value, Total)
-    return depth
-
-
 def is_swept(kernel: Kernel, store: Store) -> bool:
     """Whether the store lies inside a sweep, rather than after the last."""
     return bool(kernel.inner) and (
@@ -39,7 +30,9 @@ def is_swept(kernel: Kernel, store: Store) -> bool:
 
 
 def sweeps(kernel: Kernel) -> list[Sweep]:
-    depth = depths(kernel)
+    if not kernel.inner:
+        return []
+    depth = kernel.depths
     totals = [value for value in kernel.values if isinstance(value, Total)]
     swept = [store for store in kernel.stores if is_swept(kernel, store)]
     ready = [max(depth[value] for value in store.operands) for store in swept]

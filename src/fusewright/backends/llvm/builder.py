@@ -7,6 +7,7 @@ forms are named. Python numbers stand for constants of the other operand's type.
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,7 +37,7 @@ class Type(NamedTuple):
     @property
     def bits(self) -> int:
         """Of one lane."""
-        return 64 if self.is_pointer else _FLOAT_BITS.get(self.scalar) or int(self.scalar[1:])
+        return _bits(self.scalar)
 
     @property
     def suffix(self) -> str:
@@ -66,15 +67,21 @@ I1, I8, I16, I32, I64 = (Type(f"i{bits}") for bits in (1, 8, 16, 32, 64))
 F16, F32, F64 = Type("half"), Type("float"), Type("double")
 
 
+@functools.cache
+def _bits(scalar: str) -> int:
+    return 64 if Type(scalar).is_pointer else _FLOAT_BITS.get(scalar) or int(scalar[1:])
+
+
 def _spell(type: Type, value: Literal) -> str:
+    bits = _bits(type.scalar)
+    if type.is_float:
+        code = {16: "e", 32: "f", 64: "d"}[bits]
+        (rounded,) = struct.unpack(code, struct.pack(code, value))
+        return "0x" + struct.pack(">d", rounded).hex()
     if type.is_pointer:
         assert value == 0, "code must not hold addresses"
         return "null"
-    if type.is_float:
-        code = {16: "e", 32: "f", 64: "d"}[type.bits]
-        (rounded,) = struct.unpack(code, struct.pack(code, value))
-        return "0x" + struct.pack(">d", rounded).hex()
-    half = 1 << type.bits - 1
+    half = 1 << bits - 1
     return str((int(value) + half) % (2 * half) - half)
 
 
@@ -103,9 +110,9 @@ class Reg:
     def _arithmetic(self, opcode: str, other: Term, neutral: int) -> Reg:
         if self.type.is_float:
             return self.binary("f" + opcode, other)
-        right = self.like(other)
-        if right.literal == neutral:
+        if (other.literal if isinstance(other, Reg) else other) == neutral:
             return self
+        right = self.like(other)
         if self.literal == neutral and opcode != "sub":
             return right
         return self.binary(opcode, right)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Mapping
 
 from fusewright.backends.llvm.builder import F64, I64, Function, Reg, Type
@@ -13,13 +15,12 @@ _LARGEST_SIZE = 2.0**62
 
 def emit_index(fn: Function, index: Index, bound: Mapping[Atom, Reg], type: Type = I64) -> Reg:
     """`bound` holds the symbols and axes, each of `type` or a scalar to be spread over it."""
-    result = fn.const(type, 0)
+    result: Reg | None = None
     for product, factor in terms_of(index).items():
-        term = fn.const(type, 1)
-        for atom in product:
-            term = term * _emit_atom(fn, atom, bound, type)
-        result = result + term * factor
-    return result
+        atoms = [_emit_atom(fn, atom, bound, type) for atom in product]
+        term = functools.reduce(operator.mul, atoms) * factor if atoms else fn.const(type, factor)
+        result = term if result is None else result + term
+    return result or fn.const(type, 0)
 
 
 def emit_fits(fn: Function, sizes: Iterable[Size], bound: Mapping[Atom, Reg]) -> Reg:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fusewright.backends.llvm.builder import Reg
-from fusewright.backends.llvm.math.exact import Pair, exact_product
+from fusewright.backends.llvm.math.exact import Pair, exact_product, pair_product
 from fusewright.backends.llvm.math.exponential import bounded_exp2, exp_parts
 from fusewright.backends.llvm.math.floats import (
     absolute,
@@ -13,6 +13,7 @@ from fusewright.backends.llvm.math.floats import (
     clamp,
     copysign,
     format_of,
+    has_fma,
     is_nan,
     scale,
     sqrt,
@@ -20,13 +21,29 @@ from fusewright.backends.llvm.math.floats import (
 from fusewright.backends.llvm.math.floats import fused_multiply_add as fma
 from fusewright.backends.llvm.math.logarithm import log2, log_pair
 
+_LARGEST_UNROLLED = 64  # past this, the squarings are no shorter than the general formula
+
 
 def _is_whole(x: Reg) -> Reg:
     return x.intrinsic("trunc").eq(x)
 
 
+def _whole_power(x: Reg, exponent: int) -> Reg:
+    """Repeated squaring, in two floats. The low one means nothing once the high one overflows."""
+    product = exact_product(x, x)
+    for place, bit in enumerate(f"{exponent:b}"[1:]):
+        product = pair_product(product, product) if place else product
+        if bit == "1":
+            high, low = exact_product(product.high, x)
+            product = Pair(high, fma(product.low, x, low))
+    high, low = product
+    return (absolute(low) < absolute(high)).select(high + low, high)
+
+
 def power(x: Reg, y: Reg) -> Reg:
     """C's pow: exp(y * log|x|), with the product in two floats."""
+    if has_fma(x) and y.literal is not None and y.literal in range(2, _LARGEST_UNROLLED + 1):
+        return _whole_power(x, int(y.literal))
     size = absolute(x)
     logarithm = log_pair(size)
     high, low = exact_product(logarithm.high, y)
