@@ -62,14 +62,14 @@ def emit_kernel(
 
 def _prefetch_distances(
     place: Place, kernel: Kernel, schedule: Schedule, stretches: list[Stretch]
-) -> dict[Load | Store, Reg]:
-    """How many elements ahead of the tile each access is fetched."""
+) -> dict[Load, Reg]:
+    """How many elements ahead of the tile each load is fetched."""
     row_start: dict[Axis, Index] = dict.fromkeys(kernel.inner, 0)
     here = row_start | {stretch.loop.axis: stretch.start for stretch in stretches}
     there = row_start | {stretch.loop.axis: stretch.next_start for stretch in stretches}
     distances = {}
     for number, ahead in schedule.prefetches:
-        fetched = kernel.accesses[number]
+        fetched = kernel.loads[number]
         if ahead is None:
             ahead = substitute(fetched.offset, there) - substitute(fetched.offset, here)
         distances[fetched] = place.index(ahead)

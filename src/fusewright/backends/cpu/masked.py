@@ -22,8 +22,11 @@ def masked(operation: str, type: Type, pointer: Reg, mask: Reg, value: Reg | Non
         result = fn.call(name, fn.module.functions[name].result, arguments)
         return [] if value else [result]
 
-    def whole() -> list[Reg] | None:
-        return pointer.store(value) if value else [pointer.load(type)]
+    def whole() -> list[Reg]:
+        if value is None:
+            return [pointer.load(type)]
+        pointer.store(value)
+        return []
 
     if pointer.type.lanes > 1:
         results = by_lane()

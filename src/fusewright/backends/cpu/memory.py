@@ -182,20 +182,24 @@ class Access:
         if not self.guarded:
             return [self._load_window(window) for window in windows]
         fn, lanes = self.fn, self.type.lanes
+        nowhere = fn.alloca(lanes * self.type.bits // 8)
 
         def whole() -> list[Reg]:
             return [self._pointer(window.offset).load(self.type) for window in windows]
 
         def clipped(window: Window) -> Reg:
-            pointer = self._pointer(window.offset)
-            mask = self._is_inside(window.offset.splat(lanes) + fn.vector(I64, range(lanes)))
+            # Even lanes that are off cost hundreds of cycles on a page that is not mapped.
+            reach = self.place.index(self.buffer.size + lanes - 1)
+            is_near = (window.offset + (lanes - 1)).compare("ult", reach)
+            pointer = is_near.select(self._pointer(window.offset), nowhere)
             if lanes == 1:
-                return mask.select(pointer, fn.alloca(8)).load(self.type)
+                return pointer.load(self.type)
+            mask = self._is_inside(window.offset.splat(lanes) + fn.vector(I64, range(lanes)))
             return masked("load", self.type, pointer, mask)
 
         if lanes == 1:
             return [clipped(window) for window in windows]
-        # Only the few tiles at the two ends of the buffer need masks.
+        # Only tiles at the ends of the buffer, and beyond them, need masks.
         starts = self.place.index(maximum(0, self.buffer.size - lanes + 1))
         fit = combine_all([w.offset.compare("ult", starts) for w in windows], operator.and_)
         return fn.branch(fit, whole, lambda: [clipped(window) for window in windows], likely=True)

@@ -10,6 +10,7 @@ from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cpu.blocks import LARGEST_BLOCK, SMALLEST_BLOCK
 from fusewright.schedule.cpu.model import Schedule, Tail
+from fusewright.schedule.cpu.transposing import stores_collide
 from fusewright.schedule.cpu.vectors import RegisterTile
 from fusewright.schedule.machine import LINE, Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic, walks
@@ -19,7 +20,7 @@ _AHEAD = 2048  # bytes
 _MOVED_WEIGHT, _READ_WEIGHT = 0.8, 1.8
 
 
-def streams_from(kernel: Kernel, processor: Processor, company: int) -> Size:
+def streams_from(kernel: Kernel, tile: RegisterTile, processor: Processor, company: int) -> Size:
     """Not negative if results should bypass the cache. `company` is other kernels' bytes.
 
     Streamed stores are slower than those that hit the last cache, so they pay only where all the
@@ -31,6 +32,8 @@ def streams_from(kernel: Kernel, processor: Processor, company: int) -> Size:
     )
     pressure = max(_MOVED_WEIGHT * moved, _READ_WEIGHT * read) * (moved + company) / moved
     if isinstance(kernel.points, int):
+        if stores_collide(kernel, tile) and moved > 2 * processor.l2:
+            return 0
         return min(int(pressure) - processor.l3, moved - processor.l2)
     return kernel.points * max(1, round(pressure / points)) - processor.l3
 
@@ -102,21 +105,20 @@ def prefetches(
 ) -> tuple[tuple[int, Size | None], ...]:
     """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
     is_scattered = len(walks(kernel)) > 1
-    bypassing = (*schedule.streamed, *schedule.staged)
     found: list[tuple[int, Size | None]] = []
-    for k, access in enumerate(kernel.accesses):
-        if not _is_whole(kernel, access) or k in bypassing or _trails(kernel, access):
+    for k, load in enumerate(kernel.loads):
+        if not _is_whole(kernel, load) or _trails(kernel, load):
             continue
         if is_scattered:
             found += [(k, None)] if is_large else []
-        elif isinstance(access, Load):
-            ahead = _AHEAD // access.dtype.itemsize
-            if (jump := _jump(kernel, schedule, access, ahead)) or is_large:
+        else:
+            ahead = _AHEAD // load.dtype.itemsize
+            if (jump := _jump(kernel, schedule, load, ahead)) or is_large:
                 found.append((k, jump or ahead))
     return tuple(found)
 
 
-def _trails(kernel: Kernel, access: Load | Store) -> bool:
+def _trails(kernel: Kernel, access: Load) -> bool:
     """Whether another load walks the same way, further on, as in a stencil."""
     gaps = (load.offset - access.offset for load in kernel.loads if load.buffer is access.buffer)
     return any(not axes_of(gap) and estimate(gap) > 0 for gap in gaps)

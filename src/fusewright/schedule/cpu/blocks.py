@@ -20,7 +20,9 @@ _WANTED_BLOCKS = 256
 SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 10, 16 << 10
 _OPEN_BLOCK = 16 << 10  # where sizes are known only at launch
 _ACCUMULATED_BYTES, _FEWEST_STRIPS = 8 << 10, 16
-_TRANSPOSED_RUN, _LARGE_TRANSPOSED_RUN = 128, 512  # in the caches, and from memory
+# Bytes in a row where operands lie in different orders, and for a transposition in the caches.
+_PERMUTED_RUN, _CACHED_RUN = 512, 128
+_TRANSPOSED_SIDE = 128  # elements; a larger square and its successor outgrow the second cache
 # NumPy's pairwise sums add this many values in a row.
 _SUM_STEPS = 16
 
@@ -30,7 +32,7 @@ def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> li
     if kernel.is_scan or any(store.shift for store in kernel.stores):
         return list(axes)
     fastest = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
-    first = [kernel.outer[-1]] if tile.by_row else []
+    first = [tile.innermost] if tile.innermost else []
     order = [a for a in dict.fromkeys((*first, *fastest, *reversed(axes))) if a in axes][::-1]
     return sorted(order, key=lambda axis: axis not in kernel.limiting)
 
@@ -54,10 +56,11 @@ def outer_blocks(
         width = min(max(width, SMALLEST_BLOCK // 4), _ACCUMULATED_BYTES // 4)
         return _lengthened(sizes, order[: len(tile.packed)], width) | whole
     if not kernel.inner and len(orders := walks(kernel)) > 1:
-        is_short = tile.crossing is not None and not is_large
-        length = min(capacity, (_TRANSPOSED_RUN if is_short else _LARGE_TRANSPOSED_RUN) // itemsize)
+        length = _PERMUTED_RUN // itemsize
+        if tile.crossing is not None:
+            length = min(length, _TRANSPOSED_SIDE) if is_large else _CACHED_RUN // itemsize
         for access in orders:
-            sizes = _lengthened(sizes, contiguous_axes(access), length)
+            sizes = _lengthened(sizes, contiguous_axes(access), min(capacity, length))
     row = volume(axis.extent for axis in (*kernel.inner, *kernel.serial))
     if tile.by_row and not isinstance(row, int):  # a batch is masked, so it may be short
         sizes[kernel.outer[-1]] = 1

@@ -53,7 +53,7 @@ class Schedule:
     streamed: tuple[int, ...] = ()  # the stores that bypass the cache
     staged: tuple[int, ...] = ()  # those that do so a block at a time, through a buffer
     streams_from: Size = 0  # they bypass it only if this is not negative
-    # Positions in `Kernel.accesses`, and how many elements ahead to fetch; None is the next block.
+    # Positions in `Kernel.loads`, and how many elements ahead to fetch; None is the next block.
     prefetches: tuple[tuple[int, Size | None], ...] = ()
 
     @property
@@ -74,6 +74,6 @@ class Schedule:
             f"stores {list(self.streamed)} bypass the cache": self.streamed,
             f"stores {list(self.staged)} bypass the cache through a buffer": self.staged,
             f"if {self.streams_from} >= 0": self.streams_from != 0,
-            f"prefetch (access, elements ahead) {list(self.prefetches)}": self.prefetches,
+            f"prefetch (load, elements ahead) {list(self.prefetches)}": self.prefetches,
         }
         return "\n".join(lines + [text for text, applies in notes.items() if applies])

@@ -1,5 +1,5 @@
 """The tilings that the CPU accepts in place of its own: an outer tile is a `Loop.block`, and an
-inner tile a `Loop.tile`. The order of the loops and the axes in the lanes stay the solver's."""
+inner tile a `Loop.tile`. The order of the loops and the axis along the lanes stay the solver's."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from dataclasses import replace
 from fusewright.graph.index import Axis, Size, axes_of, estimate
 from fusewright.kernel.ir import Kernel
 from fusewright.schedule.cpu.model import Loop, Schedule
-from fusewright.schedule.cpu.vectors import RegisterTile
+from fusewright.schedule.cpu.vectors import RegisterTile, choose_tile
 from fusewright.schedule.dim import AxisSpace, Band, Span, Tile, Tiles, extent, fixed_axis
+from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import role
 
 # For each value of the body. Twice what any processor has, and compile time grows with it.
 _MOST_REGISTERS = 64
 
 
-def band(kernel: Kernel, schedule: Schedule) -> Band:
+def band(kernel: Kernel, schedule: Schedule, processor: Processor) -> Band:
     """`schedule` is the solver's own."""
     loops = {loop.axis: loop for loop in (*schedule.outer, *schedule.inner)}
-    counts = {axis: loop.tile for axis, loop in loops.items()}
-    own = RegisterTile(schedule.lanes, schedule.packed, counts, by_row=schedule.by_row)
-    most = max(_MOST_REGISTERS, _registers(kernel, own))
+    most = max(_MOST_REGISTERS, _registers(kernel, choose_tile(kernel, processor)))
 
     def overflow(tiles: Tiles) -> str | None:
+        own = choose_tile(kernel, processor, cut_axes(tiles))
         needed = _registers(kernel, with_inner_tiles(kernel, own, tiles))
         if needed <= most:
             return None
@@ -35,7 +35,7 @@ def band(kernel: Kernel, schedule: Schedule) -> Band:
 
 def _space(kernel: Kernel, schedule: Schedule, loop: Loop) -> AxisSpace:
     axis, whole = loop.axis, extent(loop.axis)
-    if axis in schedule.packed[1:]:
+    if axis in schedule.packed[1:] and _is_ordered(kernel):
         return fixed_axis(kernel, axis, "so short an axis lies whole in the vector lanes")
     outer = Span(1, whole)
     if axis in kernel.serial or (kernel.is_scan and axis in kernel.inner):
@@ -79,6 +79,10 @@ def with_inner_tiles(kernel: Kernel, tile: RegisterTile, tiles: Tiles) -> Regist
     tiled = [axis for axis in kernel.outer if axis in counts]
     by_row = tile.by_row and tiled == [kernel.outer[-1]] and counts[tiled[0]] <= lanes
     return replace(tile, lanes=lanes, packed=packed, counts=counts, by_row=by_row)
+
+
+def cut_axes(tiles: Tiles) -> list[Axis]:
+    return [axis for axis, tile in tiles.items() if min(tile) < extent(axis)]
 
 
 def outer_tiles(tiles: Tiles) -> dict[Axis, Size]:

@@ -12,6 +12,7 @@ from fusewright.kernel.ir import Buffer, Kernel, Program, Step
 from fusewright.schedule.cpu.chain.blocks import Chain
 from fusewright.schedule.cpu.chain.find import with_chains
 from fusewright.schedule.cpu.chain.solver import StepSchedule, solve_chain
+from fusewright.schedule.cpu.contraction.few_rows import forms
 from fusewright.schedule.cpu.contraction.solver import (
     contraction_band,
     reuses_operands,
@@ -65,15 +66,16 @@ def schedule_program(
             pairs.append((step, plain_schedule(step)))
         elif reuses_operands(step):
             asked = tiles.get(len(bands))
-            before, kernel, schedule, after = solve_contraction(step, processor, constants, asked)
-            pairs += [*attendants(before), (kernel, schedule), *attendants(after)]
+            for form in [step] if asked else forms(step, processor, constants):
+                before, tiled, plan, after = solve_contraction(form, processor, constants, asked)
+                pairs += [*attendants(before), (tiled, plan), *attendants(after)]
             bands.append(partial(contraction_band, step, processor, constants))
         else:
             company = launched[number] - moved[number]
             for part in split_for_threads(step, processor):
                 solved = solve(part, processor, company, tiles.get(len(bands)))
                 pairs.append((part, solved))
-                bands.append(partial(band, part, solved))
+                bands.append(partial(band, part, solved, processor))
     steps = tuple(step for step, _ in pairs)
     schedules = tuple(plan for _, plan in pairs)
     return ScheduledProgram(replace(program, steps=steps), schedules, tuple(bands))

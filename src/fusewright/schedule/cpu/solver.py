@@ -11,8 +11,9 @@ from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.cpu import bandwidth
 from fusewright.schedule.cpu.blocks import LARGEST_BLOCK, inner_blocks, loop_order, outer_blocks
 from fusewright.schedule.cpu.model import Loop, Schedule, Tail
-from fusewright.schedule.cpu.overrides import outer_tiles, with_inner_tiles
+from fusewright.schedule.cpu.overrides import cut_axes, outer_tiles, with_inner_tiles
 from fusewright.schedule.cpu.row_buffers import kept_values
+from fusewright.schedule.cpu.transposing import should_run_across
 from fusewright.schedule.cpu.vectors import RegisterTile, body_cost, choose_tile
 from fusewright.schedule.dim import Tiles
 from fusewright.schedule.machine import Processor
@@ -54,14 +55,16 @@ def solve(
     kernel: Kernel, processor: Processor, company: int = 0, tiles: Tiles | None = None
 ) -> Schedule:
     """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's."""
-    tile, moved = choose_tile(kernel, processor), traffic(kernel)
+    tile, moved = choose_tile(kernel, processor, cut_axes(tiles or {})), traffic(kernel)
     nanoseconds, is_static = work(kernel, tile), isinstance(kernel.points, int)
     is_large = 2 * (moved + company) > processor.l3
-    streams_from = bandwidth.streams_from(kernel, processor, company)
+    streams_from = bandwidth.streams_from(kernel, tile, processor, company)
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
     tile = with_inner_tiles(kernel, tile, tiles) if tiles else tile
     direct = [store for store in streamable if bandwidth.fills_lines(store, tile)]
+    if not direct and should_run_across(kernel, tile, is_large):
+        tile.innermost = tile.crossing
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
     if not is_static or estimate(nanoseconds) * 4 >= PARALLEL_WORK:
         most_bytes = LARGEST_BLOCK if direct == streamable else _STAGED_BLOCK
@@ -82,19 +85,17 @@ def solve(
         nanoseconds,
         tile.by_row,
         kept_values(kernel, tile),
-    )
-    staged = [
-        s for s in streamable if s not in direct and bandwidth.fits_stage(kernel, s, schedule)
-    ]
-    schedule = replace(
-        schedule,
         streamed=tuple(map(kernel.stores.index, direct)),
-        staged=tuple(map(kernel.stores.index, staged)),
         streams_from=0 if is_static else streams_from,
     )
-    if moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2):
-        return schedule
-    return replace(schedule, prefetches=bandwidth.prefetches(kernel, schedule, is_large))
+    indirect = [store for store in streamable if store not in direct]
+    staged = [store for store in indirect if bandwidth.fits_stage(kernel, store, schedule)]
+    stays_near = moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2)
+    return replace(
+        schedule,
+        staged=tuple(map(kernel.stores.index, staged)),
+        prefetches=() if stays_near else bandwidth.prefetches(kernel, schedule, is_large),
+    )
 
 
 def _tail(kernel: Kernel, tile: RegisterTile, axis: Axis, processor: Processor) -> Tail:

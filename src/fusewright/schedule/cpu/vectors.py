@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from fusewright.graph.index import Axis, axes_of, estimate, stride, volume
 from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
@@ -35,6 +37,7 @@ class RegisterTile:
     packed: tuple[Axis, ...] = ()
     counts: dict[Axis, int] = field(default_factory=dict)
     crossing: Axis | None = None
+    innermost: Axis | None = None  # the loop to run fastest, whatever the heaviest operand wants
     by_row: bool = False
 
     @property
@@ -47,43 +50,54 @@ def body_cost(kernel: Kernel) -> int:
     return sum(cost(value) for value in kernel.values if len(value.axes) == len(kernel.axes))
 
 
-def choose_tile(kernel: Kernel, processor: Processor) -> RegisterTile:
+def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()) -> RegisterTile:
+    """Axes that a user has `cut` cannot lie whole in the lanes."""
     barred = {axis for store in kernel.stores if store.shift for axis in store.shift.axes}
-    is_scatter = any(store.shift for store in kernel.stores)
     barred |= kernel.limiting
     unpackable = barred | set(kernel.inner if kernel.is_scan else ())
     free = [axis for axis in kernel.axes if axis not in unpackable]
     if not free:
         return RegisterTile()
     lanes = processor.vector_bytes // _widest(kernel)
-    leaders = walks(kernel) or leading_accesses(kernel)
-    runs = [run for access in leaders if (run := contiguous_axes(access))]
-    usable = [run for run in runs if run[0] in free]
-    if not kernel.inner:  # of a transposition's two sides, the one that fills registers
-        usable.sort(key=lambda run: -min(estimate(run[0].extent), lanes))
-    run = usable[0] if usable else [_fallback_axis(kernel, free, lanes)]
-    run = run[: next((k for k, axis in enumerate(run) if axis not in free), len(run))]
-    others = [other[0] for access in leading_accesses(kernel) if (other := contiguous_axes(access))]
-    crossing = next((axis for axis in others if _crosses(kernel, axis, run[0])), None)
-    if crossing is not None:
+    run = _run_along_lanes(kernel, free, lanes)
+    others = filter(None, map(contiguous_axes, leading_accesses(kernel)))
+    across = next((other for other in others if _crosses(kernel, other[0], run[0])), [])
+    if across:
         lanes = min(lanes, 2 * _TRANSPOSED_ROWS)
-        run = (
-            run[: run.index(crossing)]
-            if crossing in run and estimate(crossing.extent) > lanes
-            else run
-        )
+        if across[0] in run and estimate(across[0].extent) > lanes:
+            run = run[: run.index(across[0])]
     elif not kernel.inner and not kernel.serial:
         lanes *= _interleaving(kernel, run[0], lanes, processor)
-    tile = _pack(kernel, run, lanes)
-    if crossing is not None and crossing not in barred and crossing not in tile.counts:
-        is_short = isinstance(crossing.extent, int) and crossing.extent <= lanes
-        tile.counts[crossing] = (
-            estimate(crossing.extent) if is_short else min(lanes, _TRANSPOSED_ROWS)
-        )
-        tile.crossing = crossing
-    elif not kernel.is_scan and not is_scatter:
+    tile = _pack(kernel, run, lanes, {*cut, *kernel.limits})
+    taken = barred.union(tile.counts)
+    if across := list(takewhile(lambda axis: axis not in taken, across)):
+        _cross(kernel, tile, across)
+    elif not kernel.is_scan and not any(store.shift for store in kernel.stores):
         _unroll(kernel, tile, processor)
     return tile
+
+
+def _run_along_lanes(kernel: Kernel, free: list[Axis], lanes: int) -> list[Axis]:
+    """Free axes, fastest first, along which the heaviest operand is contiguous, if any is."""
+    leaders = walks(kernel) or leading_accesses(kernel)
+    runs = [list(takewhile(free.__contains__, contiguous_axes(access))) for access in leaders]
+    runs = [run for run in runs if run]
+    if not kernel.inner:  # of a transposition's two sides, the one that fills registers
+        runs.sort(key=lambda run: -min(estimate(run[0].extent), lanes))
+    return runs[0] if runs else [_fallback_axis(kernel, free, lanes)]
+
+
+def _cross(kernel: Kernel, tile: RegisterTile, run: list[Axis]) -> None:
+    """Unrolls the other side's run of a transposition, until that fills registers too."""
+    tile.crossing, rows = run[0], 1
+    for axis in run:
+        is_short = isinstance(axis.extent, int) and rows * axis.extent <= tile.lanes
+        count = estimate(axis.extent) if is_short else min(tile.lanes, _TRANSPOSED_ROWS) // rows
+        if rows > 1 and (count < 2 or kernel.inner or kernel.serial):
+            return
+        tile.counts[axis], rows = count, rows * count
+        if not is_short:
+            return
 
 
 def _widest(kernel: Kernel) -> int:
@@ -126,13 +140,13 @@ def _crosses(kernel: Kernel, axis: Axis, along: Axis) -> bool:
     )
 
 
-def _pack(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile:
+def _pack(kernel: Kernel, run: list[Axis], lanes: int, cut: set[Axis]) -> RegisterTile:
     """Takes short axes of a contiguous run whole, until the lanes are well filled."""
     budget = 4 if body_cost(kernel) > _HEAVY else 9
     counts: dict[Axis, int] = {}
     points = 1
     for axis in run[:-1]:
-        if not isinstance(axis.extent, int) or axis in kernel.limits:
+        if not isinstance(axis.extent, int) or axis in cut:
             break
         whole = points * axis.extent
         longest = min(_SHORT_ROW, 2 * lanes) if axis in kernel.inner else 2 * lanes
@@ -181,7 +195,7 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
             batch = min(batch, _OPEN_BATCH)
         if batch > 1:
             tile.counts[kernel.outer[-1]] = 1 << batch.bit_length() - 1
-            tile.by_row = True
+            tile.by_row, tile.innermost = True, kernel.outer[-1]
 
 
 def _longest(axes: frozenset[Axis]) -> Axis:
