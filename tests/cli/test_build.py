@@ -37,7 +37,7 @@ def test_the_stored_format(fusewright):
     assert fusewright("build", "step.info", "--processor", "aarch64", "-o", "out")[0] == 0
     assert sorted(os.listdir("out")) == ["step.h", "step.json", "step.so"]
     array = {"dtype": "float32", "shape": [2, 3]}
-    assert about("out/step.json") | {"sha256": "", "scratch": 0} == {
+    assert about("out/step.json") | {"sha256": "", "scratch": 0, "stack": 0} == {
         "formatVersion": 1,
         "generator": "fusewright",
         "target": "cpu",
@@ -53,6 +53,7 @@ def test_the_stored_format(fusewright):
         "shapeName": "step_shape",
         "sizes": [],
         "scratch": 0,
+        "stack": 0,
         "checks": [],
         "triple": "aarch64-unknown-linux-gnu",
         "features": ["fp-armv8", "neon"],

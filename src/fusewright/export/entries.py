@@ -34,7 +34,7 @@ from fusewright.schedule.machine import LINE
 
 BAD_SIZES, NO_MEMORY, BAD_PROCESSOR = -1, -2, -3
 
-_STACK_BYTES = 16 << 10  # no more scratch than this lies on the stack
+_STACK_BYTES = 16 << 10  # no more scratch lies on the stack, which `Binary.stack` has room for
 _MOST_BYTES = 1 << 56  # more than any address space
 
 
