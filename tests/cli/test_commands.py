@@ -103,6 +103,18 @@ def test_a_folder_stands_for_its_descriptions_and_not_for_exported_kernels(fusew
     assert fusewright("check", "kernels") == (0, "kernels/a.info: ok\n", "")
 
 
+def test_a_folder_that_cannot_be_read_is_not_passed_over(fusewright, monkeypatch):
+    def scandir(path, real=os.scandir):  # no permission would stop root
+        if Path(path).name == "shut":
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    difference("kernels/a.info")
+    difference("kernels/shut/b.info")
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert fusewright("check", "kernels") == (1, "", "error: kernels/shut: Permission denied\n")
+
+
 def test_a_file_of_operators_can_import_its_neighbours(fusewright, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("mine").mkdir()

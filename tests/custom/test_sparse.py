@@ -45,6 +45,15 @@ def test_pointers_in_disorder_give_each_value_to_one_row_at_most(build):
     np.testing.assert_array_equal(rows, [-1, 0, 0, 3, 3])
 
 
+def test_a_size_of_the_dense_operand_that_turns_out_to_be_1_broadcasts(build):
+    d = Writer()
+    operands = d.input([3], "int32"), d.input([3], "int32"), d.input([3]), d.input(["s0", "s1"])
+    kernel = build(d.finish(d.op("CSRMul", *operands, shape=[3], dtype="float32")))
+    matrix = np.int32([0, 1, 3]), np.int32([1, 0, 1]), np.float32([1, 2, 3])
+    assert kernel(*matrix, np.float32([[10, 100]]))[0].tolist() == [100, 20, 300]
+    assert kernel(*matrix, np.float32([[10], [100]]))[0].tolist() == [10, 200, 300]
+
+
 def test_the_checker_makes_up_a_real_matrix():
     like = np.zeros(31, np.int32), np.zeros(500, np.int32), np.zeros(500), np.zeros((40, 2))
     pointers, columns, values, _ = description_inputs(read_description(everything(*like)))

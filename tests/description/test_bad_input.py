@@ -88,6 +88,12 @@ def test_unreadable_sources(make, message):
         read_description(make())
 
 
+@pytest.mark.parametrize("spelling", ["Infinity", "1e999"])
+def test_an_infinite_literal(spelling):
+    text = json.dumps(one("Add", operands=[0.25])).replace("0.25", spelling)
+    assert read_description(text).document.steps[0].inputs[1].value == float("inf")
+
+
 ODD = [None, True, 0, 1, -1, 2, 3, -3, 2**63 - 1, 10**400, 0.5, float("nan")]
 ODD += ["", "s0", "\ud800", {}]
 ODD += [[], [0], [1], [-1], [1, 0], [1, 1], [2, 2], [0, 1, 0, 1], [[1, 2]], [2**62, 2**62]]

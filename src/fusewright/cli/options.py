@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -66,11 +67,20 @@ def compiling(command: Callable[..., None]) -> Callable[..., None]:
 def _description_files(paths: Sequence[Path]) -> list[Path]:
     listed = []
     for path in paths:
-        found = sorted(filter(_is_description, path.rglob("*"))) if path.is_dir() else [path]
+        found = _descriptions_below(path) if os.path.isdir(path) else [path]
         if not found:
             raise FusewrightError(f"{path}: holds no description ({' or '.join(_SUFFIXES)})")
         listed += found
     return list(dict.fromkeys(listed))
+
+
+def _descriptions_below(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> NoReturn:  # `rglob` would pass over it in silence
+        raise FusewrightError(f"{error.filename}: {error.strerror}")
+
+    levels = os.walk(folder, onerror=refuse)
+    paths = (Path(parent, name) for parent, _, names in levels for name in names)
+    return sorted(filter(_is_description, paths))
 
 
 def _is_description(path: Path) -> bool:

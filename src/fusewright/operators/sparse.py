@@ -29,6 +29,7 @@ from fusewright.graph.index import (
     ceil_div,
     coordinates,
     maximum,
+    minimum,
     volume,
 )
 from fusewright.graph.nodes import Node, apply, cast, constant, size_value
@@ -145,6 +146,6 @@ def sample(pointers: Node, columns: Node, dense: Node) -> Node:
     if columns.rank != 1 or dense.rank < 2:
         raise GraphError(f"{dense} cannot be read at the columns {columns}")
     position = as_positions(rows_of_values(pointers, columns.shape[0])), as_positions(columns)
-    zeros = constant(0, DType.int64, columns.shape)
-    used = [zeros if size == 1 else at for at, size in zip(position, dense.shape, strict=False)]
+    steps = [size_value(minimum(size - 1, 1)) for size in dense.shape[:2]]
+    used = [at * step for at, step in zip(position, steps, strict=True)]
     return take_or_zero(merge_axes(dense, 0), flat_positions(used, dense.shape[:2]), 0)

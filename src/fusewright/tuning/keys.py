@@ -21,9 +21,8 @@ class Keys(NamedTuple):
 
 
 def keys_of(document: Document) -> Keys:
-    numbers: dict[str, int] = {}
+    numbers = {tensor.tensor_name: k for k, tensor in enumerate(document.inputs)}
     counter = itertools.count(len(document.inputs))
-    numbers |= {tensor.tensor_name: k for k, tensor in enumerate(document.inputs)}
 
     def described(tensors: Iterable[Tensor]) -> list[object]:
         return [

@@ -105,7 +105,6 @@ class Document(Step, frozen=True):
     op: str = "kernel"
     composite: bool = True
     process: str = "cpu"
-    platform: str = "AKG"
     version: Annotated[int, Meta(ge=0, le=2)] = 0
     op_desc: Annotated[tuple[Step, ...], Meta(max_length=limits.OPERATORS)] | None = None
     target_info: TargetInfo | None = None

@@ -50,13 +50,13 @@ def read_document(source: Source) -> Document:
 
 
 def _decoded(content: bytes) -> Document:
-    """msgspec passes over unknown keys without building them, but reads neither NaN nor UTF-16."""
+    """msgspec skips unknown keys without building them. Only `json` reads NaN, 1e999 and UTF-16."""
     try:
         return msgspec.json.decode(content, type=Document, strict=False)
-    except msgspec.ValidationError:
-        raise
-    except (msgspec.DecodeError, UnicodeError):
-        return msgspec.convert(json.loads(content), Document, strict=False)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        if isinstance(error, msgspec.ValidationError) and "out of range" not in str(error):
+            raise
+    return msgspec.convert(json.loads(content), Document, strict=False)
 
 
 def parse_json(text: str | bytes, name: str, **options: Any) -> Any:

@@ -13,7 +13,7 @@ from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Atom, Binary, Shape, Size, Symbol
 
 Json = dict[str, Any]
-SIZE_FUNCTIONS = {"div": "ScalarDiv", "min": "ScalarMin", "max": "ScalarMax"}
+_SIZE_FUNCTIONS = {"div": "ScalarDiv", "min": "ScalarMin", "max": "ScalarMax"}
 
 
 class Tensor(NamedTuple):
@@ -118,7 +118,7 @@ class Sheet:
             if size.name == "mod":
                 return self.formula(size.left - size.left // size.right * size.right)
             left, right = self.formula(size.left), self.formula(size.right)
-            return f"{SIZE_FUNCTIONS[size.name]}({left}, {right})"
+            return f"{_SIZE_FUNCTIONS[size.name]}({left}, {right})"
         terms = [self._term(product, factor) for product, factor in size.terms.items()]
         return functools.reduce(lambda a, b: f"ScalarAdd({a}, {b})", terms)
 
