@@ -12,7 +12,7 @@ from fusewright.backends.cpu.program import emit_program
 from fusewright.backends.llvm.objects import assembly
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Symbol
+from fusewright.graph.index import Symbol, evaluate
 from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.views import take, transpose
 from fusewright.operators.products import labelled_product, matmul
@@ -162,9 +162,23 @@ def test_a_few_rows_leave_transposed_weights_in_place():
     assert module(product(8, 1024, 4096, is_transposed=True)).scratch <= 8 * 1024 * 4 * 2
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_rows_that_turn_out_few_take_a_form_of_their_own(is_transposed):
+    graph = product(Symbol(0), 300, 200, is_transposed)
+    steps = scheduled(graph).schedules
+    kernel, rng = compiled(graph), np.random.default_rng(0)
+    b = rng.integers(-3, 4, (300, 200)).astype(np.float32)
+    for rows in range(7):
+        running = [x for x in steps if evaluate(x.blocks, {Symbol(0): rows})]
+        assert running == list(steps[: min(rows, 1)] if rows <= 4 else steps[1:])
+        a = rng.integers(-3, 4, (rows, 300)).astype(np.float32)
+        np.testing.assert_array_equal(kernel(a, b.T.copy() if is_transposed else b)[0], a @ b)
+
+
 @pytest.mark.parametrize("name", PROCESSORS)
-def test_sums_stay_in_registers_and_the_stack_is_bounded(name):
-    graph, processor = product(4096, 4096, 4096), PROCESSORS[name]
+@pytest.mark.parametrize("shape", [(4096, 4096, 4096), (Symbol(0, least=2), 768, 3072, True)])
+def test_sums_stay_in_registers_and_the_stack_is_bounded(name, shape):
+    graph, processor = product(*shape), PROCESSORS[name]
     assert isinstance(scheduled(graph, processor).schedules[-1], ContractionSchedule)
     ir = module(graph, processor).ir
     assert sum(map(int, re.findall(r"alloca \[(\d+)", str(ir)))) < 320 << 10

@@ -6,10 +6,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fusewright.backends.cpu.place import Place
+from fusewright.backends.llvm.builder import PTR, Reg
 from fusewright.backends.llvm.scalar import memory_type
 from fusewright.graph.index import Axis, Index, terms_of, total, volume
 from fusewright.graph.nodes import topological
 from fusewright.kernel.ir import Buffer, Load, Value, Values
+
+
+def opaque(pointer: Reg) -> Reg:
+    """LLVM cannot see how this was worked out, so it will not do that again inside a loop."""
+    return pointer.fn.emit(PTR, f'call ptr asm "", "=r,0"({pointer})')
 
 
 class Factors:
@@ -32,7 +38,7 @@ class Factors:
 
     def with_pointers(self, place: Place) -> Place:
         starts = {
-            own: place.pointers[buffer].offset(memory_type(buffer.dtype), place.index(start))
+            own: opaque(place.pointers[buffer].offset(memory_type(own.dtype), place.index(start)))
             for (buffer, start), own in self._starts.items()
         }
         return replace(place, pointers={**place.pointers, **starts})

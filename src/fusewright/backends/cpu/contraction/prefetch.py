@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fusewright.backends.cpu.contraction.factors import opaque
 from fusewright.backends.cpu.memory import prefetch
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.values import access
-from fusewright.backends.llvm.builder import Reg
-from fusewright.backends.llvm.scalar import memory_type
-from fusewright.graph.index import estimate, stride, substitute
+from fusewright.backends.llvm.builder import I8, Reg
+from fusewright.graph.index import Index, Size, ceil_div, estimate, stride, substitute
 from fusewright.schedule.cpu.contraction.cuts import dense
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule, Prefetch, points
 from fusewright.schedule.machine import LINE
@@ -41,45 +41,96 @@ class Lookahead:
 
     def requests(self, place: Place, unroll: int) -> list[Requests]:
         """`place` lies just outside the loop of the last step."""
-        return [self._requests(place, wanted, unroll) for wanted in self.schedule.prefetches]
+        parts = (self._part(place, wanted, unroll) for wanted in self.schedule.prefetches)
+        return [part.requests() for part in parts]
 
-    def _requests(self, place: Place, wanted: Prefetch, unroll: int) -> Requests:
+    def _part(self, place: Place, wanted: Prefetch, unroll: int) -> _Part:
         schedule, load = self.schedule, wanted.load
         *slower, last = schedule.steps
         there = self.chunk if wanted.shared else self.tile
         for axis in slower:
             there = there.at(axis, place.bound[axis])
-        element, per_line = memory_type(load.dtype), LINE // load.dtype.itemsize
         corner = there.index(substitute(load.offset, dict.fromkeys((*wanted.along, last), 0)))
-        start = place.pointers[load.buffer].offset(element, corner)
-        across, down = (stride(load.offset, axis) or 0 for axis in (wanted.along[-1], last))
-        width, group = estimate(points(wanted.along)), schedule.group if wanted.shared else 1
+        group = schedule.group if wanted.shared else 1
         turns = min(group, _MOST_TURNS) if isinstance(group, int) else _UNKNOWN_TURNS
-        turn = self.turn.intrinsic("smin", turns - 1) if turns > 1 else place.index(0)
+        size = load.dtype.itemsize
+        return _Part(
+            place=place,
+            start=place.pointers[load.buffer].offset(I8, corner * size),
+            size=size,
+            width=estimate(points(wanted.along)),
+            across=(stride(load.offset, wanted.along[-1]) or 0) * size,
+            down=(stride(load.offset, last) or 0) * size,
+            steps=last.extent,
+            passed=dense(slower) * last.extent,
+            unroll=unroll,
+            turn=self.turn.intrinsic("smin", turns - 1) if turns > 1 else place.index(0),
+            turns=turns,
+        )
 
-        def by_rows(position: Reg) -> None:
-            """Each step has lines of its own, and each turn takes a stretch of the steps."""
-            lines = -(-width // per_line)
-            first = ((turn * place.index(last.extent) + position) * lines).binary("udiv", turns)
-            for k in range(-(-unroll * lines // turns)):
+
+@dataclass(frozen=True)
+class _Part:
+    """What `turns` tiles fetch between them: `width` elements of `size` bytes for each step.
+
+    The elements lie `across` bytes apart, and the steps `down`. `passed` steps came before these.
+    """
+
+    place: Place
+    start: Reg
+    size: int
+    width: int
+    across: Size
+    down: Size
+    steps: Size
+    passed: Index
+    unroll: int
+    turn: Reg
+    turns: int
+
+    def requests(self) -> Requests:
+        if self.across != self.size:
+            return self._by_columns()
+        lines = ceil_div(self.width * self.size, LINE)
+        return self._in_one_run(lines) if self.down == lines * LINE else self._by_rows(lines)
+
+    def _in_one_run(self, lines: int) -> Requests:
+        """Each turn takes a stretch of the bytes."""
+        pace = ceil_div(lines * LINE, self.turns)
+        start = opaque(self.start.offset(I8, self.turn * self.place.index(self.steps * pace)))
+
+        def request(position: Reg) -> None:
+            for distance in range(0, self.unroll * pace, LINE):
+                prefetch(start.offset(I8, position * pace + distance), level=2)
+
+        return request
+
+    def _by_rows(self, lines: int) -> Requests:
+        """Each step has lines of its own, and each turn takes a stretch of the steps."""
+        start, earlier = opaque(self.start), self.turn * self.place.index(self.steps)
+
+        def request(position: Reg) -> None:
+            first = ((earlier + position) * lines).binary("udiv", self.turns)
+            for k in range(ceil_div(self.unroll * lines, self.turns)):
                 row, line = ((first + k).binary(name, lines) for name in ("udiv", "urem"))
-                is_dense = down == lines * per_line
-                distance = (
-                    (first + k) * per_line
-                    if is_dense
-                    else row * place.index(down) + line * per_line
-                )
-                prefetch(start.offset(element, distance), level=2)
+                prefetch(start.offset(I8, row * self.place.index(self.down) + line * LINE), level=2)
 
-        def by_columns(position: Reg) -> None:
-            """Lines run along the steps, so the steps within one line take turns too."""
-            phases = max(1, per_line // unroll)
-            share = -(-width // (phases * turns))
-            step = place.index(dense(slower) * last.extent) + position
-            phase = turn * phases + step.binary("udiv", unroll).binary("urem", phases)
-            phase = phase.intrinsic("smin", (width - 1) // share) if turns > 1 else phase
-            first = position * place.index(down) + phase * place.index(across * share)
+        return request
+
+    def _by_columns(self) -> Requests:
+        """Lines run along the steps, so the steps within one line take turns too."""
+        index, phases = self.place.index, max(1, LINE // self.size // self.unroll)
+        share = ceil_div(self.width, phases * self.turns)
+        first = (self.turn * (phases * share)).intrinsic(
+            "smin", max(0, self.width - phases * share)
+        )
+        start = opaque(self.start.offset(I8, first * index(self.across)))
+
+        def request(position: Reg) -> None:
+            step = index(self.passed) + position
+            phase = step.binary("udiv", self.unroll).binary("urem", phases)
+            distance = position * index(self.down) + phase * index(self.across * share)
             for k in range(share):
-                prefetch(start.offset(element, first + place.index(across * k)), level=2)
+                prefetch(start.offset(I8, distance + index(self.across * k)), level=2)
 
-        return by_rows if across == 1 else by_columns
+        return request

@@ -27,8 +27,8 @@ _STREAMED_STEPS, _FEWEST_STEPS = 32, 8
 _MOST_VECTORS, _MOST_ROWS = 6, 14
 # Along the steps both operands take whole registers, which only the first cache can supply.
 _MOST_DOTTED_ROWS = 12
-# Rows this many bytes apart meet in one set of the first cache. Filling more than half of its
-# ways so halves the speed.
+# Rows this many bytes apart meet in one set of the first cache. They may take two thirds of its
+# ways: the other operand needs the rest.
 _WAY_BYTES = 4096
 LONGEST_UNROLLED = 7
 
@@ -53,10 +53,12 @@ class Chooser(Product):
         elif self.own[1 - side] and not wide.is_constant:
             runs[Reading.PANELS] = runs[Reading.COPIED]
         for (reading, run), second in itertools.product(runs.items(), self._readings(other)):
-            rows = self.own[1 - side] or [a for a in (*own, *self.shared) if a not in run]
             readings = (second, reading) if side else (reading, second)
             leader = other if reading is Reading.COPIED and not wide.windows else wide
+            rows = self.own[1 - side] or [a for a in (*own, *self.shared) if a not in run]
             yield from self._tiles(run, rows, readings, leader)
+            if self.stored[0] in rows[1:]:
+                yield from self._tiles(run, [a for a in self.stored if a in rows], readings, leader)
 
     def _along_shared(self) -> Iterator[Choice]:
         if not self.shared:
@@ -153,7 +155,7 @@ class Chooser(Product):
         distance = max(operand.strides.get(rows[0], 0) for operand in self.operands)
         sets = _WAY_BYTES // math.gcd(distance * self.itemsize or 1, _WAY_BYTES)
         most = _MOST_ROWS if isinstance(self.kernel.points, int) else MOST_LOOSE_ROWS
-        return min(most, sets * max(4, self.processor.l1 // _WAY_BYTES // 2))
+        return min(most, sets * max(4, self.processor.l1 // _WAY_BYTES * 2 // 3))
 
     def _even_rows(self, rows: list[Axis], most: int) -> int:
         """A count that leaves no thin tile at the end."""

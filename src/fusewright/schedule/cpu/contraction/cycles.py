@@ -17,6 +17,7 @@ from fusewright.schedule.cpu.contraction.product import (
     Product,
     Reading,
 )
+from fusewright.schedule.tiling import contiguous_axes
 
 # Of a multiply-add, around a tile, and for a kernel of its own and the wait after it.
 _LATENCY, _TILE, _KERNEL = 4, 30, 1500
@@ -26,7 +27,7 @@ _LOAD, _STRADDLING_LOAD = 0.5, 1.0
 _COPY, _TRANSPOSITION, _NEAR_TRIP, _FAR_TRIP = 1.5, 4.5, 3, 10
 _SECOND_CACHE_BYTES = 22  # a cycle
 # Each shape of tile is more code to compile, and many rows are many streams to fetch.
-_SURCHARGE = 0.012
+_SURCHARGE = 0.02
 
 
 def cycles(product: Product, choice: Choice) -> float:
@@ -38,18 +39,30 @@ def cycles(product: Product, choice: Choice) -> float:
     tiles *= product.count([axis for axis in kernel.outer if axis not in tile])
     extra_rows = max(0, math.prod(choice.unrolled.values()) - MOST_LOOSE_ROWS)
     tiles *= 1 + (len(shapes) + extra_rows / 5) * _SURCHARGE
-    # Stores are as wide as the tile is along the result's fastest axis.
-    stores = product.count(kernel.outer) / min(product.lanes, tile.get(product.stored[0], 1))
+    stores = product.count(kernel.outer) / min(product.lanes, _stored_run(product, tile))
     stores *= _COPY if product.stored[0] in choice.packed else _TRANSPOSITION
     return tiles + stores + sum(_copy(product, choice, *pair) for pair in pairs)
 
 
-def _shapes(product: Product, tile: Box) -> Iterator[tuple[Box, int]]:
+def _stored_run(product: Product, tile: Box) -> int:
+    """How many of a tile's results lie side by side."""
+    run = 1
+    for axis in contiguous_axes(product.kernel.stores[0]):
+        run *= tile.get(axis, 1)
+        if tile.get(axis) != axis.extent:
+            break
+    return run
+
+
+def _shapes(product: Product, tile: Box) -> Iterator[tuple[Box, float]]:
     """The shapes that tiles come in, and how many have each."""
-    lengths = []
+    lengths: list[list[tuple[int, float]]] = []
     for axis, count in tile.items():
         whole, rest = divmod(product.extents[axis], count)
-        lengths.append([(count, whole), (rest, 1)] if rest else [(count, whole)])
+        if not isinstance(axis.extent, int):  # on average, half of the last tile is idle
+            lengths.append([(count, max(1, whole + rest / count + (count - 1) / count / 2))])
+        else:
+            lengths.append([(count, whole), (rest, 1)] if rest else [(count, whole)])
     for shape in itertools.product(*lengths):
         counts = {axis: count for axis, (count, _) in zip(tile, shape, strict=True)}
         yield counts, math.prod(number for _, number in shape)

@@ -52,7 +52,8 @@ class Choice:
 class Product:
     """Each operand varies along its `own` outer axes, and both along the `shared` ones.
 
-    All lists of axes start with the fastest; `stored` follows the result's memory.
+    All lists of axes start with the fastest; `stored` follows the result's memory. Along `gates`
+    nothing varies: they only say whether the kernel runs (see `few_rows`).
     """
 
     def __init__(self, kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -> None:
@@ -64,6 +65,7 @@ class Product:
         self.is_fused = self.total.dtype.is_float and bool(processor.features & {"fma", "neon"})
         self.extents = {axis: max(1, estimate(axis.extent)) for axis in kernel.axes}
         self.stored = list(dict.fromkeys((*memory_order(kernel.stores[0]), *kernel.outer[::-1])))
+        self.gates = [a for a in kernel.outer if a not in axes_of(kernel.stores[0].offset)]
         left, right = (operand.value.axes for operand in self.operands)
         free = set(kernel.outer).difference(*map(axes_of, kernel.limits.values()))
         self.shared = [axis for axis in self.stored if axis in left & right & free]

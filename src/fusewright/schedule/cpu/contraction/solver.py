@@ -188,7 +188,8 @@ class _Rewriter:
             operand.unwidened if across and self.chooser.uses(operand) <= _FEW_USES else operand
         )
         kernel, buffer, offset = stored.copied(across, steps, self.lanes, self.numbers)
-        before.append(tidied(kernel, self.chooser.processor, self.numbers))
+        kernel = tidied(kernel, self.chooser.processor, self.numbers)
+        before.append(replace(kernel, outer=(*self.chooser.gates, *kernel.outer)))
         return values.cast(
             values.load(buffer, substitute(offset, self.mapping)), operand.value.dtype
         )
