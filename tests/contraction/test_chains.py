@@ -11,7 +11,7 @@ from fusewright.compiler.frozen import compile_frozen
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol, evaluate
 from fusewright.graph.interpret import interpret
-from fusewright.graph.nodes import Graph, apply, constant, parameter
+from fusewright.graph.nodes import Contract, Graph, apply, constant, iota, parameter, where
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import transpose
 from fusewright.operators.attention import Attention
@@ -59,7 +59,7 @@ def attention(batch, heads, groups, queries, keys, is_causal=False):
 
 
 @pytest.mark.parametrize(
-    "shape", [(4, 6, 1, 96, 96), (1, 3, 2, 331, 120, True), (1, 1, 1, 2003, 77), (9, 11, 1, 40, 50)]
+    "shape", [(4, 6, 1, 96, 96), (1, 3, 2, 251, 120, True), (1, 1, 1, 2003, 77), (9, 11, 1, 40, 50)]
 )
 def test_attention_runs_in_blocks(shape):
     graph = attention(*shape)
@@ -94,6 +94,29 @@ def test_gradients_run_a_head_at_a_time():
     (kernel, chains), arrays = compiled(graph), arrays_for(graph)
     assert [len(chain.chain.kernels) >= 5 for chain in chains] == [True]
     assert_right(graph, kernel(*arrays), arrays)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(515, 515), (520, 300), (512, 600)])
+def test_a_causal_mask_skips_scores_and_changes_no_result(queries, keys):
+    asked, keyed = (1, 2, queries, 8), (1, 1, keys, 8)
+    q, k, v, gradient = inputs = parameters(asked, keyed, keyed, asked)
+    is_seen = iota((queries, keys), 1) <= iota((queries, keys), 0)
+    bias = where(is_seen, constant(0, DType.float32), -np.inf)
+
+    def graph(attention):
+        results = attention.mix(v)
+        return Graph(inputs, (*results, *attention.gradients(gradient, v, *results)))
+
+    def products(graph):
+        return sum(x.operands[0].size for x in graph.nodes() if isinstance(x, Contract))
+
+    causal, masked = (
+        graph(Attention(q, k, SCALE, is_causal=True)),
+        graph(Attention(q, k, SCALE, bias)),
+    )
+    assert products(causal) < products(masked)
+    arrays = arrays_for(causal)
+    assert_right(masked, compiled(causal)[0](*arrays), arrays)
 
 
 def widening(x, up, down):

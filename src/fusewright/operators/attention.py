@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from dataclasses import dataclass
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from fusewright.graph.index import minimum
 from fusewright.graph.nodes import Node, apply, broadcast_to, iota, where
 from fusewright.graph.reductions import reduce
+from fusewright.graph.views import concatenate, narrow
 from fusewright.operators.arithmetic import widen
 from fusewright.operators.normalisation import Exponentials
 from fusewright.operators.products import labelled_product
-from fusewright.operators.shapes import expand_dims, merge_axes, move_axis, select, split_axis
+from fusewright.operators.shapes import (
+    expand_dims,
+    merge_axes,
+    move_axis,
+    pad_axis,
+    select,
+    split_axis,
+)
 
 # Labels: batch, head of the keys, query head within its group, query, key and feature.
 _QUERIES, _KEYS, _SCORES = "bhgqf", "bhkf", "bhgqk"
+# Under a causal mask, n bands of queries skip (n - 1) / 2n of the scores. Each is compiled apart.
+_MOST_BANDS = 4
+# The queries that make a band worth that. The bands of a gradient must also be added up.
+_LEAST_MIXED, _LEAST_DIFFERENTIATED = 128, 256
 
 
 @dataclass(frozen=True)
@@ -28,24 +45,61 @@ class Attention:
     scale: Node
     bias: Node | None = None
     is_causal: bool = False
+    first: int = 0  # the position of the first query
 
     def mix(self, value: Node) -> tuple[Node, Node]:
         """The mixed values and each row's log-sum-exp. Both are 0 where every key is masked."""
-        row = Exponentials(self._scores(), [-1], may_be_masked=True)
-        log_total = select(row.greatest + apply("log", row.total), -1, 0)
-        return _over_keys(row.shares, value), merge_axes(log_total, 1)
+        parts = (band._mix(value) for band in self._bands(_LEAST_MIXED))
+        mixed, log_totals = zip(*parts, strict=True)
+        return _joined_queries(mixed), merge_axes(concatenate(log_totals, -1), 1)
 
     def gradients(
         self, gradient: Node, value: Node, mixed: Node, log_total: Node
     ) -> tuple[Node, Node, Node]:
         """Of the query, the key and the value, given the results of `mix`."""
-        gradient, mixed = self._grouped(gradient), self._grouped(mixed)
-        shares = apply("exp", self._scores() - expand_dims(self._grouped(log_total), -1))
-        of_shares = labelled_product(gradient, _QUERIES, value, _KEYS, _SCORES)
+        bands = self._bands(_LEAST_DIFFERENTIATED)
+        parts = (band._gradients(gradient, value, mixed, log_total) for band in bands)
+        of_query, of_key, of_value = zip(*parts, strict=True)
+        return _joined_queries(of_query), self._summed_keys(of_key), self._summed_keys(of_value)
+
+    def _bands(self, least: int) -> list[Attention]:
+        """Runs of the queries, each with only the keys that it can see."""
+        queries = self.query.shape[2]
+        if not self.is_causal or self.bias or not isinstance(queries, int):
+            return [self]
+        count = max(1, min(_MOST_BANDS, queries // least))
+        return [
+            replace(
+                self,
+                query=narrow(self.query, 2, first, end - first),
+                key=narrow(self.key, 2, 0, minimum(end, self.key.shape[2])),
+                first=first,
+            )
+            for first, end in itertools.pairwise(queries * k // count for k in range(count + 1))
+        ]
+
+    def _mix(self, value: Node) -> tuple[Node, Node]:
+        row = Exponentials(self._scores(), [-1], may_be_masked=True)
+        # Dividing the result, and not the scores, saves a pass over those.
+        mixed = _over_keys(row.values, self._seen(value)) * move_axis(1 / row.total, 3, 1)
+        return mixed, select(row.greatest + apply("log", row.total), -1, 0)
+
+    def _gradients(
+        self, gradient: Node, value: Node, mixed: Node, log_total: Node
+    ) -> tuple[Node, Node, Node]:
+        gradient, mixed, log_total = (
+            self._grouped(narrow(x, 2, self.first, self.query.shape[2]))
+            for x in (gradient, mixed, log_total)
+        )
+        shares = apply("exp", self._scores() - expand_dims(log_total, -1))
+        of_shares = labelled_product(gradient, _QUERIES, self._seen(value), _KEYS, _SCORES)
         expected = reduce("add", gradient * mixed, [-1], keepdims=True)
         of_scores = shares * (of_shares - expected) * self.scale
         of_key = _over_queries(of_scores, self._grouped(self.query))
         return _over_keys(of_scores, self.key), of_key, _over_queries(shares, gradient)
+
+    def _seen(self, value: Node) -> Node:
+        return narrow(value, 2, 0, self.key.shape[2])
 
     def _grouped(self, x: Node) -> Node:
         heads = self.key.shape[1]
@@ -58,13 +112,21 @@ class Attention:
             scores += self._grouped(broadcast_to(self.bias, merge_axes(scores, 1).shape))
         if self.is_causal:
             pairs = scores.shape[-2:]
-            scores = where(iota(pairs, 1) <= iota(pairs, 0), scores, -math.inf)
+            scores = where(iota(pairs, 1) <= iota(pairs, 0) + self.first, scores, -math.inf)
         return scores
+
+    def _summed_keys(self, bands: Sequence[Node]) -> Node:
+        padded = (pad_axis(x, 1, 0, self.key.shape[2] - x.shape[1]) for x in bands)
+        return move_axis(functools.reduce(operator.add, padded), 1, 2)
+
+
+def _joined_queries(bands: Sequence[Node]) -> Node:
+    return merge_axes(move_axis(concatenate(bands, 1), 1, 3), 1)
 
 
 def _over_keys(weights: Node, keyed: Node) -> Node:
-    return merge_axes(move_axis(labelled_product(weights, _SCORES, keyed, _KEYS, "bqhgf"), 1, 3), 1)
+    return labelled_product(weights, _SCORES, keyed, _KEYS, "bqhgf")
 
 
 def _over_queries(weights: Node, queried: Node) -> Node:
-    return move_axis(labelled_product(weights, _SCORES, queried, _QUERIES, "bkhf"), 1, 2)
+    return labelled_product(weights, _SCORES, queried, _QUERIES, "bkhf")
