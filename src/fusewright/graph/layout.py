@@ -2,7 +2,7 @@
 
 Every node is row-major in its own shape, so another order is the transposed node, viewed back.
 Views compose, so the order of a transposed input or of a convolution's channels-last result
-carries through the elementwise operators, reductions and paddings that follow, with no copy.
+carries through the elementwise operators, reductions, paddings and gathers that follow.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from fusewright.graph.index import (
 from fusewright.graph.nodes import (
     Constant,
     Elementwise,
+    Gather,
     Graph,
     Input,
     Iota,
@@ -32,9 +33,9 @@ from fusewright.graph.nodes import (
     Placement,
     Reduce,
     View,
-    view,
+    with_operands,
 )
-from fusewright.graph.views import transpose
+from fusewright.graph.views import take, transpose
 
 Order = tuple[int, ...]
 
@@ -44,26 +45,20 @@ def carry_layouts(graph: Graph) -> Graph:
     placed: set[Node] = set()  # the others are formulas of positions, as good in any order
     origins: dict[Node, str] = {}
     for node in graph.nodes():
-        made = _with_operands(node, tuple(laid[operand] for operand in node.operands))
+        made = with_operands(node, (laid[operand] for operand in node.operands))
         laid[node] = made
-        leader = _leader(made, placed) if type(made) in (Elementwise, Reduce, Mosaic) else None
+        leader = _leader(made, placed)
         if isinstance(leader, View):
-            pairs = zip(made.shape, _steps(leader), strict=True)
+            pairs = zip(leader.shape, _steps(leader), strict=True)
             order = order_of([None if size == 1 else step for size, step in pairs])
-            if order != tuple(range(made.rank)):
-                made = _transposed(made, order)
+            if order != tuple(range(leader.rank)):
+                made, order = _transposed(made, order)
                 laid[node] = transpose(made, inverse(order))
         if leader or not isinstance(made, Constant | Iota | Elementwise | View):
             placed.add(made)
         if node in graph.origins:
             origins[made] = graph.origins[node]
-    return Graph(
-        graph.inputs,
-        tuple(laid[output] for output in graph.outputs),
-        tuple((target, laid[value]) for target, value in graph.updates),
-        tuple(laid[check] for check in graph.checks),
-        origins,
-    )
+    return replace(graph.remapped(laid), origins=origins)
 
 
 def order_of(steps: Sequence[int | None]) -> Order:
@@ -77,17 +72,12 @@ def inverse(order: Order) -> Order:
     return tuple(map(order.index, range(len(order))))
 
 
-def _with_operands(node: Node, operands: tuple[Node, ...]) -> Node:
-    if operands == node.operands:
-        return node
-    if isinstance(node, View):
-        return view(operands[0], node.shape, node.position)
-    return replace(node, operands=operands)
-
-
 def _leader(node: Node, placed: set[Node]) -> Node | None:
     """The first operand that lies in memory, and is not broadcast. Inputs have the last say."""
-    for x in sorted(node.operands, key=lambda x: isinstance(_source(x), Input)):
+    followed = node.operands if type(node) in (Elementwise, Reduce, Mosaic) else ()
+    if isinstance(node, Gather):
+        followed = node.operands[:1]
+    for x in sorted(followed, key=lambda x: isinstance(_source(x), Input)):
         if _source(x) in placed and (not isinstance(x, View) or 0 not in _steps(x)):
             return x
     return None
@@ -115,15 +105,29 @@ def _mean_steps(shape: Shape, position: tuple[Index, ...], source: Shape) -> lis
     return [step(axis) if isinstance(axis, Axis) else None for axis in coordinates(shape)]
 
 
-def _transposed(node: Node, order: Order) -> Node:
+def _transposed(node: Node, order: Order) -> tuple[Node, Order]:
+    """The node on operands in that order, and the order of its own axes then."""
+    if isinstance(node, Gather):
+        return _transposed_gather(node, order)
     operands = tuple(transpose(operand, order) for operand in node.operands)
     made = replace(node, shape=tuple(node.shape[k] for k in order), operands=operands)
     if isinstance(made, Reduce):
-        return replace(made, axes=tuple(sorted(map(order.index, made.axes))))
+        return replace(made, axes=tuple(sorted(map(order.index, made.axes)))), order
     if isinstance(made, Mosaic):
         placements = (
             Placement(tuple(p.starts[k] for k in order), tuple(p.steps[k] for k in order))
             for p in made.placements
         )
-        return replace(made, placements=tuple(placements))
-    return made
+        return replace(made, placements=tuple(placements)), order
+    return made, order
+
+
+def _transposed_gather(node: Gather, order: Order) -> tuple[Node, Order]:
+    """Left as it is where it would pick single elements, and not runs."""
+    (source, indices), own = node.operands, list(range(node.rank))
+    if order[-1] == node.axis:
+        return node, tuple(own)
+    picked = slice(node.axis, node.axis + indices.rank)
+    groups = [*([k] for k in own[: picked.start]), own[picked], *([k] for k in own[picked.stop :])]
+    made = take(transpose(source, order), indices, order.index(node.axis))
+    return made, tuple(axis for k in order for axis in groups[k])

@@ -5,14 +5,17 @@ Convolutions here take and give `[batch, *positions, channels]`.
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Shape, Size, ceil_div, coordinates, maximum
-from fusewright.graph.nodes import Iota, Node, constant, size_value, view, where
+from fusewright.graph.nodes import Iota, Mosaic, Node, Placement, constant, size_value, view, where
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import flip, narrow, overwrite
+from fusewright.graph.views import narrow, overwrite
 from fusewright.operators.products import labelled_product
 from fusewright.operators.shapes import (
     merge_axes,
@@ -69,43 +72,87 @@ def transposed_convolution(
     """Spreads y over `lengths` positions with `weights[y's channels, channels of a group, *taps]`.
 
     A position meets only the taps that equal it modulo the stride. So the phases within a stride
-    are the further outputs of one plain convolution, and no zeros are put between y's elements.
+    are the further outputs of a plain convolution, and no zeros are put between y's elements.
     """
     before: list[Size] = [0] * y.rank
-    after, plain = list(before), []
-    for number, (slide, length) in enumerate(zip(slides, lengths, strict=True)):
-        axis, stride = 2 + 2 * number, slide.stride
-        weights, dilation = _by_phase(weights, axis, slide)
-        first = slide.before // stride
-        count = (length - 1 + slide.before) // stride + 1 - first
-        plain.append(Slide(slide.axis, weights.shape[axis], 1, dilation, windows=count))
+    after, plain, runs = list(before), [], []
+    for axis, (given, length) in enumerate(zip(slides, lengths, strict=True), 2):
+        weights, slide = _strided_or_dilated(weights, axis, given)
+        first = slide.before // slide.stride
+        count = (length - 1 + slide.before) // slide.stride + 1 - first
+        runs.append(_phase_runs(slide))
+        plain.append(Slide(slide.axis, runs[-1][0].taps, 1, slide.dilation, windows=count))
         before[slide.axis] = plain[-1].span - 1 - first
         after[slide.axis] = count + first - y.shape[slide.axis]
     windows = sliding_windows(pad_or_crop(y, before, after), plain)
-    axes = [slide.axis for slide in slides]
-    result = labelled_product(
-        _in_groups(windows, y.rank - 1, groups),
-        ["batch", *axes, "group", "out", *(("tap", axis) for axis in axes)],
-        _in_groups(weights, 0, groups),
-        ["group", "out", "in", *((part, axis) for axis in axes for part in ("tap", "phase"))],
-        ["batch", *(label for axis in axes for label in (axis, ("phase", axis))), "group", "in"],
-    )
+    pieces, placements = [], []
+    for chosen in itertools.product(*runs):
+        pieces.append(_convolve_phases(windows, weights, slides, groups, chosen))
+        starts = (0, *(start for run in chosen for start in (0, run.first)), 0, 0)
+        placements.append(Placement(starts, (1,) * len(starts)))
+    result = pieces[0]
+    if len(pieces) > 1:
+        shape = tuple(map(operator.add, placements[-1].starts, pieces[-1].shape))
+        result = Mosaic(shape, result.dtype, tuple(pieces), tuple(placements))
     for slide, length in zip(slides, lengths, strict=True):
         start = slide.before % slide.stride
         result = narrow(merge_axes(result, slide.axis), slide.axis, start, length)
     return merge_axes(result, -2)
 
 
-def _by_phase(weights: Node, axis: int, slide: Slide) -> tuple[Node, int]:
-    """Splits an axis of taps into reversed taps and phases. Also gives the remaining dilation."""
-    if slide.stride > 1 and slide.dilation > 1:
-        shape, steps = list(weights.shape), [1] * weights.rank
-        shape[axis], steps[axis] = slide.span, slide.dilation
-        weights = overwrite(constant(0, weights.dtype, shape), weights, [0] * len(shape), steps)
-        slide = replace(slide, size=slide.span, dilation=1)
-    taps = ceil_div(slide.size, slide.stride)
-    padded = pad_axis(weights, axis, 0, taps * slide.stride - slide.size)
-    return flip(split_axis(padded, axis, [taps, slide.stride]), axis), slide.dilation
+class _PhaseRun(NamedTuple):
+    """Neighbouring phases that have equally many taps."""
+
+    first: int
+    phases: int
+    taps: Size
+
+
+def _phase_runs(slide: Slide) -> list[_PhaseRun]:
+    taps, longer = ceil_div(slide.size, slide.stride), slide.size % slide.stride
+    if not isinstance(longer, int) or not longer:
+        return [_PhaseRun(0, slide.stride, taps)]
+    return [_PhaseRun(0, longer, taps), _PhaseRun(longer, slide.stride - longer, taps - 1)]
+
+
+def _convolve_phases(
+    windows: Node, weights: Node, slides: Sequence[Slide], groups: Size, runs: Sequence[_PhaseRun]
+) -> Node:
+    """`[batch, position, phase, ..., group, channel]`, for a run of phases along each axis."""
+    rank = windows.rank - len(slides)
+    for number, (slide, run) in enumerate(zip(slides, runs, strict=True)):
+        axis, most = 2 + 2 * number, windows.shape[rank + number]
+        windows = narrow(windows, rank + number, most - run.taps, run.taps)
+        weights = _by_phase(weights, axis, slide.stride, run)
+    axes = [slide.axis for slide in slides]
+    return labelled_product(
+        _in_groups(windows, rank - 1, groups),
+        ["batch", *axes, "group", "out", *(("tap", axis) for axis in axes)],
+        _in_groups(weights, 0, groups),
+        ["group", "out", "in", *((part, axis) for axis in axes for part in ("tap", "phase"))],
+        ["batch", *(label for axis in axes for label in (axis, ("phase", axis))), "group", "in"],
+    )
+
+
+def _strided_or_dilated(weights: Node, axis: int, slide: Slide) -> tuple[Node, Slide]:
+    """A window that is both gets zeros between its taps."""
+    if slide.stride == 1 or slide.dilation == 1:
+        return weights, slide
+    shape, steps = list(weights.shape), [1] * weights.rank
+    shape[axis], steps[axis] = slide.span, slide.dilation
+    weights = overwrite(constant(0, weights.dtype, shape), weights, [0] * len(shape), steps)
+    return weights, replace(slide, size=slide.span, dilation=1)
+
+
+def _by_phase(weights: Node, axis: int, stride: int, run: _PhaseRun) -> Node:
+    """Splits an axis of taps into a run's taps, reversed, and its phases."""
+    last = (run.taps - 1) * stride + run.first
+    # Only a size that is known at launch can fall short.
+    weights = pad_axis(weights, axis, 0, maximum(0, last + run.phases - weights.shape[axis]))
+    shape = [*weights.shape[:axis], run.taps, run.phases, *weights.shape[axis + 1 :]]
+    at = list(coordinates(shape))
+    at[axis : axis + 2] = [last - at[axis] * stride + at[axis + 1]]
+    return view(weights, shape, at)
 
 
 def _in_groups(x: Node, axis: int, groups: Size) -> Node:

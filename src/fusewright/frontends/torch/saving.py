@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import torch
 from torch import fx
 from torch._functorch.partitioners import default_partition, has_recomputable_ops
-from torch._prims_common import is_contiguous_or_false
 
+from fusewright.frontends.torch.channels_last import turnable, turned, turned_back
 from fusewright.frontends.torch.kinds import base_of, is_size_query, is_view
 from fusewright.frontends.torch.rules import find_rule
 from fusewright.frontends.torch.tensors import is_plain
 
 aten = torch.ops.aten
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _MOST_REPEATED = 8  # operators in a row: enough for an activation that is spelled out
 
 
@@ -39,16 +37,14 @@ class _Saver:
         # How many operators lie between each tensor and those that are saved.
         self.distances: dict[fx.Node, float] = dict.fromkeys(read - written, 0)
         self.repeated: set[fx.Node] = set()
-        self.channels_last: set[fx.Node] = set()
-        for node in (node for node in nodes if _pass_of(node) == "is_forward"):
+        forward = [node for node in nodes if _pass_of(node) == "is_forward"]
+        for node in forward:
             if is_view(node):
                 self.repeated.add(node)
             elif (distance := self._distance(node)) <= _MOST_REPEATED:
                 self.repeated.add(node)
                 self.distances[node] = distance
-            if self._lies_channels_last(node):
-                self.channels_last.add(node)
-        self.channels_last -= set(map(base_of, graph.output_node().all_input_nodes))
+        self.images = turnable(graph, forward)
         self.copies: dict[fx.Node, fx.Node] = {}
 
     def rewire(self) -> None:
@@ -68,39 +64,15 @@ class _Saver:
             return math.inf
         return 1 + max((self.distances.get(base_of(x), math.inf) for x in tensors), default=0)
 
-    def _lies_channels_last(self, node: fx.Node) -> bool:
-        """As a convolution on a CPU leaves its result, and whatever is computed from that."""
-        if node.target is aten.convolution.default:
-            return bool(node.meta["val"].device.type == "cpu")
-        is_ours = node.target is operator.getitem or find_rule(node.target) is not None
-        return is_ours and not self.channels_last.isdisjoint(node.all_input_nodes)
-
     def _in_backward(self, node: fx.Node) -> fx.Node:
         if node not in self.copies:
-            value = node.meta.get("val")
             if node in self.repeated:
                 self.copies[node] = _in_pass(self.graph.node_copy(node, self._in_backward), False)
-            elif node in self.channels_last and _can_turn(value):
-                self.copies[node] = self._saved_channels_last(node, value)
+            elif node in self.images:
+                self.copies[node] = _in_pass(turned_back(_in_pass(turned(node), True)), False)
             else:
                 return node
         return self.copies[node]
-
-    def _saved_channels_last(self, node: fx.Node, value: torch.Tensor) -> fx.Node:
-        """Neither clone costs anything: within a region, a tensor has no layout but ours."""
-
-        def clone(x: fx.Node, layout: torch.memory_format, is_forward: bool) -> fx.Node:
-            made = self.graph.call_function(aten.clone.default, (x,), {"memory_format": layout})
-            made.meta["val"] = value.clone(memory_format=layout)
-            return _in_pass(made, is_forward)
-
-        with self.graph.inserting_after(node):
-            saved = clone(node, _CHANNELS_LAST[value.ndim], True)
-        return clone(saved, torch.contiguous_format, False)
-
-
-def _can_turn(value: Any) -> bool:
-    return is_plain(value) and value.ndim in _CHANNELS_LAST and is_contiguous_or_false(value)
 
 
 def _pass_of(node: fx.Node) -> str | None:

@@ -16,7 +16,7 @@ from fusewright.graph.views import reshape
 from fusewright.operators import adjoints
 from fusewright.operators.arithmetic import clip, equal, isnan, widen
 from fusewright.operators.indexing import position_type
-from fusewright.operators.shapes import expand_dims, move_axis, split_axis
+from fusewright.operators.shapes import expand_dims, move_axis, split_axis, with_rank
 from fusewright.operators.statistics import mean
 from fusewright.operators.windows import Slide, convolution, pool, sliding_windows
 
@@ -113,10 +113,10 @@ def _pool_slides(
 
 
 def _places(shape: Shape, count: int) -> Node:
-    """The offset of each element within its own plane."""
+    """The offset of each element within its own plane, in a shape that broadcasts."""
     plane = shape[-count:]
-    offsets = Iota(shape, DType.int64, (), flatten(coordinates(shape)[-count:], plane))
-    return cast(offsets, position_type(volume(plane)))
+    offsets = Iota(plane, DType.int64, (), flatten(coordinates(plane), plane))
+    return with_rank(cast(offsets, position_type(volume(plane))), len(shape))
 
 
 def _max_pool(
@@ -154,7 +154,8 @@ def _max_pool_gradient(
     chosen: Node,
 ) -> Node:
     slides = _pool_slides(count, x, gradient.shape, ceil_mode, size, stride, padding, dilation)
-    own = reshape(_places(x.shape, count), [*x.shape, *[1] * count])
+    places = _places(x.shape, count)
+    own = reshape(places, [*places.shape, *[1] * count])
     chosen = adjoints.covering_windows(cast(chosen, own.dtype), slides, x.shape, -1)
     gradients = adjoints.covering_windows(widen(gradient), slides, x.shape, 0)
     return reduce("add", where(equal(chosen, own), gradients, 0), range(x.rank, own.rank))
