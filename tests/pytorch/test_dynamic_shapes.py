@@ -66,3 +66,11 @@ def test_a_remainder_in_the_partial_tile_of_a_reduction():
         return rest, rest.min(-1)[1]
 
     assert_alike(function, torch.randn(7, 5), fast=compiled(function, dynamic=True))
+
+
+def test_a_tensor_with_gaps_and_any_number_of_rows():
+    fast = compiled(lambda x: x.sum(0))
+    for rows in (4, 0, 1):
+        x = torch.randn(rows, 6)[:, ::2]
+        torch._dynamo.decorators.mark_unbacked(x, 0)
+        torch.testing.assert_close(fast(x), x.sum(0))

@@ -85,6 +85,25 @@ def test_arguments_that_overlap_only_in_a_later_call():
     assert_alike(function, base[1:], base[:-1], fast=fast)
 
 
+def test_arguments_that_borrow_one_array():
+    def function(a, b):
+        return a.add_(1) * b
+
+    def borrowed():
+        array = torch.arange(9.0).numpy()
+        return torch.from_numpy(array[1:]), torch.from_numpy(array[:-1])
+
+    torch.testing.assert_close(compiled(function)(*borrowed()), function(*borrowed()))
+
+
+def test_gradients_that_are_negated_lazily_or_batched():
+    x, gradients = torch.randn(5, requires_grad=True), torch.randn(3, 5)
+    y = compiled(lambda x: x.sin())(x)
+    (negated,) = torch.autograd.grad(y, x, torch._neg_view(gradients[0]), retain_graph=True)
+    (batched,) = torch.autograd.grad(y, x, gradients, is_grads_batched=True)
+    torch.testing.assert_close((negated, batched), (-gradients[0] * x.cos(), gradients * x.cos()))
+
+
 def test_as_strided_counts_from_the_storage_of_each_call():
     def function(x):
         return x.as_strided((4,), (2,), 9) + 1
@@ -139,3 +158,14 @@ def test_empty_tensors():
         return x.sum(0), x @ y, x.t() @ x, torch.cat([x, y.t()]), x.softmax(1), x.mean()
 
     assert_alike(function, torch.randn(0, 3), torch.randn(3, 2))
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [torch.t, torch._neg_view, lambda x: x[:1].expand(3, 3), lambda x: x[:2], torch.Tensor.double],
+)
+def test_a_later_argument_may_lie_otherwise(changed):
+    compiled = torch.compile(lambda x: x * 2 + 1, backend="fusewright")
+    x = torch.arange(9.0).view(3, 3)
+    for argument in (x, changed(x), x):
+        torch.testing.assert_close(compiled(argument), argument * 2 + 1)

@@ -85,6 +85,19 @@ def test_an_index_out_of_range_raises(name):
             fast(table, torch.tensor([0, place]))
 
 
+def test_a_mask_of_another_shape_raises():
+    def function(x, mask):
+        x[mask] = 1
+
+    with pytest.raises(IndexError, match="mask"):
+        compiled(function, strict=False)(torch.zeros(5, 4), torch.ones(5, 1, dtype=torch.bool))
+
+
+def test_the_maximum_of_nothing_raises():
+    with pytest.raises(RuntimeError, match="empty"):
+        compiled(lambda x: x.max())(torch.zeros(0))
+
+
 def test_ties_and_nans_among_extremes():
     def function(x):
         pooled = F.max_pool2d(x, 3, 2, 1, return_indices=True)

@@ -12,15 +12,20 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.frontends.torch import departures
+from fusewright.frontends.torch.channels_last import turn_at_cuts
 from fusewright.frontends.torch.collector import collector_paused
 from fusewright.frontends.torch.decompositions import decompositions
-from fusewright.frontends.torch.driver import write_driver
+from fusewright.frontends.torch.driver import holds_its_values, write_driver
+from fusewright.frontends.torch.kinds import is_as_strided
 from fusewright.frontends.torch.launch import load
-from fusewright.frontends.torch.partition import Partition, partition
+from fusewright.frontends.torch.partition import Fallback, Partition, partition
+from fusewright.frontends.torch.region import Traced, describe
 from fusewright.frontends.torch.saving import split_joint
-from fusewright.frontends.torch.sharing import guard_placement
+from fusewright.frontends.torch.sharing import guard_gradients, guard_placement
 from fusewright.frontends.torch.waists import waists
 from fusewright.options import Options
 
@@ -59,16 +64,28 @@ def compile_fx(
 ) -> Callable[..., Any]:
     """`mode` names a preset of Inductor's, and has no effect."""
     compiler = _Compiler(module, examples, Settings.read(options), observe)
-    with collector_paused():
-        compiled = aot_autograd(
-            fw_compiler=compiler.forward,
-            bw_compiler=compiler.backward,
-            partition_fn=split_joint,
-            decompositions=decompositions(),
-            keep_inference_input_mutations=True,
-        )(module, examples)
-    reads_offsets = any("as_strided" in str(node.target) for node in module.graph.nodes)
-    return guard_placement(compiled, module, examples, compiler.written, reads_offsets)
+    departures.hide_byte_resizing(module)
+    trace = aot_autograd(
+        fw_compiler=compiler.forward,
+        bw_compiler=compiler.backward,
+        partition_fn=split_joint,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )
+    try:
+        with collector_paused(), departures.scalar_tensors_kept():
+            compiled = trace(module, examples)
+    except _Mistraced as error:
+        if compiler.settings.strict:
+            raise UnsupportedError(f"the graph cannot be compiled: {error}") from None
+        end = module.graph.output_node()
+        observe("forward", Partition(Traced(), [end], [Fallback(describe(end), str(error))]))
+        return module
+    return guard_placement(compiled, module, examples, compiler.written, compiler.reads_offsets)
+
+
+class _Mistraced(Exception):
+    """The traced graph is not what eager would run."""
 
 
 class _Compiler:
@@ -82,10 +99,12 @@ class _Compiler:
         observe: Observer,
     ) -> None:
         self.settings, self.observe = settings, observe
-        pairs = enumerate(zip(module.graph.find_nodes(op="placeholder"), examples, strict=True))
-        self.weights = {k for k, (node, example) in pairs if _is_weight(node, example)}
+        pairs = list(zip(module.graph.find_nodes(op="placeholder"), examples, strict=True))
+        self.weights = {k for k, pair in enumerate(pairs) if _is_weight(*pair)}
+        self.guarded = {k for k, pair in enumerate(pairs) if _is_guarded(*pair)}
         self.written: set[int] = set()
         self.count = len(examples)
+        self.reads_offsets = any(map(is_as_strided, module.graph.nodes))
 
     def forward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         numbers = {
@@ -99,13 +118,21 @@ class _Compiler:
         targets = {node.args[0] for node in copies}
         for target in targets:
             self.written.update([numbers[target]] if target in numbers else range(self.count))
+        written = [node for node, k in numbers.items() if k in self.written]
+        if reason := departures.reason_to_run_eagerly(module.graph, written):
+            raise _Mistraced(reason)
+        self.reads_offsets |= departures.returns_placed_view()
         weights = {node for node, k in numbers.items() if k in self.weights - self.written}
-        return compile_aten(module, self.settings, weights, partial(self.observe, "forward"))
+        guarded = {node for node, k in numbers.items() if k in self.guarded}
+        observe = partial(self.observe, "forward")
+        return compile_aten(module, self.settings, weights, observe, guarded=guarded)
 
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         with collector_paused():
             observe = partial(self.observe, "backward")
-            return compile_aten(module, self.settings, (), observe, waists(module.graph))
+            cuts = turn_at_cuts(module.graph, waists(module.graph))
+            compiled = compile_aten(module, self.settings, (), observe, cuts)
+        return guard_gradients(compiled, module)
 
 
 def compile_aten(
@@ -114,8 +141,9 @@ def compile_aten(
     weights: Container[fx.Node] = (),
     observe: Callable[[Partition], None] | None = None,
     cuts: Container[fx.Node] = (),
+    guarded: Container[fx.Node] = (),
 ) -> Callable[[list[Any]], Any]:
-    """Compiles a functional graph of ATen operators. `weights` are among its placeholders."""
+    """Compiles a functional graph of ATen operators. `weights` and `guarded` are placeholders."""
     parts = partition(module.graph, cuts)
     if observe:
         observe(parts)
@@ -123,7 +151,17 @@ def compile_aten(
         if not fallback.is_chosen:
             raise UnsupportedError(f"{fallback.operator} cannot be compiled: {fallback.reason}")
     frozen = weights if settings.freeze else ()
-    return write_driver(module, parts, lambda x: load(x, settings.options, frozen), weights)
+    return write_driver(module, parts, lambda x: load(x, settings.options, frozen), guarded)
+
+
+def _is_guarded(node: fx.Node, example: object) -> bool:
+    """Whether Dynamo lets through only tensors that lie in memory as this one does.
+
+    What passes between the pieces that DistributedDataParallel cuts a graph into has no source.
+    """
+    if getattr(node, "_dynamo_source", None) is None or not isinstance(example, torch.Tensor):
+        return False
+    return holds_its_values(example) and not has_free_symbols(node.meta["example_value"])
 
 
 def _is_weight(node: fx.Node, example: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._C._dynamo.guards import _empty_strided_cpu
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -118,9 +119,12 @@ class _Writer:
             self._numbers(example.shape),
             {"dtype": example.dtype, "device": example.device},
         )
-        if layout.is_dense:
-            return self._call(torch.empty_strided, shape, self._numbers(example.stride()), **kind)
-        return self._call(torch.empty_permuted, shape, layout.order, **kind)
+        if not layout.is_dense:
+            return self._call(torch.empty_permuted, shape, layout.order, **kind)
+        strides = self._numbers(example.stride())
+        if example.device.type == "cpu":  # it skips the dispatcher, which saves a microsecond
+            return self._call(_empty_strided_cpu, shape, strides, example.dtype)
+        return self._call(torch.empty_strided, shape, strides, **kind)
 
     def _numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(map(self._number, numbers))
@@ -146,6 +150,11 @@ class _Writer:
         return self.numbers[symbol]
 
 
+def holds_its_values(tensor: torch.Tensor) -> bool:
+    """Some tensors only carry a flag that they are zero, or negated."""
+    return not (tensor._is_zerotensor() or tensor.is_neg())
+
+
 def conform(
     tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
 ) -> torch.Tensor:
@@ -155,7 +164,7 @@ def conform(
     """
     if tensor.shape != shape:
         raise ArgumentError(f"a tensor of shape {list(tensor.shape)} was traced as {list(shape)}")
-    if tensor.dtype is dtype and not tensor._is_zerotensor():
+    if tensor.dtype is dtype and holds_its_values(tensor):
         actual = tensor.stride()
         steps = zip(shape, actual, strides, strict=True)
         if actual == strides or all(size == 1 or a == b for size, a, b in steps):

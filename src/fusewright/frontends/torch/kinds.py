@@ -21,6 +21,11 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(whole.target, torch._ops.OpOverload) and bool(whole.target.is_view)
 
 
+def is_as_strided(node: fx.Node) -> bool:
+    """Whether it counts from the start of a storage, and so may reach outside its argument."""
+    return "as_strided" in str(node.target)
+
+
 def base_of(node: fx.Node) -> fx.Node:
     while is_view(node):
         node = node.args[0]

@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from fusewright.errors import UnsupportedError
+from fusewright.frontends.torch.kinds import is_as_strided
 from fusewright.frontends.torch.rules import Site, lower
 from fusewright.frontends.torch.sizes import SYMBOLIC, Sizes, expression
 from fusewright.frontends.torch.tensors import Strided, dtype_of
@@ -71,7 +72,7 @@ class Traced:
             start: Size = own - base
         else:
             start = self.sizes.size(expression(own) - expression(base))
-        if any("as_strided" in str(step.target) for step in self._chain(node)):
+        if any(map(is_as_strided, self._chain(node))):
             whole, end = self.layout(self.base(node)), start + self.layout(node).span
             if not (whole.is_dense and at_most(0, start) and at_most(end, whole.span)):
                 raise UnsupportedError("it may read outside the tensor that as_strided was given")

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import torch
+from torch import fx
 
 Function = Callable[..., Any]
+Sharers = dict[torch.UntypedStorage, list[int]]  # the numbers of the arguments that lie in each
 
 
 def guard_placement(
     compiled: Function,
     plain: Function,
     examples: Sequence[Any],
-    written: Collection[int],
+    written: Set[int],
     reads_offsets: bool,
 ) -> Function:
     """Runs `plain` when an argument that is `written` shares memory otherwise than it did in the
@@ -24,10 +26,7 @@ def guard_placement(
         return compiled
     numbers = [k for k, x in enumerate(examples) if _has_storage(x)]
 
-    def placement(arguments: Sequence[Any]) -> object:
-        sharers: dict[int, list[int]] = {}
-        for k in numbers:
-            sharers.setdefault(arguments[k].untyped_storage()._cdata, []).append(k)
+    def placement(arguments: Sequence[Any], sharers: Sharers) -> object:
         groups = [
             group
             for group in sharers.values()
@@ -35,11 +34,48 @@ def guard_placement(
         ]
         return [[(k, arguments[k].storage_offset()) for k in group] for group in groups]
 
-    expected = placement(examples)
+    expected = placement(examples, _sharers(examples, numbers))
 
     def run(*arguments: Any) -> Any:
-        return (compiled if placement(arguments) == expected else plain)(*arguments)
+        sharers = _sharers(arguments, numbers)
+        is_as_traced = placement(arguments, sharers) == expected and not _meet(sharers, written)
+        return (compiled if is_as_traced else plain)(*arguments)
 
+    return run
+
+
+def _sharers(arguments: Sequence[Any], numbers: Sequence[int]) -> Sharers:
+    sharers: Sharers = {}
+    for k in numbers:
+        sharers.setdefault(arguments[k].untyped_storage(), []).append(k)
+    return sharers
+
+
+def _meet(sharers: Sharers, written: Set[int]) -> bool:
+    """Whether a written storage overlaps another, as two that borrow from one NumPy array may."""
+    if all(map(torch.UntypedStorage.resizable, sharers)):  # each owns its memory
+        return False
+    reach = written_reach = 0
+    for storage in sorted(sharers, key=torch.UntypedStorage.data_ptr):
+        start, is_written = storage.data_ptr(), not written.isdisjoint(sharers[storage])
+        if start < (reach if is_written else written_reach):
+            return True
+        reach = max(reach, start + storage.nbytes())
+        if is_written:
+            written_reach = start + storage.nbytes()
+    return False
+
+
+def guard_gradients(compiled: Function, module: fx.GraphModule) -> Function:
+    """PyTorch runs a backward pass whose gradients have no storage, as when `vmap` batches them."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    numbers = [k for k, node in enumerate(placeholders) if node.name.startswith("tangents")]
+
+    def run(arguments: list[Any]) -> Any:
+        is_stored = all(_has_storage(arguments[k]) for k in numbers)
+        return compiled(arguments) if is_stored else module(*arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
     return run
 
 

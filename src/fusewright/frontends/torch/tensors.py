@@ -10,7 +10,17 @@ from fusewright.errors import UnsupportedError
 from fusewright.forks import cached_property
 from fusewright.frontends.torch.sizes import Sizes
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Index, Shape, Size, at_most, coordinates, estimate, total, volume
+from fusewright.graph.index import (
+    Index,
+    Shape,
+    Size,
+    at_most,
+    coordinates,
+    estimate,
+    maximum,
+    total,
+    volume,
+)
 from fusewright.graph.layout import Order, inverse, order_of
 from fusewright.graph.nodes import Node, view
 from fusewright.graph.views import transpose
@@ -75,7 +85,8 @@ class Strided:
         """The elements from the first to the last, gaps included."""
         if self.is_dense:
             return volume(self.shape)
-        return 1 + total((size - 1) * step for size, step in self._fastest_first)
+        last = total((size - 1) * step for size, step in self._fastest_first)
+        return last + 1 if all(at_most(1, size) for size in self.shape) else maximum(last + 1, 0)
 
     @property
     def stored_shape(self) -> Shape:

@@ -177,10 +177,12 @@ def index_put(
 ) -> Node:
     *skipped, last = indices
     if last and _is_mask(last) and not any(skipped) and values.size == 1 and not accumulate:
-        trailing = [1] * (x.rank - len(skipped) - last.rank)
-        return where(
-            reshape(last, [*last.shape, *trailing]), as_node(reshape(values, ()), x.dtype), x
-        )
+        covered = x.shape[len(skipped) : len(skipped) + last.rank]
+        mask = site.aligned(last, covered)
+        if mask.shape != covered:
+            raise UnsupportedError("its mask does not have the shape of the tensor")
+        mask = reshape(mask, [*covered, *[1] * (x.rank - len(skipped) - mask.rank)])
+        return where(mask, as_node(reshape(values, ()), x.dtype), x)
     selection = _Selection(site, x, indices, False)
     merged, axis = selection.merged, normal_axis(selection.axis, x.rank)
     shape = (*merged.shape[:axis], *selection.indices.shape, *merged.shape[axis + 1 :])

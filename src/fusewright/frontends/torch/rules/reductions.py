@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.errors import UnsupportedError
-from fusewright.frontends.torch.rules.registry import Site, as_node, rule
+from fusewright.frontends.torch.rules.registry import BadIndexError, Site, as_node, rule
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.nodes import Node, apply, cast
+from fusewright.graph.index import at_most
+from fusewright.graph.nodes import Node, apply, cast, size_value
 from fusewright.graph.reductions import reduce, scan
 from fusewright.graph.views import reshape
 from fusewright.operators import statistics
-from fusewright.operators.arithmetic import not_equal, widen
+from fusewright.operators.arithmetic import equal, not_equal, widen
 from fusewright.operators.normalisation import moments
 from fusewright.operators.shapes import with_rank
 
@@ -33,6 +34,16 @@ def _reduce(reducer: str, site: Site, x: Node, dims: Dims = None, *_: Any, **__:
     return reduce(reducer, site.operand(x), axes_of(x, dims), keepdims=True)
 
 
+def _extreme(reducer: str, site: Site, x: Node, dims: Dims = None, keepdim: bool = False) -> Node:
+    _refuse_none(site, x, axes_of(x, dims))
+    return _reduce(reducer, site, x, dims)
+
+
+def _refuse_none(site: Site, x: Node, axes: Sequence[int]) -> None:
+    for size in (x.shape[axis] for axis in axes if not at_most(1, x.shape[axis])):
+        site.refuse(equal(size_value(size), 0), BadIndexError, "an empty dimension has no extreme")
+
+
 def _test(reducer: str, site: Site, x: Node, dims: Dims = None, keepdim: bool = False) -> Node:
     axes = [] if dims == [] else axes_of(x, dims)
     return reduce(reducer, cast(x, DType.bool), axes, keepdims=True)
@@ -42,6 +53,7 @@ def _place(
     reducer: str, site: Site, x: Node, dim: int | None = None, keepdim: bool = False
 ) -> Node:
     row = reshape(x, [x.size]) if dim is None or not x.rank else x
+    _refuse_none(site, row, [dim or 0])
     return statistics.arg_extreme(reducer, row, dim or 0, keepdims=True)
 
 
@@ -62,7 +74,7 @@ rule("all")(functools.partial(_test, "min"))
 rule("cumsum")(functools.partial(_running, "add"))
 rule("cumprod")(functools.partial(_running, "mul"))
 for _reducer in ("max", "min"):
-    rule(_reducer, f"a{_reducer}")(functools.partial(_reduce, _reducer))
+    rule(_reducer, f"a{_reducer}")(functools.partial(_extreme, _reducer))
     rule(f"arg{_reducer}")(functools.partial(_place, _reducer))
     rule(f"{_reducer}.dim")(functools.partial(_value_and_place, _reducer))
 

@@ -1,0 +1,116 @@
+"""Where PyTorch's tracing departs from eager, whatever the back end: mended, or at least seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import CallMethodItemSource, GlobalStateSource
+from torch._dynamo.symbolic_convert import TensorifyState
+from torch._functorch._aot_autograd.schemas import OutputType
+from torch._guards import TracingContext
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.nn.functional import interpolate
+
+from fusewright.frontends.torch.kinds import base_of
+
+aten = torch.ops.aten
+_SCATTERS = aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default
+_SMOOTH = ("bilinear", "bicubic")
+
+
+def reason_to_run_eagerly(graph: fx.Graph, written: Sequence[fx.Node]) -> str | None:
+    """Why the forward graph being compiled is not what eager runs. It writes `written`."""
+    install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
+    if forward_ad._current_level >= 0:
+        return "tracing drops the tangents of forward-mode differentiation"
+    # A write through `unfold` is traced as its gradient, which zeroes or adds up elements.
+    if any("unfold_backward" in str(node.meta.get("original_aten")) for node in graph.nodes):
+        return "tracing misplaces a write through unfold"
+    if returns_placed_view() and any(map(_is_slice, written)):
+        return "tracing misplaces a view of a written argument that is itself a slice"
+    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        if (base := base_of(node)).target in _SCATTERS and _is_slice(base.args[0]):
+            return "tracing forgets that a scatter into a slice keeps the storage around it"
+    return None
+
+
+def _is_slice(node: fx.Node) -> bool:
+    """Whether other elements may lie before its own, or between them."""
+    x = node.meta["val"]
+    return isinstance(x, torch.Tensor) and not (
+        guard_or_false(x.storage_offset() == 0) and is_non_overlapping_and_dense_or_false(x)
+    )
+
+
+def returns_placed_view() -> bool:
+    """Whether a returned view of a written argument is made from the strides and the offset that
+    it has in the argument's new value. That is so where dynamic sizes shape the view."""
+    metadata = TracingContext.get().fw_metadata
+    return any(
+        result.view_meta_sequence is None
+        or any(step.has_symbolic_inputs for step in result.view_meta_sequence.sequence)
+        for result in metadata.output_info
+        if result.output_type is OutputType.alias_of_input
+        and metadata.input_info[result.base_idx].mutates_data
+    )
+
+
+@contextmanager
+def scalar_tensors_kept() -> Iterator[None]:
+    """Dynamo takes a 0-d float64 tensor for a Python float, traces again to fix its value, and then
+    drops the writes to it. It does not trace again for those that count as fixed already."""
+    symbols = TracingContext.get().fake_mode.shape_env.var_to_sources.items()
+    names = {str(s) for s, sources in symbols if isinstance(sources[0], CallMethodItemSource)}
+    TensorifyState.force_specializations.update(names)
+    try:
+        yield
+    finally:
+        TensorifyState.force_specializations.difference_update(names)
+
+
+def hide_byte_resizing(module: fx.GraphModule) -> None:
+    """Eager resizes uint8 images in fixed point, which tracing would turn into floats."""
+    for node in module.graph.find_nodes(op="call_function", target=interpolate):
+        if node.meta["example_value"].dtype is torch.uint8:
+            node.target = _interpolate_bytes
+            module.recompile()
+
+
+def _interpolate_bytes(
+    input: torch.Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    *flags: bool | None,
+    **named_flags: bool | None,
+) -> Any:
+    if mode not in _SMOOTH:
+        return interpolate(input, size, scale_factor, mode, *flags, **named_flags)
+    size, scale_factor = (
+        x if isinstance(x, Sequence | None) else [x, x] for x in (size, scale_factor)
+    )
+    return _resize_op(input, size, scale_factor, mode, *flags, **named_flags)
+
+
+def _resize(
+    image: torch.Tensor,
+    size: Sequence[int] | None,
+    scale_factor: Sequence[float] | None,
+    mode: str,
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> torch.Tensor:
+    flags = align_corners, recompute_scale_factor, antialias
+    return interpolate(image, size, scale_factor, mode, *flags)
+
+
+_resize_op = torch.library.custom_op("fusewright::resize_bytes", _resize, mutates_args=())
+_resize_op.register_fake(_resize)
