@@ -16,6 +16,7 @@ from kernel_engines import Engine, asnumpy, description_for_host, median_seconds
 from mindspore_steps import import_mindspore
 
 import fusewright as fw
+from fusewright.schedule.machine import LINE
 
 OUR_COMMAND = (sys.executable, "-m", "fusewright")
 AKG_COMMAND = (sys.executable, akg_command.__file__)
@@ -107,9 +108,16 @@ def _akg_library(name, inputs, outputs):
     return partial(_loops().repeat_akg, entry, slots)
 
 
+def _aligned(like):
+    """It starts on a cache line, as the arrays that the other engines allocate do."""
+    memory = np.zeros(like.nbytes + LINE, np.uint8)
+    start = -memory.ctypes.data % LINE
+    return memory[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
+
+
 def _library(load, description, feature, inputs):
     """Gives a function that loads the description's library, once that is in this folder."""
-    outputs = kernel_engines.outputs_like(feature, inputs)
+    outputs = [*map(_aligned, feature.written_in(np)(*map(np.copy, inputs)))]
     results = akg_command.results_among([*inputs, *outputs], description)
     _loops()
 

@@ -1,6 +1,7 @@
 """Times each feature through each interface beside its peers, and writes docs/interfaces.md."""
 
 import sys
+from itertools import chain
 from typing import Annotated
 
 import harness
@@ -45,6 +46,9 @@ def work_on_folder(engine, cases):
 
 def add_times(times, engine, cases, python):
     """A process that a peer brings down is followed by another, for the cases that are left."""
+    interface, side = engine.split("/")
+    if interface in COMMANDS:  # a second each, so they are spared what `build` has failed on
+        cases = [case for case in cases if times.get(f"build/{side}", {}).get(case) != {}]
     while cases:
         tried = times.add(engine, __file__, *_only(cases), python=python)
         cases = [case for case in cases if case not in tried] if {*cases} & {*tried} else []
@@ -76,9 +80,7 @@ def table(times, interfaces, key, unit):
         text = " / ".join(figure(x) if x else "-" for x in seconds)
         return f"**{text}**" if ours and any(peer and peer < ours for peer in peers) else text
 
-    measured = [
-        case for names in columns.values() for name in names for case in times.get(name, ())
-    ]
+    measured = [case for name in chain(*columns.values()) for case in times.get(name, ())]
     cases = [case for case in dict.fromkeys([FIRST, *CASES, *measured]) if case in measured]
     header = [
         " / ".join([f"`{interface}`", *(name.split("/")[1] for name in names[1:])])
@@ -115,6 +117,8 @@ def main(
 ):
     names = [name for name in ENGINES if not engine or {name, *name.split("/")} & {*engine}]
     cases = [case for case in CASES if not only or {case, *case.split()} & {*only}]
+    if not names or not (cases or FOLDER in only):
+        raise typer.BadParameter(f"choose among {[*ENGINES]} and {CASES}")
     if worker:
         (work_on_folder if folder else work)(*names, cases)
         return

@@ -15,7 +15,6 @@ from fusewright.runtime.system import host_processor
 from fusewright.timing import time_calls
 
 SECONDS = 0.1
-_LINE = 64
 TOLERANCES = {"float32": 1e-4, "float16": 4e-3}  # of a result's largest element
 # AKG's names for the widest vectors, by their bytes. MindSpore's own default stops at AVX2.
 _AKG_TARGETS = {64: {"feature": "avx512", "cpu": "skylake-avx512"}}
@@ -27,23 +26,13 @@ def description_for_host(workload, inputs):
     return description
 
 
-def outputs_like(workload, inputs):
-    """Each starts on a cache line, as the arrays that the engines allocate do."""
-
-    def aligned(like):
-        memory = np.zeros(like.nbytes + _LINE, np.uint8)
-        start = -memory.ctypes.data % _LINE
-        return memory[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
-
-    return [*map(aligned, workload.written_in(np)(*map(np.copy, inputs)))]
-
-
 def with_fusewright(workload, inputs):
     description = workload.description(inputs)
-    out = tuple(outputs_like(workload, inputs))
+    copies = [*map(np.copy, inputs)]  # so that an input is updated only once before the check
 
     def build():
         kernel = fw.build(description)
+        out = kernel(*copies)
         return lambda: kernel(*inputs, out=out)
 
     return build

@@ -20,12 +20,10 @@ import typer
 
 from fusewright.mindspore.environment import variables
 
-SETTINGS = ("MS_DEV_GRAPH_KERNEL_FLAGS", "GOMP_SPINCOUNT")
 # What each sets in the environment.
 COMPILERS = {
     "unfused": dict,
     "AKG": lambda: {"MS_DEV_GRAPH_KERNEL_FLAGS": "--opt_level=2"},
-    "AKG, our settings": lambda: {key: x for key, x in variables().items() if key in SETTINGS},
     "fusewright": variables,
 }
 COLUMNS = ("Median, ms", "10th percentile, ms", "Kernels", "Compiling, s", "First step, s", "Loss")

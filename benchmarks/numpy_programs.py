@@ -1,9 +1,7 @@
 """Times `fw.jit` beside NumPy, JAX, Numba and numexpr, and checks each against NumPy's results."""
 
 import itertools
-import json
 import math
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Annotated
 
@@ -11,7 +9,7 @@ import numpy as np
 import numpy_cases
 import numpy_peers
 import typer
-from harness import hand_back, in_own_process, machine, markdown_table, write_section
+from harness import Keep, Times, Worker, hand_back, machine, markdown_table, write_section
 
 import fusewright as fw
 from fusewright.timing import format_seconds, time_calls
@@ -84,19 +82,16 @@ def report(times):
 def main(
     engine: Annotated[list[str], typer.Option(help="The engines to time.")] = tuple(ENGINES),
     size: Annotated[list[int], typer.Option(help="The element counts to time.")] = SIZES,
-    keep: Annotated[Path | None, typer.Option(help="A file of times to read and add to.")] = None,
+    keep: Keep = None,
     write: Annotated[bool, typer.Option(help="Put the table into docs/numpy.md.")] = False,
-    worker: Annotated[bool, typer.Option(hidden=True)] = False,
+    worker: Worker = False,
 ):
     if worker:
         measure(engine[0], size[0])
         return
-    times = json.loads(keep.read_text()) if keep and keep.exists() else {}
+    times = Times(keep)
     for count, name in itertools.product(size, engine):
-        found = in_own_process(__file__, "--worker", f"--engine={name}", f"--size={count}")
-        times[name] = times.get(name, {}) | dict(found)
-        if keep:
-            keep.write_text(json.dumps(times))
+        times.add(name, __file__, f"--size={count}")
     timed = {(name, int(case.split()[2])) for name, cases in times.items() for case in cases}
     if timed >= set(itertools.product(ENGINES, SIZES)):
         print(table := report(times))
