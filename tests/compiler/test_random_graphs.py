@@ -1,13 +1,24 @@
+import numpy as np
 import pytest
 from processors import RUNNABLE, SmallCaches
-from random_graphs import random_case
+from random_graphs import Case, random_case, signature_of
 
 from fusewright.compiler.cpu import CpuCompilation
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Graph, apply, broadcast_to, parameter
 from fusewright.options import Options
 
 
 def check(case, kind=CpuCompilation, **options):
     case.check(kind.load(kind(case.graph, case.signature, Options(**options)).artefact()))
+
+
+def check_graph(seed):
+    """The seed also picks the size, the caches and the instruction set."""
+    largest = [20_000, 3000, 300_000, 60_000][seed % 4]
+    case = random_case(seed, largest, symbolic=seed % 4 == 3)
+    processor = [None, *RUNNABLE, None][seed % (len(RUNNABLE) + 2)]
+    check(case, SmallCaches if largest > 20_000 else CpuCompilation, processor=processor)
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -35,3 +46,11 @@ def test_symbolic_sizes(seed):
 @pytest.mark.parametrize("stage", ["simplify", "fuse", "schedule"])
 def test_with_a_stage_switched_off(stage, seed):
     check(random_case(seed), **{stage: False})
+
+
+def test_repeating_bytes_that_were_just_computed():
+    """LLVM would never finish compiling the shuffle."""
+    x, y = parameter([21, 5, 1], DType.int8), parameter([21, 1, 1], DType.int8)
+    graph = Graph((x, y), (broadcast_to(apply("abs", x) - y, [21, 5, 4]),))
+    inputs = [np.arange(node.size, dtype=np.int8).reshape(node.shape) for node in (x, y)]
+    check(Case(graph, signature_of(graph), inputs))

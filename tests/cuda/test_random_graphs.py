@@ -7,6 +7,12 @@ def check(case, target, single_launch=False, **options):
     case.check(runnable(compilation(case.graph, target, case.signature, **options), single_launch))
 
 
+def check_graph(seed):
+    """The seed also picks the size, the device and how the kernels are launched."""
+    case = random_case(seed, [3000, 20_000, 60_000][seed % 3], symbolic=seed % 4 == 3)
+    check(case, "cuda-sim", single_launch=seed % 5 == 0, sm_count=[1, 2, 108][seed % 7 % 3])
+
+
 @pytest.mark.parametrize("seed", range(50))
 def test_default_schedules(target, seed):
     check(random_case(seed), target)

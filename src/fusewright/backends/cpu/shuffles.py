@@ -49,26 +49,33 @@ def _collect(lanes: Lanes) -> Reg:
     picks = [cell[1] if cell and cell[0] is first else k for k, cell in enumerate(lanes)]
     picks += range(len(picks), width)
     if not others:
-        return first if picks == list(range(width)) else _sealed(first.shuffle(None, picks))
+        return (
+            first if picks == list(range(width)) else _sealed(_source(first).shuffle(None, picks))
+        )
     for source in others:
         for k, cell in enumerate(lanes):
             if cell and cell[0] is source:
                 picks[k] = width + cell[1]
-        first, picks = first.shuffle(source, picks), list(range(width))
+        first, picks = _source(first).shuffle(_source(source), picks), list(range(width))
     return _sealed(first)
 
 
-def _sealed(shuffled: Reg) -> Reg:
-    """Hides from LLVM which lanes of a 512-bit shuffle are read.
+def _source(register: Reg) -> Reg:
+    """LLVM 22 never finishes lowering a shuffle of bytes that reads a quarter of a sum."""
+    return _sealed(register) if register.type.bits == 8 else register
+
+
+def _sealed(register: Reg) -> Reg:
+    """Hides from LLVM how a 512-bit register is made, and which of its lanes are read.
 
     Where only the lowest 128 bits are, LLVM 22 narrows a permutation of 64-bit lanes to one that
     picks the wrong lane.
     """
-    bits = shuffled.type.bits * shuffled.type.lanes
-    if bits < 512 or "avx512f" not in shuffled.fn.module.features:
-        return shuffled
+    bits = register.type.bits * register.type.lanes
+    if bits < 512 or "avx512f" not in register.fn.module.features:
+        return register
     return (
-        shuffled.bitcast(F32.times(bits // 32)).intrinsic("arithmetic.fence").bitcast(shuffled.type)
+        register.bitcast(F32.times(bits // 32)).intrinsic("arithmetic.fence").bitcast(register.type)
     )
 
 

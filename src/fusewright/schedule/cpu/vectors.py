@@ -68,7 +68,9 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
             run = run[: run.index(across[0])]
     elif not kernel.inner and not kernel.serial:
         lanes *= _interleaving(kernel, run[0], lanes, processor)
-    tile = _pack(kernel, run, lanes, {*cut, *kernel.limits})
+    # A transposition multiplies the registers by its rows, and a heavy body the code.
+    budget = 3 if across and across[0] not in run else 4 if body_cost(kernel) > _HEAVY else 9
+    tile = _pack(kernel, run, lanes, budget, {*cut, *kernel.limits})
     taken = barred.union(tile.counts)
     if across := list(takewhile(lambda axis: axis not in taken, across)):
         _cross(kernel, tile, across)
@@ -140,9 +142,8 @@ def _crosses(kernel: Kernel, axis: Axis, along: Axis) -> bool:
     )
 
 
-def _pack(kernel: Kernel, run: list[Axis], lanes: int, cut: set[Axis]) -> RegisterTile:
-    """Takes short axes of a contiguous run whole, until the lanes are well filled."""
-    budget = 4 if body_cost(kernel) > _HEAVY else 9
+def _pack(kernel: Kernel, run: list[Axis], lanes: int, budget: int, cut: set[Axis]) -> RegisterTile:
+    """Takes short axes of a contiguous run whole, until `budget` registers are well filled."""
     counts: dict[Axis, int] = {}
     points = 1
     for axis in run[:-1]:
