@@ -124,6 +124,31 @@ def test_random_slice_updates(seed):
     check_slice_updates(seed)
 
 
+@pytest.mark.parametrize(
+    "starts",
+    [[(0, 0), (1, 1), (1, 0), (0, 1)], [(1, 1), (0, 0), (1, 1), (0, 1)], [(1, 1), (0, 0), (1, 0)]],
+)
+def test_strided_writes_that_cover_an_array_are_one_pass(starts):
+    x, base = tensor(20, 33), tensor(40, 66)
+    y = base
+    for k, start in enumerate(starts):
+        y = views.overwrite(y, x + k, start, [2, 2])
+    compilation = compiled([x, base], [y])
+    assert (points(compilation) == y.size) == (len(set(starts)) == 4)
+    assert_right(compilation)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_formula_of_a_concatenation_is_computed_piece_by_piece(axis):
+    parts = [tensor(*[(n, 200), (200, n)][axis]) for n in (64, 33, 100)]
+    joined = views.concatenate(parts, axis)
+    scale, other = tensor(joined.shape[1]), tensor(*joined.shape)
+    y = apply("max", joined * apply("abs", scale) - other, 0)
+    compilation = compiled([*parts, scale, other], [y])
+    assert points(compilation) == y.size
+    assert_right(compilation)
+
+
 def check_sparse_gather(seed):
     choose = random.Random(seed)
     shape, sizes = random_shape(choose)

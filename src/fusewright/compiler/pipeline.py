@@ -12,6 +12,7 @@ from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.errors import UnsupportedError
 from fusewright.export.platform import Platform
 from fusewright.forks import cached_property
+from fusewright.fuse.joins import fuse_joins
 from fusewright.fuse.mosaics import flatten_mosaics
 from fusewright.fuse.planner import Plan, plan
 from fusewright.fuse.totals import total_by_rows
@@ -120,7 +121,7 @@ class Compilation(ABC):
     def simplified(self) -> Graph:
         graph = self.graph
         if self.options.simplify:
-            graph = total_by_rows(flatten_mosaics(simplify(graph)))
+            graph = total_by_rows(fuse_joins(flatten_mosaics(simplify(graph))))
         return graph.with_all_origins()
 
     @cached_property

@@ -438,6 +438,11 @@ def rejoin(index: Index) -> Index:
 
 def coordinates(shape: Sequence[Size], first: int = 0) -> tuple[Index, ...]:
     """An axis for each dimension, numbered from `first`; 0 for a dimension of 1."""
+    return _coordinates(tuple(shape), first)
+
+
+@lru_cache(1024)  # the same axes again are found in a dict by identity, and know their own strides
+def _coordinates(shape: Shape, first: int) -> tuple[Index, ...]:
     return tuple(0 if size == 1 else Axis(first + k, size) for k, size in enumerate(shape))
 
 
