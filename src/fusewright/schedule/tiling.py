@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fusewright.graph.index import (
@@ -64,6 +64,11 @@ def even_share(count: Size, most: int) -> int:
     fewest = max(1, -(-count // most))
     exact = (parts for parts in range(fewest, min(2 * fewest, fewest + 64)) if count % parts == 0)
     return max(1, -(-count // next(exact, fewest)))
+
+
+def longest(axes: Iterable[Axis]) -> Axis:
+    """Of equals, the outermost."""
+    return max(axes, key=lambda axis: (estimate(axis.extent), -axis.number))
 
 
 def memory_order(access: Load | Store) -> list[Axis]:

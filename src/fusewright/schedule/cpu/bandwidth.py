@@ -104,17 +104,17 @@ def prefetches(
     kernel: Kernel, schedule: Schedule, is_large: bool
 ) -> tuple[tuple[int, Size | None], ...]:
     """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
-    is_scattered = len(walks(kernel)) > 1
-    found: list[tuple[int, Size | None]] = []
-    for k, load in enumerate(kernel.loads):
-        if not _is_whole(kernel, load) or _trails(kernel, load):
-            continue
-        if is_scattered:
-            found += [(k, None)] if is_large else []
-        else:
-            ahead = _AHEAD // load.dtype.itemsize
-            if (jump := _jump(kernel, schedule, load, ahead)) or is_large:
-                found.append((k, jump or ahead))
+    loads = [(k, x) for k, x in enumerate(kernel.loads) if _is_whole(kernel, x)]
+    loads = [(k, load) for k, load in loads if not _trails(kernel, load)]
+    if len(walks(kernel)) > 1:
+        return tuple((k, None) for k, _ in loads if is_large)
+    # Where results are written as fast as operands are read, the hardware does better unaided.
+    needs_help = is_large and bool(kernel.inner or kernel.serial)
+    found = []
+    for k, load in loads:
+        ahead = _AHEAD // load.dtype.itemsize
+        if (jump := _jump(kernel, schedule, load, ahead)) or needs_help:
+            found.append((k, jump or ahead))
     return tuple(found)
 
 
@@ -133,7 +133,7 @@ def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
         return -(-ahead // estimate(rows)) * rows if is_along else 0
     has_columns = bool(kernel.inner) and set(schedule.packed) <= set(kernel.outer)
     run = math.prod(x.tile for x in schedule.outer if has_columns and x.axis in schedule.packed)
-    for loop in reversed((*schedule.outer, *schedule.inner)):
+    for loop in reversed([*(x for x in schedule.outer if x.block != 1), *schedule.inner]):
         if not run <= estimate(steps[loop.axis]) <= run + run // 8:  # small gaps break no run
             turns = -(-ahead // (run * loop.tile))
             return turns * loop.tile * steps[loop.axis] if run < 4 * ahead else 0

@@ -10,7 +10,7 @@ from fusewright.schedule.cpu.solver import PARALLEL_WORK, work
 from fusewright.schedule.cpu.vectors import RegisterTile, choose_tile
 from fusewright.schedule.machine import Processor
 from fusewright.schedule.split import split_serial, split_totals
-from fusewright.schedule.tiling import even_share, tile_count, traffic
+from fusewright.schedule.tiling import even_share, longest, tile_count, traffic
 
 _WANTED_TASKS = 128
 # Nanoseconds, and rows, that make a chunk worth its partial results.
@@ -30,13 +30,13 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
     if is_static and nanoseconds < 2 * PARALLEL_WORK:
         return [kernel]
     if kernel.serial:
-        axis = _longest(tuple(kernel.serial))
+        axis = longest(kernel.serial)
         return split_serial(kernel, axis, _chunk(axis, tile, _rows(kernel.outer, axis), 64))
     tasks = max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
     # Chunks of a slow axis leave the runs of memory whole.
     slow_first = loop_order(kernel, tile, kernel.inner)
     ample = (a for a in slow_first if estimate(a.extent) * tasks >= _WANTED_TASKS)
-    axis = next(ample, _longest(kernel.inner))
+    axis = next(ample, longest(kernel.inner))
     is_single_pass = len(sweeps(kernel)) == 1
     if _walks_columns(kernel, tile, processor, is_single_pass):
         parts = split_totals(kernel, axis, _chunk(axis, tile, _rows(kernel.inner, axis), 64), True)
@@ -69,10 +69,6 @@ def _walks_columns(
     stays_cached = is_known and traffic(kernel) // max(1, others) <= processor.l2 // 4
     has_rows = all(at_most(1, axis.extent) for axis in kernel.inner)
     return has_rows and not (stays_cached and not is_single_pass)
-
-
-def _longest(axes: tuple[Axis, ...]) -> Axis:
-    return max(axes, key=lambda axis: (estimate(axis.extent), -axis.number))
 
 
 def _rows(axes: tuple[Axis, ...], axis: Axis) -> int:

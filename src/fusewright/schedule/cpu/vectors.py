@@ -13,6 +13,7 @@ from fusewright.schedule.machine import Processor
 from fusewright.schedule.tiling import (
     contiguous_axes,
     leading_accesses,
+    longest,
     memory_order,
     traffic,
     walks,
@@ -24,7 +25,9 @@ _ACCUMULATORS = 4
 _SHORT_ROW = 15
 # A body of more instructions than this is not unrolled: it overlaps with itself well enough.
 _HEAVY = 24
-_INTERLEAVED_FROM, _INTERLEAVED_CODE = 200_000, 400  # instructions run, and compiled
+_FUNCTION = 10  # from this many instructions on, an operation is one long chain of them
+_INTERLEAVED_FROM, _DOUBLED_FROM = 200_000, 1_000_000  # instructions run
+_INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 _TRANSPOSED_ROWS = 16
 
@@ -117,13 +120,16 @@ def _widest(kernel: Kernel) -> int:
 def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) -> int:
     """How many machine registers should act as one, so that long chains of instructions overlap.
 
-    That gains up to a fifth, and multiplies the code to compile.
+    Each doubling gains about a tenth, and doubles the code to compile.
     """
     instructions, extent = body_cost(kernel), estimate(axis.extent)
-    if instructions <= _HEAVY or estimate(kernel.points) * instructions < _INTERLEAVED_FROM * lanes:
+    run = estimate(kernel.points) * instructions // lanes
+    has_function = any(cost(value) >= _FUNCTION for value in kernel.values)
+    if run < _INTERLEAVED_FROM or not (has_function or instructions > _HEAVY):
         return 1
-    most = min(processor.registers // 8, _INTERLEAVED_CODE // instructions)
-    fits = (n for n in (4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
+    most = processor.registers // (4 if has_function and run >= _DOUBLED_FROM else 8)
+    most = min(most, _INTERLEAVED_CODE // instructions)
+    fits = (n for n in (8, 4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
     return next((n for n in fits if n <= most), 1)
 
 
@@ -150,8 +156,8 @@ def _pack(kernel: Kernel, run: list[Axis], lanes: int, budget: int, cut: set[Axi
         if not isinstance(axis.extent, int) or axis in cut:
             break
         whole = points * axis.extent
-        longest = min(_SHORT_ROW, 2 * lanes) if axis in kernel.inner else 2 * lanes
-        if whole > longest or whole % lanes == 0:
+        most = min(_SHORT_ROW, 2 * lanes) if axis in kernel.inner else 2 * lanes
+        if whole > most or whole % lanes == 0:
             break
         counts[axis], points = axis.extent, whole
     last = run[len(counts)]
@@ -178,13 +184,13 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     if not kernel.inner:
         # From memory, one long run is fetched faster than pieces of several rows.
         is_cached = 2 * traffic(kernel) <= processor.l3
-        if is_cached and kernel.serial and (rows := _longest(kernel.serial)) not in tile.counts:
+        if is_cached and kernel.serial and (rows := longest(kernel.serial)) not in tile.counts:
             tile.counts[rows] = min(chains, estimate(rows.extent))
         return
     if len(tile.packed) == 1:
         tile.counts[first] = lanes * max(1, min(chains, vectors))
     if tile.packed[-1] in kernel.outer:
-        rows = _longest(frozenset(kernel.inner))
+        rows = longest(kernel.inner)
         if rows not in tile.counts and tile.registers < chains:
             tile.counts[rows] = max(1, min(chains // tile.registers, estimate(rows.extent)))
     elif tile.packed == (first,) and totals and set(kernel.outer[-1:]) - kernel.limiting:
@@ -197,7 +203,3 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
         if batch > 1:
             tile.counts[kernel.outer[-1]] = 1 << batch.bit_length() - 1
             tile.by_row, tile.innermost = True, kernel.outer[-1]
-
-
-def _longest(axes: frozenset[Axis]) -> Axis:
-    return max(axes, key=lambda axis: (estimate(axis.extent), axis.number))
