@@ -42,6 +42,14 @@ def test_a_view_of_a_written_slice_at_a_dynamic_place(first):
         assert_alike(function, base[part], fast=fast)
 
 
+def test_views_of_written_arguments_that_overlap():
+    def function(a, b):
+        return a.mul_(2)[:1], b[:2]
+
+    base = torch.randn(9)
+    assert_alike(function, base[1:6], base[3:], fast=compiled(function, strict=False))
+
+
 def test_as_strided_after_a_scatter_into_a_slice():
     def function(x):
         return (x + 1)[2:].slice_scatter(x[:2], 0, 0, 2).as_strided((3,), (1,), 0) + 1
@@ -62,7 +70,7 @@ def test_bytes_are_resized_exactly(dynamic):
     def function(x):
         halved = F.interpolate(x, x.shape[-1] // 2, None, "bilinear")
         doubled = F.interpolate(x, scale_factor=2, mode="bicubic", align_corners=True)
-        return halved, doubled, F.interpolate(x, (5, 4))
+        return halved, doubled, F.interpolate(x, (5, 4)), F.upsample_bilinear(x, (7, 30))
 
     image = torch.randint(256, (2, 3, 12, 17), dtype=torch.uint8)
     assert_alike(function, image, fast=compiled(function, dynamic, strict=False), tolerance=0)

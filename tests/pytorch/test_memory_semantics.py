@@ -26,6 +26,15 @@ def test_views_of_one_result_share_its_memory():
     assert_alike(function, torch.randn(4, 6))
 
 
+def test_views_of_a_written_reshape_share_its_memory():
+    def function(x):
+        y = x.t().reshape(2, 6).detach()
+        again = y.detach()
+        return y.zero_(), again
+
+    assert_alike(function, torch.randn(3, 4))
+
+
 def test_chains_of_views():
     def function(x):
         y = (x + 1).permute(2, 0, 1)

@@ -98,6 +98,13 @@ def test_the_maximum_of_nothing_raises():
         compiled(lambda x: x.max())(torch.zeros(0))
 
 
+def test_scalars_that_eager_refuses_raise():
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(lambda x: torch.full_like(x, 300), strict=False)(torch.ones(3, dtype=torch.int8))
+    with pytest.raises(RuntimeError, match="negative power"):
+        compiled(lambda x, k: x**k, dynamic=True)(torch.arange(4), -2)
+
+
 def test_ties_and_nans_among_extremes():
     def function(x):
         pooled = F.max_pool2d(x, 3, 2, 1, return_indices=True)

@@ -52,3 +52,14 @@ def test_the_gradient_of_dropout_uses_the_same_mask(is_recomputed):
     y = compiled(function, strict=not is_recomputed)(x)
     y.sum().backward()
     torch.testing.assert_close(x.grad, (y != 0) * 2 * x.cos())
+
+
+def test_checkpointed_noise_feeds_views_and_convolutions():
+    def block(x, weights):
+        return F.conv2d(F.dropout(x * torch.rand_like(x), 0.5).mT, weights)
+
+    fast = compiled(lambda *both: checkpoint(block, *both, use_reentrant=False), strict=False)
+    x, weights = (torch.ones(1, 1, size, size, requires_grad=True) for size in (9, 1))
+    y = fast(x, weights)
+    y.sum().backward()
+    torch.testing.assert_close((x.grad, weights.grad.sum()), (y.mT, y.sum()))

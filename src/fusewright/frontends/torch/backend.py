@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import torch
@@ -80,7 +80,7 @@ def compile_fx(
             raise UnsupportedError(f"the graph cannot be compiled: {error}") from None
         end = module.graph.output_node()
         observe("forward", Partition(Traced(), [end], [Fallback(describe(end), str(error))]))
-        return module
+        return cast("Callable[..., Any]", module)
     return guard_placement(compiled, module, examples, compiler.written, compiler.reads_offsets)
 
 
@@ -130,6 +130,7 @@ class _Compiler:
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         with collector_paused():
             observe = partial(self.observe, "backward")
+            departures.describe_redraws(module.graph)
             cuts = turn_at_cuts(module.graph, waists(module.graph))
             compiled = compile_aten(module, self.settings, (), observe, cuts)
         return guard_gradients(compiled, module)

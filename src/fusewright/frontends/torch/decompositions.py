@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import _decomp
 
+from fusewright.frontends.torch.kinds import makes_views
 from fusewright.frontends.torch.rules import find_rule
 
 # Core ATen keeps these whole.
@@ -25,5 +26,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {
         operator: function
         for operator, function in table.items()
-        if not (operator.is_view or find_rule(operator))
+        if not (makes_views(operator) or find_rule(operator))
     }

@@ -11,17 +11,20 @@ from torch import fx
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import CallMethodItemSource, GlobalStateSource
 from torch._dynamo.symbolic_convert import TensorifyState
-from torch._functorch._aot_autograd.schemas import OutputType
+from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
+from torch._functorch._aot_autograd.schemas import OutputAliasInfo, OutputType
 from torch._guards import TracingContext
+from torch._prims.rng_prims import run_with_rng_state
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_or_false
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, upsample, upsample_bilinear
 
 from fusewright.frontends.torch.kinds import base_of
 
 aten = torch.ops.aten
 _SCATTERS = aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default
+_COMMON_BASES = SyntheticBaseAOTInput, ViewBaseAOTInput
 _SMOOTH = ("bilinear", "bicubic")
 
 
@@ -35,6 +38,9 @@ def reason_to_run_eagerly(graph: fx.Graph, written: Sequence[fx.Node]) -> str | 
         return "tracing misplaces a write through unfold"
     if returns_placed_view() and any(map(_is_slice, written)):
         return "tracing misplaces a view of a written argument that is itself a slice"
+    inputs = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
+    if _returned_views() and any(isinstance(x, _COMMON_BASES) for x in inputs):
+        return "tracing misplaces a view of arguments that overlap and are written"
     for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
         if (base := base_of(node)).target in _SCATTERS and _is_slice(base.args[0]):
             return "tracing forgets that a scatter into a slice keeps the storage around it"
@@ -52,14 +58,22 @@ def _is_slice(node: fx.Node) -> bool:
 def returns_placed_view() -> bool:
     """Whether a returned view of a written argument is made from the strides and the offset that
     it has in the argument's new value. That is so where dynamic sizes shape the view."""
-    metadata = TracingContext.get().fw_metadata
     return any(
-        result.view_meta_sequence is None
-        or any(step.has_symbolic_inputs for step in result.view_meta_sequence.sequence)
+        x.view_meta_sequence is None
+        or any(step.has_symbolic_inputs for step in x.view_meta_sequence.sequence)
+        for x in _returned_views()
+    )
+
+
+def _returned_views() -> list[OutputAliasInfo]:
+    """Those of the arguments that the graph writes."""
+    metadata = TracingContext.get().fw_metadata
+    return [
+        result
         for result in metadata.output_info
         if result.output_type is OutputType.alias_of_input
         and metadata.input_info[result.base_idx].mutates_data
-    )
+    ]
 
 
 @contextmanager
@@ -75,11 +89,23 @@ def scalar_tensors_kept() -> Iterator[None]:
         TensorifyState.force_specializations.difference_update(names)
 
 
+def describe_redraws(graph: fx.Graph) -> None:
+    """A random operator that checkpointing repeats comes with no record of its results."""
+    for node in graph.find_nodes(op="call_function", target=run_with_rng_state):
+        (operator, *args), kwargs = fx.node.map_arg(
+            (node.args[1:], node.kwargs), lambda x: x.meta["val"]
+        )
+        with TracingContext.get().fake_mode:
+            node.meta["val"] = operator(*args, **kwargs)
+
+
 def hide_byte_resizing(module: fx.GraphModule) -> None:
     """Eager resizes uint8 images in fixed point, which tracing would turn into floats."""
-    for node in module.graph.find_nodes(op="call_function", target=interpolate):
-        if node.meta["example_value"].dtype is torch.uint8:
-            node.target = _interpolate_bytes
+    bilinear = {"mode": "bilinear", "align_corners": True}
+    implied = {interpolate: {}, upsample: {}, upsample_bilinear: bilinear}
+    for node in module.graph.nodes:
+        if node.target in implied and node.meta["example_value"].dtype is torch.uint8:
+            node.target, node.kwargs = _interpolate_bytes, node.kwargs | implied[node.target]
             module.recompile()
 
 
@@ -88,8 +114,8 @@ def _interpolate_bytes(
     size: Any = None,
     scale_factor: Any = None,
     mode: str = "nearest",
-    *flags: bool | None,
-    **named_flags: bool | None,
+    *flags: Any,
+    **named_flags: Any,
 ) -> Any:
     if mode not in _SMOOTH:
         return interpolate(input, size, scale_factor, mode, *flags, **named_flags)

@@ -18,7 +18,13 @@ def is_size_query(node: fx.Node) -> bool:
 def is_view(node: fx.Node) -> bool:
     """Whether it is a view, a list of views, or one out of such a list."""
     whole = node.args[0] if node.target is operator.getitem else node
-    return isinstance(whole.target, torch._ops.OpOverload) and bool(whole.target.is_view)
+    return makes_views(whole.target)
+
+
+def makes_views(target: object) -> bool:
+    """`_unsafe_view` does, though its schema hides that from autograd."""
+    is_declared = isinstance(target, torch._ops.OpOverload) and target.is_view
+    return is_declared or target is aten._unsafe_view.default
 
 
 def is_as_strided(node: fx.Node) -> bool:

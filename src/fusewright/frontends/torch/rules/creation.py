@@ -24,9 +24,14 @@ rule(*_EMPTY.split(), *_ZEROS.split())(functools.partial(_filled, 0))
 rule("new_ones", "ones", "ones_like")(functools.partial(_filled, 1))
 
 
-@rule("fill", "full", "full_like", "new_full", "scalar_tensor")
+@rule("fill", "full", "full_like", "new_full")
 def full(site: Site, *arguments: Any, **_: Any) -> Node:
-    return as_node(arguments[-1], site.dtype)
+    return site.filling(arguments[-1])
+
+
+@rule("scalar_tensor")
+def scalar(site: Site, value: Value, **_: Any) -> Node:
+    return as_node(value, site.dtype)
 
 
 @rule("arange")

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from fusewright.errors import UnsupportedError
+import torch
+
 from fusewright.frontends.torch.rules.registry import (
     BadValueError,
     Site,
@@ -159,8 +160,10 @@ def power(site: Site, base: Value, exponent: Value) -> Node:
         return apply("sqrt", x)
     if is_number(exponent, -0.5):
         return arithmetic.rsqrt(x)
-    if site.dtype.is_integer and isinstance(exponent, Number) and exponent < 0:
-        raise UnsupportedError("an integer has no negative power")
+    is_scalar = not isinstance(exponent, Node) or isinstance(site.examples[1], torch.SymInt)
+    if site.dtype.is_integer and is_scalar and not (isinstance(exponent, Number) and exponent >= 0):
+        is_negative = as_node(exponent, DType.int64) < 0
+        site.refuse(is_negative, BadValueError, "an integer has no negative power")
     return apply("pow", x, site.operand(exponent))
 
 
@@ -198,7 +201,7 @@ def choose(site: Site, condition: Node, chosen: Value, otherwise: Value) -> Node
 
 @rule("masked_fill")
 def masked_fill(site: Site, x: Node, mask: Node, value: Value) -> Node:
-    return choose(site, mask, value, x)
+    return choose(site, mask, site.filling(value), x)
 
 
 @rule("clone", "lift_fresh_copy", "_to_copy", "prims::convert_element_type")

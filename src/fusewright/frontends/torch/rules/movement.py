@@ -17,7 +17,7 @@ from fusewright.operators import shapes
 from fusewright.operators.arithmetic import equal
 
 
-@rule("_unsafe_view", "view_copy")
+@rule("view_copy")
 def reshape(site: Site, x: Node, size: Any) -> Node:
     if not isinstance(size, list):
         raise UnsupportedError("it reads the bits as another type")

@@ -73,6 +73,15 @@ class Site:
         is_scalar = not isinstance(x, Node) or not x.rank
         return as_node(x, self.dtype.widened) if is_scalar else self.operand(x)
 
+    def filling(self, x: Value) -> Node:
+        """In the result's type. Eager refuses to fill with a number that is too great for it."""
+        made = as_node(x, self.dtype)
+        if isinstance(x, Number) and math.isfinite(x) and self.dtype is not DType.bool:
+            least, greatest = self.dtype.limits
+            if not (least or -greatest) <= x <= greatest or math.isinf(self.dtype.convert(x)):
+                raise UnsupportedError(f"{x} overflows {self.dtype}")
+        return made
+
     def aligned(self, x: Node, shape: Sequence[Size]) -> Node:
         """x, with its last dimensions spelled as those of `shape`, where they are not 1.
 
