@@ -135,6 +135,11 @@ def test_weights_are_packed_before_the_chain():
     assert_right(graph, kernel(*arrays, *constants), arrays)
 
 
+def test_rows_counted_at_launch_may_be_too_few_to_share_out_in_blocks():
+    inputs = parameters((Symbol(0, hint=2100), 16), (100, 16), (16, 100))
+    assert not compiled(Graph(inputs, widening(*inputs)[1:]))[1]
+
+
 @pytest.mark.parametrize("other_use", [lambda x: x, lambda x: reduce("add", x, [0])])
 def test_a_value_that_is_needed_whole_stays_whole(other_use):
     inputs = parameters((2100, 16), (100, 16), (16, 100))

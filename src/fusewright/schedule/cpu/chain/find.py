@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fusewright.graph.index import Size, Symbol, evaluate, leaves_of, volume
+from fusewright.graph.index import Size, Symbol, evaluate, leaves_of, total, volume
 from fusewright.graph.nodes import topological
 from fusewright.kernel.ir import Buffer, Invocation, Kernel, Load, Program, Step, Total
 from fusewright.schedule.cpu.chain.blocks import Chain, cut_into_blocks
 from fusewright.schedule.machine import Processor
 
-# A size known only at launch may well grow to this.
-_LARGE_SIZE = 1024
+# A size known only at launch may well grow to this, and then by this factor.
+_LARGE_SIZE, _GROWTH = 1024, 1024
 # Below this ratio of a result to its operands, those are too large to read again for each block.
 _EXPANSION = 1.9
 
@@ -37,19 +37,24 @@ def with_chains(program: Program, processor: Processor) -> Program:
     return replace(program, steps=tuple(steps))
 
 
-def _large(size: Size) -> int:
+def _large(size: Size, scale: int = 1) -> int:
     symbols = [leaf for leaf in leaves_of(size) if isinstance(leaf, Symbol)]
-    return evaluate(size, {symbol: max(symbol.hint, _LARGE_SIZE) for symbol in symbols})
+    return evaluate(size, {symbol: scale * max(symbol.hint, _LARGE_SIZE) for symbol in symbols})
 
 
 def _expands(step: Step, processor: Processor) -> bool:
+    """With sizes known only at launch, the result must also grow faster than the operands.
+
+    A chain of few blocks leaves threads idle, and only saving that much memory is worth the risk.
+    """
     if not isinstance(step, Kernel) or not step.is_contraction:
         return False
     factors = [x for value in step.values if isinstance(value, Total) for x in value.operands]
     loads = [value for value in topological(factors) if isinstance(value, Load)]
-    read = sum(_large(volume(axis.extent for axis in load.axes)) for load in loads)
-    result = step.writes[0]
-    return _large(result.nbytes) > 2 * processor.l2 and _large(result.size) >= _EXPANSION * read
+    read, result = total(volume(axis.extent for axis in x.axes) for x in loads), step.writes[0]
+    ratio, later = (_large(result.size, k) / max(1, _large(read, k)) for k in (1, _GROWTH))
+    outgrows = isinstance(result.size, int) or later > ratio * _GROWTH / 2
+    return outgrows and ratio >= _EXPANSION and _large(result.nbytes) > 2 * processor.l2
 
 
 def _linked(steps: Sequence[Step], first: Buffer) -> tuple[list[int], set[Buffer]]:
