@@ -138,6 +138,11 @@ def test_strided_writes_that_cover_an_array_are_one_pass(starts):
     assert_right(compilation)
 
 
+def test_a_write_with_a_huge_step_is_planned():
+    x, y = tensor(1 << 40), tensor(2)
+    assert points(compiled([x, y], updates=[(x, views.overwrite(x, y, [0], [1 << 39]))])) == 2
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_formula_of_a_concatenation_is_computed_piece_by_piece(axis):
     parts = [tensor(*[(n, 200), (200, n)][axis]) for n in (64, 33, 100)]

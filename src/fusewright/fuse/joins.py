@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -54,12 +55,12 @@ def _interleaved(node: Mosaic) -> Node | None:
         return None
     phases: dict[Shape, Node] = {}
     layer: Node = node
-    wanted = set(itertools.product(*map(range, steps)))
-    while phases.keys() != wanted:
+    while len(phases) < math.prod(steps):
         if not isinstance(layer, Mosaic) or layer.is_dense:
             return None
         placement, (layer, piece) = layer.placements[-1], layer.operands
-        if (placement.steps, piece.shape) != (steps, shape):
+        is_static = all(isinstance(start, int) for start in placement.starts)
+        if (placement.steps, piece.shape) != (steps, shape) or not is_static:
             return None
         phases.setdefault(placement.starts, piece)
     zeros, ones = (0,) * node.rank, (1,) * node.rank

@@ -35,9 +35,11 @@ def place_updates(stages: Stages, groups: list[Group]) -> dict[Buffer, Buffer]:
         copies = list(_copies_back(stages, target, new, changers, is_partial=bool(unchanged)))
         if new not in readers and new not in stages.layered:
             needless.update(unchanged)
+        awaited = readers.get(target, []) + writers[new] + checkers if copies else []
         for kernel in copies:
             groups.append(Group.of(kernel, number))
-            groups[-1].wait_for(readers.get(target, []) + writers[new] + checkers)
+            groups[-1].wait_for(awaited)
+            awaited = groups[-1:]  # which stands for all of them, and keeps the edges few
             number += 1
     for group in needless:  # it stays in the order, and does nothing
         group.members, group.reads, group.writes = [], {}, {}
