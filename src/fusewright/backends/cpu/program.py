@@ -7,15 +7,13 @@ from collections.abc import Sequence
 
 from fusewright.backends.cpu.abi import MEASURE, RUN, CpuModule
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.cpu.steps import Share, buffers_of, emit_step, step_key
+from fusewright.backends.cpu.steps import Share, buffers_of, emit_step, may_inline, step_key
 from fusewright.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Reg
 from fusewright.backends.llvm.indices import emit_fits, emit_index
 from fusewright.fuse.memory import allocate, phases
 from fusewright.graph.index import Atom, Expr, Size, Symbol, estimate, total
 from fusewright.graph.signature import Port, Signature
-from fusewright.kernel.ir import Buffer, Invocation, Kernel
-from fusewright.schedule.cpu.chain.solver import ChainSchedule
-from fusewright.schedule.cpu.contraction.model import ContractionSchedule
+from fusewright.kernel.ir import Buffer, Kernel
 from fusewright.schedule.cpu.program import ScheduledProgram
 from fusewright.schedule.cpu.solver import PARALLEL_WORK
 from fusewright.schedule.machine import Processor
@@ -49,7 +47,8 @@ class _Emitter:
         self.symbols = tuple(size for size in symbolic if isinstance(size, Symbol))
         self.measured = tuple(size for size in symbolic if not isinstance(size, Symbol))
         self.places = {size: k for k, size in enumerate((*self.symbols, *self.measured))}
-        self.keys = [self._key(k) for k in range(len(self.program.steps))]
+        pairs = list(zip(self.program.steps, self.schedules, strict=True))
+        self.keys = [step_key(*pair) for pair in pairs] if len(pairs) > 1 else [""]
         self.repeats = Counter(self.keys)
         self.functions: dict[str, str] = {}
 
@@ -142,11 +141,6 @@ class _Emitter:
         fn.ret(fn.const(I32, 0))
         return name
 
-    def _key(self, number: int) -> str:
-        step, schedule = self.program.steps[number], self.schedules[number]
-        is_call = isinstance(step, Invocation) and not isinstance(schedule, ChainSchedule)
-        return str(number) if is_call or len(self.program.steps) == 1 else step_key(step, schedule)
-
     def _step(self, fn: Function, buffers: Reg, sizes: Reg, number: int, share: Share) -> None:
         step, schedule, key = self.program.steps[number], self.schedules[number], self.keys[number]
         used = buffers_of(step)
@@ -156,8 +150,7 @@ class _Emitter:
             place = Place(fn, dict(zip(used, pointers, strict=True)), self._bound(sizes))
             emit_step(place, step, schedule, share)
 
-        is_light = not isinstance(schedule, ContractionSchedule)  # whose stacks must not add up
-        if is_light and self.repeats[key] == 1 and len(self.keys) <= _INLINED_STEPS:
+        if may_inline(schedule) and self.repeats[key] == 1 and len(self.keys) <= _INLINED_STEPS:
             with fn.scope():
                 emit(fn, sizes, pointers, share)
             return

@@ -34,12 +34,18 @@ def emit_step(place: Place, step: Step, schedule: StepSchedule, share: Share = N
 
 def step_key(step: Step, schedule: StepSchedule) -> str:
     """Equal for steps that differ only in their buffers, which can share their code."""
-    if not isinstance(schedule, ChainSchedule):
-        assert isinstance(step, Kernel)
+    if isinstance(schedule, ChainSchedule):
+        chain, arena = schedule.chain, schedule.arena
+        where = repr((chain.number.key, chain.bindings, [*arena.offsets.values()], arena.size))
+        return where + _kernels_key(schedule.steps, [*buffers_of(step), *arena.offsets])
+    if isinstance(step, Kernel):
         return _kernels_key([(step, schedule)], buffers_of(step))
-    chain, arena = schedule.chain, schedule.arena
-    where = repr((chain.number.key, chain.bindings, [*arena.offsets.values()], arena.size))
-    return where + _kernels_key(schedule.steps, [*buffers_of(step), *arena.offsets])
+    return f"call {id(step)}"
+
+
+def may_inline(schedule: StepSchedule) -> bool:
+    """A contraction keeps a panel on the stack, and in one function those would add up."""
+    return not isinstance(schedule, ContractionSchedule)
 
 
 def buffers_of(step: Step) -> list[Buffer]:
