@@ -46,29 +46,24 @@ class Arena:
 def allocate(program: Program, order: Sequence[Sequence[int]]) -> Arena:
     """`order` lists the steps that run together, as `phases` does."""
     arguments = {*program.inputs, *program.outputs}
-    touched = [
-        [b for k in phase for b in (*program.steps[k].writes, *program.steps[k].reads)]
-        for phase in order
-    ]
-    last_use = {buffer: k for k, buffers in enumerate(touched) for buffer in buffers}
+    first: dict[Buffer, int] = {}
+    lives: dict[Buffer, int] = {}  # the phases from its first use to its last, as a bit set
+    for k, phase in enumerate(order):
+        for step in map(program.steps.__getitem__, phase):
+            for buffer in (b for b in (*step.writes, *step.reads) if b not in arguments):
+                lives[buffer] = (2 << k) - (1 << first.setdefault(buffer, k))
     slots: list[_Slot] = []
     homes: dict[Buffer, _Slot] = {}
-    free: list[_Slot] = []
-    for k, buffers in enumerate(touched):
-        scratch = [buffer for buffer in dict.fromkeys(buffers) if buffer not in arguments]
-        for buffer in (buffer for buffer in scratch if buffer not in homes):
-            size = ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
-            if free:
-                homes[buffer] = _best_fit(free, size)
-                free.remove(homes[buffer])
-            else:
-                homes[buffer] = _Slot()
-                slots.append(homes[buffer])
-            homes[buffer].grow(size)
-        free += [homes[buffer] for buffer in scratch if last_use[buffer] == k]
+    # The largest go first, so that they share with one another and the rest fill their gaps.
+    for buffer in sorted(lives, key=lambda buffer: -estimate(buffer.nbytes)):
+        slot = next((slot for slot in slots if not slot.busy & lives[buffer]), None)
+        if slot is None:
+            slots.append(slot := _Slot())
+        slot.take(ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT, lives[buffer])
+        homes[buffer] = slot
     *starts, end = itertools.accumulate((slot.size for slot in slots), initial=0)
     start_of = dict(zip(slots, starts, strict=True))
-    return Arena({buffer: start_of[slot] for buffer, slot in homes.items()}, end)
+    return Arena({buffer: start_of[homes[buffer]] for buffer in lives}, end)
 
 
 class _Slot:
@@ -79,22 +74,13 @@ class _Slot:
 
     def __init__(self) -> None:
         self.sizes: list[Size] = []
-        self.typical = 0
+        self.busy = 0  # the lives of its buffers
 
     @property
     def size(self) -> Size:
         return functools.reduce(maximum, self.sizes)
 
-    def holds(self, size: Size) -> bool:
-        return size in self.sizes or any(at_most(size, own) for own in self.sizes)
-
-    def grow(self, size: Size) -> None:
-        if not self.holds(size):
+    def take(self, size: Size, life: int) -> None:
+        self.busy |= life
+        if size not in self.sizes and not any(at_most(size, own) for own in self.sizes):
             self.sizes = [*(own for own in self.sizes if not at_most(own, size)), size]
-            self.typical = max(self.typical, estimate(size))
-
-
-def _best_fit(free: list[_Slot], size: Size) -> _Slot:
-    """The smallest free slot that is large enough, else the largest, which will grow."""
-    ranked = sorted(free, key=lambda slot: slot.typical)
-    return next((slot for slot in ranked if slot.holds(size)), ranked[-1])
