@@ -50,6 +50,27 @@ def test_views_of_written_arguments_that_overlap():
     assert_alike(function, base[1:6], base[3:], fast=compiled(function, strict=False))
 
 
+def test_written_arguments_that_overlap_within_a_slice():
+    def function(a, b):
+        a[1] = 7
+        b.add_(1)
+        return a * 2
+
+    def arguments():
+        base = torch.arange(20.0)[2:].detach()
+        return base[:6], base[3:8]
+
+    fast = compiled(function, strict=False)
+    torch.testing.assert_close(fast(*arguments()), function(*arguments()))
+
+
+def test_as_strided_of_a_written_slice():
+    def function(x):
+        return x.mul_(2).as_strided((3,), (2,), 3) + 1
+
+    assert_alike(function, torch.randn(12)[2:], fast=compiled(function, strict=False))
+
+
 def test_as_strided_after_a_scatter_into_a_slice():
     def function(x):
         return (x + 1)[2:].slice_scatter(x[:2], 0, 0, 2).as_strided((3,), (1,), 0) + 1

@@ -119,9 +119,9 @@ class _Compiler:
         for target in targets:
             self.written.update([numbers[target]] if target in numbers else range(self.count))
         written = [node for node, k in numbers.items() if k in self.written]
-        if reason := departures.reason_to_run_eagerly(module.graph, written):
-            raise _Mistraced(reason)
         self.reads_offsets |= departures.returns_placed_view()
+        if reason := departures.reason_to_run_eagerly(module.graph, written, self.reads_offsets):
+            raise _Mistraced(reason)
         weights = {node for node, k in numbers.items() if k in self.weights - self.written}
         guarded = {node for node, k in numbers.items() if k in self.guarded}
         observe = partial(self.observe, "forward")

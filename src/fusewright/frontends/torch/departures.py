@@ -20,31 +20,47 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.nn.functional import interpolate, upsample, upsample_bilinear
 
-from fusewright.frontends.torch.kinds import base_of
+from fusewright.frontends.torch.kinds import base_of, is_as_strided
 
 aten = torch.ops.aten
-_SCATTERS = aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default
+_SCATTERS = (
+    aten.as_strided_scatter.default,
+    aten.diagonal_scatter.default,
+    aten.select_scatter.default,
+    aten.slice_scatter.default,
+)
 _COMMON_BASES = SyntheticBaseAOTInput, ViewBaseAOTInput
 _SMOOTH = ("bilinear", "bicubic")
 
 
-def reason_to_run_eagerly(graph: fx.Graph, written: Sequence[fx.Node]) -> str | None:
-    """Why the forward graph being compiled is not what eager runs. It writes `written`."""
+def reason_to_run_eagerly(
+    graph: fx.Graph, written: Sequence[fx.Node], reads_offsets: bool
+) -> str | None:
+    """Why the forward graph being compiled is not what eager runs. It writes `written`.
+
+    If it `reads_offsets`, some view is placed from the start of a storage.
+    """
     install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
     if forward_ad._current_level >= 0:
         return "tracing drops the tangents of forward-mode differentiation"
     # A write through `unfold` is traced as its gradient, which zeroes or adds up elements.
     if any("unfold_backward" in str(node.meta.get("original_aten")) for node in graph.nodes):
         return "tracing misplaces a write through unfold"
-    if returns_placed_view() and any(map(_is_slice, written)):
+    if reads_offsets and any(map(_is_slice, written)):
         return "tracing misplaces a view of a written argument that is itself a slice"
-    inputs = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
-    if _returned_views() and any(isinstance(x, _COMMON_BASES) for x in inputs):
+    bases = [x for x in graph.nodes if isinstance(x.meta.get("desc"), _COMMON_BASES)]
+    if bases and (_returned_views() or any(map(_is_slice, bases))):
         return "tracing misplaces a view of arguments that overlap and are written"
-    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
-        if (base := base_of(node)).target in _SCATTERS and _is_slice(base.args[0]):
-            return "tracing forgets that a scatter into a slice keeps the storage around it"
+    if any(_is_scattered_slice(node.args[0]) for node in graph.nodes if is_as_strided(node)):
+        return "tracing forgets that a scatter into a slice keeps the storage around it"
     return None
+
+
+def _is_scattered_slice(node: fx.Node) -> bool:
+    while (base := base_of(node)).target in _SCATTERS:
+        if _is_slice(node := base.args[0]):
+            return True
+    return False
 
 
 def _is_slice(node: fx.Node) -> bool:

@@ -29,7 +29,7 @@ def makes_views(target: object) -> bool:
 
 def is_as_strided(node: fx.Node) -> bool:
     """Whether it counts from the start of a storage, and so may reach outside its argument."""
-    return "as_strided" in str(node.target)
+    return node.op.startswith("call") and "as_strided" in str(node.target)
 
 
 def base_of(node: fx.Node) -> fx.Node:
