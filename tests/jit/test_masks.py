@@ -99,3 +99,16 @@ def test_the_line_that_selects_is_named():
     assert "picked = x[x > 0] * 2" in fw.explain(total, normal(5)).split("\n\n")[0]
     with pytest.raises(fw.FusewrightError, match="boolean mask"):
         fw.describe(lambda x: x[x > 0], normal(5))
+
+
+@pytest.mark.parametrize(
+    ("mask", "argument"),
+    [
+        (lambda x: x, np.ones((0, 4), bool)),
+        (lambda x: x > 1, np.ones((0, 4))),
+        (lambda x: (x > 1)[:0], np.ones((3, 4))),
+        (lambda x: x[x[:, 0] > 5] > 1, np.ones((3, 4))),
+    ],
+)
+def test_an_empty_mask_indexes_an_array_that_is_not_traced(mask, argument):
+    agree(lambda x: np.frombuffer(b"").reshape(0, 4)[mask(x)], argument, strict=False)

@@ -211,7 +211,7 @@ def test_launch_on_openmp_threads():
 
         gomp = ctypes.CDLL("libgomp.so.1")
         kernel, launch = census(), openmp_launcher("libgomp.so.1")
-        for team, wanted, status in ((4, 9, 0), (4, 2, 0), (1, 9, 0), (3, 9, 1)):
+        for team, wanted, status in ((4, 9, 0), (8, 6, 0), (4, 2, 0), (1, 9, 0), (3, 9, 1)):
             gomp.omp_set_num_threads(team)
             arrays = [*map(np.array, (wanted, 0, status)), np.zeros((9, 4), np.int64)]
             try:
@@ -221,10 +221,35 @@ def test_launch_on_openmp_threads():
             print(arrays[3][:, 0].sum(), len(set(arrays[3][:, 2]) - {0}))
         print(len(workers()))
     """
-    assert " ".join(run_script(script)) == "4 4 2 2 1 1 failed 3 3 0"
+    assert " ".join(run_script(script)) == "4 4 6 6 1 1 1 1 failed 3 3 0"
 
 
 def test_a_library_without_openmp_is_refused():
     for library in ("libc.so.6", "libnothing.so"):
         with pytest.raises(UnsupportedError, match="no OpenMP runtime"):
             threads.openmp_launcher(library)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_worker_that_changes_core_keeps_its_affinity():
+    script = """
+        import os, time
+        from fusewright.runtime.threads import set_num_threads
+
+        set_num_threads(2)
+        kernel, cores = census(), set(sorted(os.sched_getaffinity(0))[:2])
+        take_census(kernel, 2)
+        (worker,) = (int(task.name) for task in workers())
+        os.sched_setaffinity(0, {min(cores)})
+        for _ in range(50):
+            os.sched_setaffinity(worker, {min(cores)})
+            take_census(kernel, 2, delay=100)
+            time.sleep(0.003)
+            os.sched_setaffinity(worker, cores)
+            take_census(kernel, 2, delay=100)
+            while (workers()[0] / "stat").read_text().split()[2] != "S":
+                time.sleep(0.001)
+            assert os.sched_getaffinity(worker) == cores
+        print("kept")
+    """
+    assert run_script(script) == ["kept"]

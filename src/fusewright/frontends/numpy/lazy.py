@@ -145,6 +145,13 @@ def is_lazy(x: object) -> bool:
     return type(x) is Lazy
 
 
+def for_program(x: Any) -> Any:
+    """`x`, unless it is an empty mask: NumPy takes a stand-in for one as a list of integers."""
+    if not is_lazy(x) or x._selection or x.ndim < 2 or x.dtype != bool or 0 not in x._model.shape:
+        return x
+    return np.zeros(x.shape, bool) if x._array is None else x._array
+
+
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *rest: self._trace.dispatch(function, (self, *rest), {})
 

@@ -21,6 +21,7 @@ import numpy as np
 from fusewright.frontends.numpy import libraries, standins
 from fusewright.frontends.numpy.bytecode import Mentions, mentions
 from fusewright.frontends.numpy.classes import Classes
+from fusewright.frontends.numpy.lazy import for_program
 from fusewright.frontends.numpy.scalars import NUMBER_TYPES, Varying
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import is_tuple, like_tuple
@@ -165,7 +166,7 @@ class Mirror:
         elif self._can_copy(way, "an array"):
             self._gate.require_type(name, value)
             self.world.arrays[name] = self._trace.wrap(value)
-            return self.world.arrays[name]
+            return for_program(self.world.arrays[name])
         return value
 
     def _can_copy(self, way: Way, what: str) -> bool:

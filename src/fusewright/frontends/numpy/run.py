@@ -13,6 +13,7 @@ import numpy as np
 from fusewright.compiler.debugging.programs import reproducible_call
 from fusewright.errors import InternalError, UnsupportedError
 from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.lazy import for_program
 from fusewright.frontends.numpy.libraries import home_of
 from fusewright.frontends.numpy.mirror import Mirror
 from fusewright.frontends.numpy.replay import Planner
@@ -181,7 +182,7 @@ class Run:
             return value
         same = (x for x in self.trace.live() if x._array is value)
         found = next(same, None)
-        return self.trace.wrap(value, exposed=True) if found is None else found
+        return for_program(self.trace.wrap(value, exposed=True) if found is None else found)
 
     def _recall_stand_ins(self, value: Any) -> Any:
         """The function may have left some in objects. That is slow to mend, so it is done once."""

@@ -18,7 +18,7 @@ from fusewright.frontends.numpy.bytecode import position
 from fusewright.frontends.numpy.fallback import PLAIN_VALUES, escape
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.launch import CheckFailed, Launch
-from fusewright.frontends.numpy.lazy import Lazy, is_lazy
+from fusewright.frontends.numpy.lazy import Lazy, for_program, is_lazy
 from fusewright.frontends.numpy.libraries import errors_are_fatal, name_of
 from fusewright.frontends.numpy.pace import Pace
 from fusewright.frontends.numpy.scalars import pinned
@@ -80,6 +80,10 @@ class Trace:
             self._begin_operation()
         if self.is_over:
             return function(*self.real(args), **self.real(kwargs))
+        result = self._apply(function, args, kwargs)
+        return result if self._depth else map_leaves(for_program, result)
+
+    def _apply(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name, rule = name_of(function), RULES.get(function)
         reason = _REASONS.get(function, f"{name} is not compiled")
         if rule is not None and errors_are_fatal():
@@ -139,6 +143,8 @@ class Trace:
         return x
 
     def selected(self, selection: Selection) -> Lazy:
+        if selection.whole_axes and selection.values.node.dtype is DType.bool:
+            raise NothingToCompile(_MASK)  # it may turn out empty: see `for_program`
         x = self.wrap(None)
         x._selection, self._selections[id(x)] = selection, x
         return x

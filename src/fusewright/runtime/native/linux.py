@@ -60,6 +60,27 @@ def permitted_cores(fn: Function, otherwise: int) -> Reg:
     return is_known.select(count.value.convert("trunc", I32), otherwise)
 
 
+def current_core(fn: Function) -> Reg:
+    return fn.call("sched_getcpu", I32, [])
+
+
+def leave_core(core: Reg) -> None:
+    """Moves the calling thread to another core that it may use, if it is on this one.
+
+    Linux often wakes a thread on its waker's core, and takes tens of milliseconds to part them.
+    """
+    fn = core.fn
+    with fn.when(current_core(fn).eq(core) & core.compare("ult", 8 * _MASK_BYTES), likely=False):
+        mask = fn.alloca(_MASK_BYTES)
+        arguments = [fn.const(I32, 0), fn.const(I64, _MASK_BYTES), mask]
+        with fn.when(fn.call("sched_getaffinity", I32, arguments).eq(0)):
+            word = mask.offset(I32, (core >> 5).convert("zext", I64))
+            permitted = word.load(I32)
+            for bits in (permitted & ~(core.like(1) << (core & 31)), permitted):
+                word.store(bits)
+                fn.call("sched_setaffinity", I32, arguments)
+
+
 def start_thread(routine: Reg, argument: Reg) -> Reg:
     """Whether a thread was started. It leaves signals to the program's own threads."""
     fn = routine.fn

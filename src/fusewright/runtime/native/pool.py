@@ -52,7 +52,7 @@ class _Lane(ctypes.Structure):
     _fields_ = apart(
         [("claim", c_int64)],
         [("done", c_int64), ("status", c_int32)],
-        [("asleep", c_int32)],
+        [("asleep", c_int32), ("waker_core", c_int32)],
     )
 
 
@@ -200,6 +200,7 @@ def _emit_await(fn: Function) -> None:
         lane.update("asleep", "xchg", 1)
         with fn.when(~is_awaited(pool.observe("ticket"))):
             linux.sleep_while_set(lane.at("asleep"))
+            linux.leave_core(lane.observe("waker_core"))
         lane.update("asleep", "xchg", 0)
 
 
@@ -210,6 +211,7 @@ def _emit_wake(fn: Function) -> None:
     with fn.loop(first, (first + _FAN_OUT).intrinsic("smin", _count(ticket))) as other:
         lane = _lane(other)
         with fn.when(lane.observe("asleep").ne(0), likely=False):
+            lane.update("waker_core", "xchg", linux.current_core(fn))
             lane.update("asleep", "xchg", 0)
             linux.wake(lane.at("asleep"))
             woke.value = fn.const(I1, True)
