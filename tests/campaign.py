@@ -18,6 +18,7 @@ CHECKS = {
     "descriptions": "description.test_random_descriptions:check_description",
     "numpy": "jit.test_random_programs:check_program",
     "pytorch": "pytorch.test_random_programs:check_program",
+    "neon": "export.test_aarch64:check_graph",
     "cuda-sim": "cuda.test_random_graphs:check_graph",
     "ptx": "cuda.test_translation:check_graph",
 }

@@ -1,9 +1,11 @@
 """Runs aarch64 libraries, under qemu-user where the host is another processor."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+from export.calling import called_from_c
 from processors import SmallCaches
 from random_graphs import random_case, signature_of
 
@@ -116,8 +118,13 @@ def test_every_cast(dtype, check):
     check([x], [cast(x, other) for other in DType], [array])
 
 
-@pytest.mark.parametrize("seed", range(5000, 5060))
-def test_random_graphs(seed, in_c):
+def check_graph(seed):
     case = random_case(seed, symbolic=seed % 3 == 0)
     kind = SmallCaches if seed % 2 else CpuCompilation
-    case.check(in_c(kind(case.graph, case.signature, NEON).export()))
+    files = kind(case.graph, case.signature, NEON).export()
+    case.check(called_from_c(files, Path(os.environ["FUSEWRIGHT_CACHE_DIR"])))
+
+
+@pytest.mark.parametrize("seed", range(5000, 5060))
+def test_random_graphs(seed):
+    check_graph(seed)
