@@ -132,3 +132,20 @@ def test_autocast():
     model = torch.nn.Sequential(torch.nn.Linear(24, 40), torch.nn.GELU(), torch.nn.LayerNorm(40))
     with torch.autocast("cpu", torch.bfloat16):
         assert_same_gradients(model, torch.randn(7, 24), tolerance=5e-2)
+
+
+def test_deviations_whose_squares_lie_outside_float32():
+    x = torch.randn(3, 70) * torch.tensor([[1e-25], [1.0], [1e25]])
+    torch.testing.assert_close(compiled(lambda x: x.std(1))(x), x.std(1), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_binary_cross_entropy(reduction):
+    def loss(x, target, weight):
+        return F.binary_cross_entropy(x, target, weight, reduction=reduction)
+
+    x, target, weight = torch.rand(9, 5), torch.rand(9, 5), torch.rand(5)
+    x[0, :2] = torch.tensor([0.0, 1.0])
+    assert_alike(loss, x, target, weight)
+    with pytest.raises(RuntimeError, match="input should be between"):
+        compiled(loss)(x + 1, target, weight)

@@ -1,11 +1,11 @@
-"""The negative log likelihood. The other losses decompose into elementwise operators."""
+"""The losses that check their data. The others decompose into elementwise operators."""
 
 from __future__ import annotations
 
 from fusewright.frontends.torch.rules.indexing import checked
-from fusewright.frontends.torch.rules.registry import Site, rule
+from fusewright.frontends.torch.rules.registry import BadValueError, Site, rule
 from fusewright.graph.index import Size
-from fusewright.graph.nodes import Node, constant, size_value, where
+from fusewright.graph.nodes import Node, apply, constant, size_value, where
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import take
 from fusewright.operators.arithmetic import not_equal, widen
@@ -13,6 +13,7 @@ from fusewright.operators.indexing import as_positions, one_hot, take_along
 from fusewright.operators.shapes import expand_dims, split_axis
 
 _NONE, _MEAN = 0, 1  # ATen's reductions; the third is the sum
+_LEAST_LOGARITHM = -100  # where PyTorch cuts it off
 
 
 class _Targets:
@@ -54,3 +55,20 @@ def likelihood_gradient(
     share = widen(gradient) / widen(whole) if reduction == _MEAN else widen(gradient)
     slopes = expand_dims(where(targets.is_counted, -targets.weights * share, 0), targets.axis)
     return one_hot(targets.classes, x.shape[targets.axis], targets.axis, slopes, 0)
+
+
+@rule("binary_cross_entropy")
+def binary_cross_entropy(
+    site: Site, x: Node, target: Node, weight: Node | None = None, reduction: int = _MEAN
+) -> Node:
+    x, target = site.operand(x), site.operand(site.aligned(target, x.shape))
+    for name, chances in (("input", x), ("target", target)):
+        message = f"all elements of {name} should be between 0 and 1"
+        site.refuse(~((chances >= 0) & (chances <= 1)), BadValueError, message)
+    hit, miss = (apply("max", y, _LEAST_LOGARITHM) for y in (apply("log", x), apply("log1p", -x)))
+    losses = (target - 1) * miss - target * hit
+    losses = losses * site.operand(site.aligned(weight, x.shape)) if weight else losses
+    if reduction == _NONE:
+        return losses
+    loss = reduce("add", losses, range(losses.rank))
+    return loss / size_value(losses.size, loss.dtype) if reduction == _MEAN else loss

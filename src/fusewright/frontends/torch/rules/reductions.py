@@ -90,7 +90,9 @@ def variance(
 ) -> tuple[Node, Node]:
     if not isinstance(correction, Number | None):
         raise UnsupportedError("its correction varies")
-    centre, spread = moments(widen(x), axes_of(x, dims), 1 if correction is None else correction)
+    # As in eager, float32's squares are taken in float64, where they neither overflow nor vanish.
+    x = cast(x, DType.float64) if x.dtype is DType.float32 else widen(x)
+    centre, spread = moments(x, axes_of(x, dims), 1 if correction is None else correction)
     return spread, centre
 
 
