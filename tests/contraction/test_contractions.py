@@ -112,6 +112,17 @@ def test_blocked_layouts(block):
     case.check(compiled(case.graph))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_panel_is_walked_in_the_order_of_the_image(stride):
+    maker = float32_maker()
+    x, weights = maker.input([1, 7, 7, 101]), maker.input([400, 101, 3, 3])
+    case = maker.case(convolution(x, weights, [Slide(k, 3, stride, 1, 1, 1) for k in (1, 2)], 3))
+    schedule = scheduled(case.graph, PROCESSORS["avx512"]).schedules[-1]
+    assert schedule.packing
+    assert [axis.extent for axis in schedule.steps[:2]] == [3, 3]
+    case.check(compiled(case.graph))
+
+
 def test_gathered_rows():
     maker = float32_maker()
     table, indices = maker.input([3, 40]), maker.input([50], DType.int64)
@@ -168,9 +179,9 @@ def test_rows_that_turn_out_few_take_a_form_of_their_own(is_transposed):
     steps = scheduled(graph).schedules
     kernel, rng = compiled(graph), np.random.default_rng(0)
     b = rng.integers(-3, 4, (300, 200)).astype(np.float32)
-    for rows in range(7):
+    for rows in range(15):
         running = [x for x in steps if evaluate(x.blocks, {Symbol(0): rows})]
-        assert running == list(steps[: min(rows, 1)] if rows <= 4 else steps[1:])
+        assert running == list(steps[: min(rows, 1)] if rows <= 12 else steps[1:])
         a = rng.integers(-3, 4, (rows, 300)).astype(np.float32)
         np.testing.assert_array_equal(kernel(a, b.T.copy() if is_transposed else b)[0], a @ b)
 

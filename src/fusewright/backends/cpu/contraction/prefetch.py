@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,10 +11,11 @@ from fusewright.backends.cpu.memory import prefetch
 from fusewright.backends.cpu.place import Place
 from fusewright.backends.cpu.values import access
 from fusewright.backends.llvm.builder import I8, Reg
-from fusewright.graph.index import Index, Size, ceil_div, estimate, stride, substitute
+from fusewright.graph.index import Index, Size, estimate, stride, substitute
 from fusewright.schedule.cpu.contraction.cuts import dense
 from fusewright.schedule.cpu.contraction.model import ContractionSchedule, Prefetch, points
 from fusewright.schedule.machine import LINE
+from fusewright.schedule.tiling import contiguous_axes
 
 # Takes the position along the last step, and emits the requests for one unrolled stretch of it.
 Requests = Callable[[Reg], None]
@@ -50,19 +52,24 @@ class Lookahead:
         there = self.chunk if wanted.shared else self.tile
         for axis in slower:
             there = there.at(axis, place.bound[axis])
-        corner = there.index(substitute(load.offset, dict.fromkeys((*wanted.along, last), 0)))
+        origin = dict.fromkeys((*wanted.along, last), 0)
+        corner, down = substitute(load.offset, origin), stride(load.offset, last) or 0
+        passed = dense(slower) * last.extent
+        # Steps that make one run in memory are fetched in its order, whichever way they walk it.
+        if {*schedule.steps} == {*contiguous_axes(load)[: len(schedule.steps)]}:
+            corner, down = substitute(corner, dict.fromkeys(slower, 0)) + passed, 1
         group = schedule.group if wanted.shared else 1
         turns = min(group, _MOST_TURNS) if isinstance(group, int) else _UNKNOWN_TURNS
         size = load.dtype.itemsize
         return _Part(
             place=place,
-            start=place.pointers[load.buffer].offset(I8, corner * size),
+            start=place.pointers[load.buffer].offset(I8, there.index(corner * size)),
             size=size,
             width=estimate(points(wanted.along)),
             across=(stride(load.offset, wanted.along[-1]) or 0) * size,
-            down=(stride(load.offset, last) or 0) * size,
+            down=down * size,
             steps=last.extent,
-            passed=dense(slower) * last.extent,
+            passed=passed,
             unroll=unroll,
             turn=self.turn.intrinsic("smin", turns - 1) if turns > 1 else place.index(0),
             turns=turns,
@@ -91,12 +98,12 @@ class _Part:
     def requests(self) -> Requests:
         if self.across != self.size:
             return self._by_columns()
-        lines = ceil_div(self.width * self.size, LINE)
+        lines = math.ceil(self.width * self.size / LINE)
         return self._in_one_run(lines) if self.down == lines * LINE else self._by_rows(lines)
 
     def _in_one_run(self, lines: int) -> Requests:
         """Each turn takes a stretch of the bytes."""
-        pace = ceil_div(lines * LINE, self.turns)
+        pace = math.ceil(lines * LINE / self.turns)
         start = opaque(self.start.offset(I8, self.turn * self.place.index(self.steps * pace)))
 
         def request(position: Reg) -> None:
@@ -111,7 +118,7 @@ class _Part:
 
         def request(position: Reg) -> None:
             first = ((earlier + position) * lines).binary("udiv", self.turns)
-            for k in range(ceil_div(self.unroll * lines, self.turns)):
+            for k in range(math.ceil(self.unroll * lines / self.turns)):
                 row, line = ((first + k).binary(name, lines) for name in ("udiv", "urem"))
                 prefetch(start.offset(I8, row * self.place.index(self.down) + line * LINE), level=2)
 
@@ -120,10 +127,9 @@ class _Part:
     def _by_columns(self) -> Requests:
         """Lines run along the steps, so the steps within one line take turns too."""
         index, phases = self.place.index, max(1, LINE // self.size // self.unroll)
-        share = ceil_div(self.width, phases * self.turns)
-        first = (self.turn * (phases * share)).intrinsic(
-            "smin", max(0, self.width - phases * share)
-        )
+        share = math.ceil(self.width / (phases * self.turns))
+        last = max(0, self.width - phases * share)
+        first = (self.turn * (phases * share)).intrinsic("smin", last)
         start = opaque(self.start.offset(I8, first * index(self.across)))
 
         def request(position: Reg) -> None:

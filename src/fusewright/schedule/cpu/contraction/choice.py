@@ -16,7 +16,13 @@ from fusewright.graph.index import Axis
 from fusewright.schedule.cpu.contraction.cuts import Box, box
 from fusewright.schedule.cpu.contraction.cycles import cycles
 from fusewright.schedule.cpu.contraction.operands import Operand
-from fusewright.schedule.cpu.contraction.product import MOST_LOOSE_ROWS, Choice, Product, Reading
+from fusewright.schedule.cpu.contraction.product import (
+    FEW_ROWS,
+    MOST_LOOSE_ROWS,
+    Choice,
+    Product,
+    Reading,
+)
 from fusewright.schedule.tiling import contiguous_axes, even_share
 
 # A sum starts afresh after this many steps, as a BLAS's does, which bounds its rounding error.
@@ -25,8 +31,6 @@ _STEPS = 384
 # Fewer are better still, where a tile has few sums to store between them.
 _STREAMED_STEPS, _FEWEST_STEPS = 32, 8
 _MOST_VECTORS, _MOST_ROWS = 6, 14
-# Along the steps both operands take whole registers, which only the first cache can supply.
-_MOST_DOTTED_ROWS = 12
 # Rows this many bytes apart meet in one set of the first cache. They may take two thirds of its
 # ways: the other operand needs the rest.
 _WAY_BYTES = 4096
@@ -40,6 +44,17 @@ class Chooser(Product):
     def candidates(self) -> Iterator[Choice]:
         ways = self._along_own(0), self._along_own(1), self._along_shared(), self._along_steps()
         return (replace(x, cycles=cycles(self, x)) for x in itertools.chain(*ways))
+
+    def walked_steps(self, choice: Choice) -> list[Axis]:
+        """A tile can walk its own panel in any order, so it follows the other operand's windows.
+
+        Visiting all taps at each channel would keep more lines in use than the first cache holds.
+        """
+        windowed = [operand for operand in self.operands if operand.windows]
+        if Reading.PANELS not in choice.readings or not windowed:
+            return choice.steps
+        orders = choice.steps, self._steps(windowed[0])
+        return max(orders, key=lambda steps: choice.chunk.get(steps[-1], 1))
 
     def _along_own(self, side: int) -> Iterator[Choice]:
         wide, other = self.operands[side], self.operands[1 - side]
@@ -75,7 +90,7 @@ class Chooser(Product):
             return
         chunk = self._chunk(steps, _STEPS * self.lanes // 2)
         many, few = sorted(self.own, key=self.count, reverse=True)
-        if self.count(few) > _MOST_DOTTED_ROWS:
+        if self.count(few) > FEW_ROWS:
             return
         ways = [
             [Reading.IN_PLACE] if operand is larger else self._readings(operand, steps[-1])

@@ -12,10 +12,8 @@ from dataclasses import replace
 from fusewright.graph.index import Axis, at_most, maximum, minimum
 from fusewright.kernel.axes import swap_in, with_axes
 from fusewright.kernel.ir import Buffer, Kernel
-from fusewright.schedule.cpu.contraction.product import Product
+from fusewright.schedule.cpu.contraction.product import FEW_ROWS, Product
 from fusewright.schedule.machine import Processor
-
-_FEW_ROWS = 4
 
 
 def forms(kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -> list[Kernel]:
@@ -23,9 +21,9 @@ def forms(kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -
     if rows is None:
         return [kernel]
     number = max(axis.number for axis in kernel.axes) + 1
-    short = Axis(number, minimum(rows.extent, _FEW_ROWS))
+    short = Axis(number, minimum(rows.extent, FEW_ROWS))
     few = with_axes(kernel, swap_in(kernel.outer, rows, [short]), kernel.inner, {rows: short})
-    are_many = minimum(1, maximum(0, rows.extent - _FEW_ROWS))
+    are_many = minimum(1, maximum(0, rows.extent - FEW_ROWS))
     return [
         replace(form, outer=(Axis(number + 1, applies), *form.outer))
         for form, applies in ((few, 1 - are_many), (kernel, are_many))
@@ -38,6 +36,6 @@ def _uncertain_rows(product: Product) -> Axis | None:
         is_dear = not other.is_constant and other.elements * product.itemsize > product.processor.l1
         if len(own) == 1 and is_dear and not product.kernel.limits:
             (axis,) = own
-            if product.extents[axis] > _FEW_ROWS and not at_most(2, axis.extent):
+            if product.extents[axis] > FEW_ROWS and not at_most(2, axis.extent):
                 return axis
     return None

@@ -18,6 +18,9 @@ from fusewright.schedule.tiling import memory_order
 GROUP_ROWS = 512
 # Rows whose distance is not a constant take an address register each.
 MOST_LOOSE_ROWS = 8
+# Up to this many, rows do best against the other operand as it lies. Along a summed axis both then
+# take whole registers, which only the first cache can supply.
+FEW_ROWS = 12
 
 
 class Reading(enum.Enum):

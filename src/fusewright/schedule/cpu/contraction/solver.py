@@ -105,7 +105,8 @@ class _Rewriter:
             for cut in self.cuts.values()
             for axis, limit in cut.limits.items()
         }
-        self.unrolled, self.steps = self._within(choice.unrolled), self._within(choice.steps)
+        self.unrolled = self._within(choice.unrolled)
+        self.steps = self._within(chooser.walked_steps(choice))
         self.packed = self.steps[-1:] if self.is_dot else self._within(choice.packed)
         self.tile = self.unrolled if self.is_dot else self.unrolled + self.packed
         self.symbols: dict[Axis, Index] = {
@@ -134,10 +135,10 @@ class _Rewriter:
         )
         factors, packing = list(operands), None
         if Reading.PANELS in choice.readings:
-            side = choice.readings.index(Reading.PANELS)
-            factors[side] = panel = self._on_stack("panel", total, self.steps, self.packed)
+            side, steps = choice.readings.index(Reading.PANELS), self._within(choice.steps)
+            factors[side] = panel = self._on_stack("panel", total, steps, self.packed)
             filling = Store(panel.buffer, panel.offset, operands[side])
-            packing = self._nested(self.steps + self.packed, [filling], is_panel=True)
+            packing = self._nested(steps + self.packed, [filling], is_panel=True)
         rows, row = ((), self.unrolled) if self.is_dot else (self.unrolled, self.packed)
         sums = self._on_stack("sums", total, rows, row)
         finishing = Values().copy(stores, {}, (), {total: sums}.get)
