@@ -140,6 +140,21 @@ def flattened(x):
     return y
 
 
+def last_positive(x):
+    y = output_tensor(x.shape, x.dtype)
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            if x[i, j] > 0 or i + j == 0:
+                last = x[i, j]
+            y[i, j] = last
+    for i in range(x.shape[0]):
+        if x[i, 0] > 1:
+            last = 7
+        else:
+            y[i, 1] += last
+    return y
+
+
 CASES = {
     matmul: (floats(7, 19), floats(19, 11)),
     softmax: (floats(6, 37),),
@@ -152,6 +167,7 @@ CASES = {
     first_maximum: (integers(7, 12, dtype=np.uint8),),
     ragged: (integers(13), floats(9)),
     flattened: (floats(4, 5) > 0,),
+    last_positive: (floats(6, 9),),
 }
 
 

@@ -32,6 +32,7 @@ def with_body(body):
         ("a.fill(1)", "only the language's own functions"),
         ("x = a.__class__", "no attribute '__class__'"),
         ("for i in range(4):\n  t = i\nc[t, 0] = 1", "line 5: 't' is not defined here"),
+        ("for i in range(4):\n  if a[i, 0]:\n    t = a[i]\n  c[i, 0] = t[1]", "line 6: 't' is set"),
         ("for i in range(4):\n  i = 2", "cannot assign to the loop variable"),
         ("for i in range(0, 4, 0):\n  pass", "step of 0"),
         ("for i in range(4):\n  return c", "cannot return from a loop"),

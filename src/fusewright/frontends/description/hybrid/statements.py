@@ -3,6 +3,9 @@
 A name mostly just stands for the last value given to it. It becomes a variable if a nested loop or
 branch assigns to it, and a variable's type must hold all that it is given. Both come to light only
 further down, so the translation is repeated until it learns nothing new.
+
+A name that is read where only some branches have set it may hold what an earlier turn gave it. It
+becomes one variable of the whole function.
 """
 
 from __future__ import annotations
@@ -63,13 +66,15 @@ _RANGES = ("range", "serial", "parallel", "vectorize", "unroll", "reduce", "cons
 _MOST_PASSES = 12
 _MOST_COPIED = 1 << 22  # elements of a loop's own tensor, over all turns
 
+_Site = ast.AST | str  # where a name was declared, or the name of a variable of the whole function
+
 
 @dataclass
 class _Binding:
-    """`site` is where the name was declared, and `block` the statements that it stood among."""
+    """`block` has the statements that the name's declaration stood among."""
 
     value: Value
-    site: ast.AST
+    site: _Site
     block: list[Statement]
     is_counter: bool = False
     variable: Element | None = None
@@ -86,7 +91,7 @@ class _Scope:
 
 def translate(function: Function, arguments: Mapping[str, Value]) -> tuple[Block, Value]:
     """The function's statements, and what it returns."""
-    kinds: dict[ast.AST, Kind] = {}
+    kinds: dict[_Site, Kind] = {}
     for _ in range(_MOST_PASSES):
         known, translator = dict(kinds), _Translator(function, kinds)
         try:
@@ -100,17 +105,21 @@ def translate(function: Function, arguments: Mapping[str, Value]) -> tuple[Block
 
 
 class _Translator(Expressions):
-    def __init__(self, function: Function, kinds: dict[ast.AST, Kind]) -> None:
+    def __init__(self, function: Function, kinds: dict[_Site, Kind]) -> None:
         self.function, self.kinds = function, kinds
         self.scopes = [_Scope(())]
         self.block = self.scopes[0].body
         self.numbers = itertools.count()
         self.items_used = 0  # each item of a tuple may become a term, wherever that is named
         self.returned: list[Value] = []
+        self.surely_set: set[str] = set()  # on every way here
+        self.function_wide = [site for site in kinds if isinstance(site, str)]
 
     def run(self, arguments: Mapping[str, Value]) -> tuple[Block, Value]:
         tree = self.function.tree
         with self._at(tree):
+            for name in self.function_wide:
+                self._declare(name, False, name)
             defaults = dict(zip(tree.args.args[::-1], tree.args.defaults[::-1], strict=False))
             for parameter in tree.args.args:
                 name = parameter.arg
@@ -177,10 +186,17 @@ class _Translator(Expressions):
             self.items_used += len(binding.value) if isinstance(binding.value, tuple) else 0
             if self.items_used > limits.SOURCE_TERMS:
                 raise GraphError(f"the tuples come to more than {limits.SOURCE_TERMS:,} terms")
+            if name not in self.surely_set:
+                self._make_function_wide(name, binding.value)
             return binding.value
         if name in DType.__members__:
             return name
         raise GraphError(f"{quoted(name)} is not defined here")
+
+    def _make_function_wide(self, name: str, value: Value) -> None:
+        if name in self.function_wide or not isinstance(value, Number):
+            raise GraphError(f"{quoted(name)} is set only in a branch; set it before that")
+        self.kinds[name] = kind_of(value)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Subscript):
@@ -198,9 +214,11 @@ class _Translator(Expressions):
             self._declare(target.id, value, target)
         else:
             self._update(binding, number(value))
+            self.surely_set.add(target.id)
 
-    def _declare(self, name: str, value: Value, site: ast.AST) -> None:
+    def _declare(self, name: str, value: Value, site: _Site) -> None:
         scope = self.scopes[-1]
+        self.surely_set.add(name)
         # A name that is set in a branch outlives it.
         if site in self.kinds or (self.block is not scope.body and isinstance(value, Number)):
             kind = kind_of(value := number(value))
@@ -244,14 +262,16 @@ class _Translator(Expressions):
         if isinstance(holds, bool):
             self._statements(node.body if holds else node.orelse)
             return
-        outer, branches = self.block, []
+        outer, set_before = self.block, self.surely_set
+        branches, set_after = [], []
         self.uncertain += 1
         for body in (node.body, node.orelse):
-            self.block = []
+            self.block, self.surely_set = [], set(set_before)
             self._statements(body)
             branches.append(tuple(self.block))
+            set_after.append(self.surely_set)
         self.uncertain -= 1
-        self.block = outer
+        self.block, self.surely_set = outer, set.intersection(*set_after)
         outer.append(If(holds.node, *branches))
 
     def _for(self, node: ast.For) -> None:
@@ -272,6 +292,8 @@ class _Translator(Expressions):
                 if old.block is not self.block:
                     raise GraphError(f"{quoted(name_node.id)} is in use outside this loop")
                 del self.scopes[-1].names[name_node.id]
+                self.surely_set.discard(name_node.id)
+        set_before = set(self.surely_set)
         with ExitStack() as loops:
             # An empty grid has one turn.
             counters = [loops.enter_context(self._loop(*span)) for span in spans or [[0, 1]]]
@@ -279,10 +301,12 @@ class _Translator(Expressions):
                 node.target, tuple(counters[: len(spans)]) if name == "grid" else counters[0]
             )
             self._statements(node.body)
+        self.surely_set = set_before
 
     def _count(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             self.scopes[-1].names[target.id] = _Binding(value, target, [], is_counter=True)
+            self.surely_set.add(target.id)
         elif isinstance(target, ast.Tuple) and isinstance(value, tuple):
             if len(value) != len(target.elts):
                 raise GraphError(f"the grid has {len(value)} dimensions, not {len(target.elts)}")
