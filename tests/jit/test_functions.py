@@ -210,6 +210,11 @@ def test_python_scalars_are_weak_and_numpy_scalars_promote_as_numpy_has_it():
         lambda x: x @ x,
         lambda x: x.sum([0, 1]),
         lambda x: np.add.accumulate(x, None),
+        lambda x: np.clip(x, 1),
+        lambda x: np.clip(x, 1, 2, min=0),
+        lambda x: x.clip(a_min=1),
+        lambda x: np.array([x.sum() * np.nan], int),
+        lambda x: np.array([[x.sum() + 1e30], [x[0, 0]]], int),
     ],
     ids=label,
 )

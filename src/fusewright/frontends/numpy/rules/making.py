@@ -149,8 +149,18 @@ def array(
     items = [x if common.is_number(x) else trace.lazy(x) for x in object]
     if dtype is None:
         dtype = np.result_type(*(np.asarray(common.sample(x)).dtype for x in items))
-    parts = [common.node(trace, x, element_type(dtype)) for x in items]
+    element = element_type(dtype)
+    for x in filter(is_lazy, leaves(object)):
+        _refuse_overflow(trace, x, element)
+    parts = [common.node(trace, x, element) for x in items]
     return trace.new(stack([trace.segment.sizes.conform(x, parts[0].shape) for x in parts], 0))
+
+
+def _refuse_overflow(trace: Trace, item: Lazy, element: DType) -> None:
+    """NumPy casts the arrays in a list, but raises where a scalar does not fit a signed type."""
+    if element.kind == "i" and item._is_scalar and not np.can_cast(item.dtype, element.numpy):
+        value, (least, greatest) = cast(trace.read(item), DType.float64), element.limits
+        trace.refuse_if(~((value > least - 1) & (value < greatest + 1)), "a scalar out of range")
 
 
 @rule(np.asarray, np.asanyarray)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 import operator
@@ -14,7 +15,7 @@ import numpy as np
 from fusewright.frontends.numpy import scalars
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common, formulas
-from fusewright.frontends.numpy.rules.common import element_type, require, rule
+from fusewright.frontends.numpy.rules.common import NO_VALUE, element_type, require, rule
 from fusewright.frontends.numpy.rules.masks import on_selections
 from fusewright.frontends.numpy.trace import RULES, Trace
 from fusewright.graph.dtypes import DType
@@ -216,20 +217,34 @@ def _as_chosen(number: int, other: np.generic) -> Any:
     return np.where(True, number, other).astype(other.dtype)[()]
 
 
-@rule(np.clip, "clip")
-def clip(
-    trace: Trace, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named: Any
+@rule(np.clip)
+def clip_function(
+    trace: Trace,
+    a: Any,
+    a_min: Any = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: Any = None,
+    **named: Any,
 ) -> Any:
-    least, greatest = named.pop("min", a_min), named.pop("max", a_max)
+    require((a_min is NO_VALUE) == (a_max is NO_VALUE), "only one of `a_min` and `a_max`")
+    bounds = {} if a_min is NO_VALUE else {"min": a_min, "max": a_max}
+    return clip(trace, a, out=out, **bounds, **named)
+
+
+@rule("clip")
+def clip(
+    trace: Trace, a: Any, min: Any = None, max: Any = None, out: Any = None, **named: Any
+) -> Any:
+    least, greatest = min, max
     a, outs = trace.lazy(a), None if out is None else (out,)
     if a.dtype.kind in "iu" and not common.PROMOTES_BY_VALUE:
         # Where NumPy accepts a bound that lies beyond the type's range, it ignores it.
         np.clip(*map(common.sample, (a, least, greatest)))
         limits = np.iinfo(a.dtype)
         if type(scalars.current(least)) is int:
-            least = scalars.compute(max, least, limits.min)
+            least = scalars.compute(builtins.max, least, limits.min)
         if type(scalars.current(greatest)) is int:
-            greatest = scalars.compute(min, greatest, limits.max)
+            greatest = scalars.compute(builtins.min, greatest, limits.max)
     require(least is not None or greatest is not None, "clipping to no bound")
     if least is None or greatest is None:
         bounded = np.minimum if least is None else np.maximum
