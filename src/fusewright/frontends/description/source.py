@@ -39,24 +39,14 @@ class Source:
 
 
 def read_document(source: Source) -> Document:
-    try:
-        return _decoded(source.content)
+    try:  # msgspec's own decoder reads neither NaN nor UTF-16
+        return msgspec.convert(json.loads(source.content), Document, strict=False)
     except msgspec.ValidationError as error:
         raise FusewrightError(f"{source.name}: not a kernel description: {error}") from None
     except ValueError as error:
         raise FusewrightError(f"{source.name}: not valid JSON: {error}") from None
     except RecursionError:
         raise FusewrightError(f"{source.name}: the JSON is nested too deeply") from None
-
-
-def _decoded(content: bytes) -> Document:
-    """msgspec skips unknown keys without building them. Only `json` reads NaN, 1e999 and UTF-16."""
-    try:
-        return msgspec.json.decode(content, type=Document, strict=False)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        if isinstance(error, msgspec.ValidationError) and "out of range" not in str(error):
-            raise
-    return msgspec.convert(json.loads(content), Document, strict=False)
 
 
 def parse_json(text: str | bytes, name: str, **options: Any) -> Any:
