@@ -84,6 +84,12 @@ def test_an_earlier_header_may_be_included_first(toolchain, tmp_path):
     subprocess.run([*compiler, "-Wall", "-Werror", "-c", "main.c"], cwd=tmp_path, check=True)
 
 
+def test_a_file_in_the_folders_place(tmp_path):
+    (tmp_path / "out").touch()
+    with pytest.raises(fw.FusewrightError, match="out: Not a directory"):
+        fw.export_description(SOFTMAX, tmp_path / "out")
+
+
 def test_a_header_of_the_users_own_is_kept(tmp_path):
     (own := tmp_path / "dynamic_softmax.h").write_text("int mine;")
     with pytest.raises(fw.FusewrightError, match="is in the way"):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fusewright.errors import FusewrightError
 from fusewright.export.header import FIRST_LINE
+from fusewright.files import make_folder
 
 _FILE_NAME = re.compile(r"[^./\\\x00-\x1f\ud800-\udfff][^/\\\x00-\x1f\ud800-\udfff]*")
 _LONGEST_NAME = 240  # bytes, which leaves room for a suffix
@@ -36,7 +37,7 @@ class Exported:
             for path in paths:
                 if path.exists() and not _is_replaceable(path):
                     raise FusewrightError(f"{path} is in the way, and is not an exported kernel")
-            Path(folder).mkdir(parents=True, exist_ok=True)
+            make_folder(Path(folder))
             with tempfile.TemporaryDirectory(".partial", ".", folder) as partial:
                 for suffix in suffixes:
                     Path(partial, suffix).write_bytes(self.files[suffix])

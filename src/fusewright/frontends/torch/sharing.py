@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from fusewright.runtime.overlap import overlapping
+
 Function = Callable[..., Any]
 Sharers = dict[torch.UntypedStorage, list[int]]  # the numbers of the arguments that lie in each
 
@@ -55,15 +57,9 @@ def _meet(sharers: Sharers, written: Set[int]) -> bool:
     """Whether a written storage overlaps another, as two that borrow from one NumPy array may."""
     if all(map(torch.UntypedStorage.resizable, sharers)):  # each owns its memory
         return False
-    reach = written_reach = 0
-    for storage in sorted(sharers, key=torch.UntypedStorage.data_ptr):
-        start, is_written = storage.data_ptr(), not written.isdisjoint(sharers[storage])
-        if start < (reach if is_written else written_reach):
-            return True
-        reach = max(reach, start + storage.nbytes())
-        if is_written:
-            written_reach = start + storage.nbytes()
-    return False
+    storages = list(sharers)
+    meeting = overlapping([x.data_ptr() for x in storages], [x.nbytes() for x in storages])
+    return any(not written.isdisjoint(sharers[storages[k]]) for k in meeting)
 
 
 def guard_gradients(compiled: Function, module: fx.GraphModule) -> Function:

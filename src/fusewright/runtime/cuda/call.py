@@ -13,6 +13,7 @@ import numpy as np
 from fusewright.graph.index import Atom, evaluate
 from fusewright.runtime.cuda.arrays import ArrayLibrary
 from fusewright.runtime.cuda.launcher import Launcher
+from fusewright.runtime.overlap import overlapping
 from fusewright.schedule.cuda.model import ACCESS_BYTES
 
 
@@ -35,7 +36,8 @@ class Call:
     def run(self, arrays: Sequence[Any], may_overlap: bool) -> None:
         """Each array's memory starts with its port's bytes, whatever its own shape is."""
         addresses = list(map(self._library.address, arrays))
-        unfit = self._overlapping(addresses) if may_overlap else set()
+        unfit = overlapping(addresses, self._nbytes) if may_overlap else set()
+        unfit.intersection_update(self.written)
         if functools.reduce(operator.or_, addresses, 0) % ACCESS_BYTES:
             unfit.update(k for k, address in enumerate(addresses) if address % ACCESS_BYTES)
         stream = self._library.stream(self._device)
@@ -61,14 +63,3 @@ class Call:
         for k in self.written:
             if k in unfit:
                 copy(origins[k], addresses[k], self._nbytes[k], stream)
-
-    def _overlapping(self, addresses: Sequence[int]) -> set[int]:
-        """The arrays that are written and meet another."""
-        meeting: set[int] = set()
-        reach = farthest = 0
-        for k in sorted(range(len(addresses)), key=addresses.__getitem__):
-            if addresses[k] < reach and self._nbytes[k]:
-                meeting |= {k, farthest}
-            if (end := addresses[k] + self._nbytes[k]) > reach:
-                reach, farthest = end, k
-        return meeting.intersection(self.written)

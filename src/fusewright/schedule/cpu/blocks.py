@@ -8,9 +8,9 @@ from fusewright.schedule.cpu.vectors import RegisterTile
 from fusewright.schedule.tiling import (
     Constraint,
     contiguous_axes,
+    fastest_first,
     grow,
     leading_accesses,
-    memory_order,
     walks,
 )
 
@@ -31,9 +31,8 @@ def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> li
     """Outermost first, as the heaviest operand lies, unless order is part of the meaning."""
     if kernel.is_scan or any(store.shift for store in kernel.stores):
         return list(axes)
-    fastest = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
     first = [tile.innermost] if tile.innermost else []
-    order = [a for a in dict.fromkeys((*first, *fastest, *reversed(axes))) if a in axes][::-1]
+    order = [a for a in dict.fromkeys((*first, *fastest_first(kernel))) if a in axes][::-1]
     return sorted(order, key=lambda axis: axis not in kernel.limiting)
 
 
