@@ -3,11 +3,10 @@
 import importlib.metadata
 import itertools
 import statistics
-from typing import Annotated
 
+import click
 import harness
 import numpy as np
-import typer
 from kernel_engines import ENGINES, INSTALLED
 from kernel_workloads import DTYPES, SIZES, WORKLOADS
 
@@ -107,16 +106,16 @@ def report(times):
     return "\n\n".join(parts)
 
 
-def main(
-    engine: Annotated[list[str], typer.Option(help="The engines to time.")] = tuple(INSTALLED),
-    only: Annotated[list[str], typer.Option(help="A workload, type or size to keep to.")] = (),
-    keep: harness.Keep = None,
-    write: Annotated[bool, typer.Option(help="Write the table and chart into the docs.")] = False,
-    worker: harness.Worker = False,
-):
+@click.command()
+@click.option("--engine", multiple=True, default=tuple(INSTALLED), help="The engines to time.")
+@click.option("--only", multiple=True, help="A workload, type or size to keep to.")
+@harness.keep_option
+@harness.write_option
+@harness.worker_option
+def main(engine, only, keep, write, worker):
     cases = [case for case in CASES if set(only) <= set(case)]
     if not cases or not set(engine) <= set(INSTALLED):
-        raise typer.BadParameter(f"choose among {INSTALLED} and {[*WORKLOADS, *DTYPES, *SIZES]}")
+        raise click.BadParameter(f"choose among {INSTALLED} and {[*WORKLOADS, *DTYPES, *SIZES]}")
     if worker:
         for name, dtype, size in cases:
             ENGINES[engine[0]].hand_back(f"{name} {dtype} {size}", WORKLOADS[name], size, dtype)
@@ -134,4 +133,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

@@ -7,9 +7,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from fusewright import get_num_threads
 from fusewright.runtime.system import host_processor
@@ -21,8 +20,11 @@ _CACHES = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "MS_COMPILER_CACHE
 _HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 _RESULTS = "results.jsonl"
 
-Keep = Annotated[Path | None, typer.Option(help="A file of times to read and add to.")]
-Worker = Annotated[bool, typer.Option(hidden=True)]
+keep_option = click.option(
+    "--keep", type=click.Path(path_type=Path), help="A file of times to read and add to."
+)
+write_option = click.option("--write", is_flag=True, help="Write the results into the docs.")
+worker_option = click.option("--worker", is_flag=True, hidden=True)
 
 
 def in_own_process(script, *arguments, python=sys.executable):

@@ -2,11 +2,10 @@
 
 import sys
 from itertools import chain
-from typing import Annotated
 
+import click
 import harness
 import numpy as np
-import typer
 from interface_engines import INTERFACES, time_folder
 from interface_workloads import FEATURES, SIZES
 from kernel_engines import description_for_host
@@ -104,21 +103,19 @@ def report(times):
     return "\n\n".join(parts)
 
 
-def main(
-    engine: Annotated[
-        list[str], typer.Option(help="An interface, a side or both: jit, AKG, torch/fusewright.")
-    ] = (),
-    only: Annotated[list[str], typer.Option(help="A feature, a size, both, or 'folder'.")] = (),
-    mindspore: Annotated[str, typer.Option(help="A Python for MindSpore.")] = sys.executable,
-    keep: harness.Keep = None,
-    write: Annotated[bool, typer.Option(help="Write the tables into the docs.")] = False,
-    worker: harness.Worker = False,
-    folder: harness.Worker = False,
-):
+@click.command()
+@click.option("--engine", multiple=True, help="An interface, a side or both: AKG, jit/XLA.")
+@click.option("--only", multiple=True, help="A feature, a size, both, or 'folder'.")
+@click.option("--mindspore", default=sys.executable, help="A Python for MindSpore.")
+@harness.keep_option
+@harness.write_option
+@harness.worker_option
+@click.option("--folder", is_flag=True, hidden=True)
+def main(engine, only, mindspore, keep, write, worker, folder):
     names = [name for name in ENGINES if not engine or {name, *name.split("/")} & {*engine}]
     cases = [case for case in CASES if not only or {case, *case.split()} & {*only}]
     if not names or not (cases or FOLDER in only):
-        raise typer.BadParameter(f"choose among {[*ENGINES]} and {CASES}")
+        raise click.BadParameter(f"choose among {[*ENGINES]} and {CASES}")
     if worker:
         (work_on_folder if folder else work)(*names, cases)
         return
@@ -135,4 +132,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

@@ -12,11 +12,10 @@ import functools
 import os
 import time
 from pathlib import Path
-from typing import Annotated
 
+import click
 import harness
 import numpy as np
-import typer
 
 from fusewright.mindspore.environment import variables
 
@@ -123,12 +122,12 @@ def figures(reports):
         yield f"{np.median([report[key] for report in reports]):.{digits}f}"
 
 
-def main(
-    networks: Annotated[list[str] | None, typer.Argument(help=" or ".join(NETWORKS))] = None,
-    rounds: Annotated[int, typer.Option(help="Processes for each compiler.")] = 3,
-    seconds: Annotated[float, typer.Option(help="Of timed steps in each.")] = 2,
-    worker: Annotated[str | None, typer.Option(hidden=True)] = None,
-):
+@click.command()
+@click.argument("networks", nargs=-1, type=click.Choice(NETWORKS))
+@click.option("--rounds", default=3, help="Processes for each compiler.")
+@click.option("--seconds", default=2.0, help="Of timed steps in each.")
+@click.option("--worker", hidden=True)
+def main(networks, rounds, seconds, worker):
     if worker:
         harness.hand_back(train(*networks, worker, seconds) | compilation())
         return
@@ -145,4 +144,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

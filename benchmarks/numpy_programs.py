@@ -3,13 +3,12 @@
 import itertools
 import math
 from statistics import geometric_mean
-from typing import Annotated
 
+import click
+import harness
 import numpy as np
 import numpy_cases
 import numpy_peers
-import typer
-from harness import Keep, Times, Worker, hand_back, machine, markdown_table, write_section
 
 import fusewright as fw
 from fusewright.timing import format_seconds, time_calls
@@ -52,7 +51,7 @@ def measure(engine, size):
                     copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
                     check(call(), program, copies)
                 case = f"{program.__name__} {dtype.__name__} {size}"
-                hand_back([case, time_calls(call, 0.03).median])
+                harness.hand_back([case, time_calls(call, 0.03).median])
 
 
 def report(times):
@@ -72,32 +71,32 @@ def report(times):
     rows.append(["Geometric mean", *(f"{mean:.1f}x" for mean in means)])
     over_numpy = [times["numpy"][case] / seconds for case, seconds in ours.items()]
     return (
-        f"{markdown_table(['Program', *columns], rows)}\n\n"
+        f"{harness.markdown_table(['Program', *columns], rows)}\n\n"
         f"Over all {len(ours)} cases: {geometric_mean(gains.values()):.1f}x the best peer, and "
         f"{geometric_mean(over_numpy):.0f}x NumPy (at least {min(over_numpy):.1f}x).\n"
-        f"Measured on {machine()}."
+        f"Measured on {harness.machine()}."
     )
 
 
-def main(
-    engine: Annotated[list[str], typer.Option(help="The engines to time.")] = tuple(ENGINES),
-    size: Annotated[list[int], typer.Option(help="The element counts to time.")] = SIZES,
-    keep: Keep = None,
-    write: Annotated[bool, typer.Option(help="Put the table into docs/numpy.md.")] = False,
-    worker: Worker = False,
-):
+@click.command()
+@click.option("--engine", multiple=True, default=tuple(ENGINES), help="The engines to time.")
+@click.option("--size", multiple=True, default=SIZES, help="The element counts to time.")
+@harness.keep_option
+@harness.write_option
+@harness.worker_option
+def main(engine, size, keep, write, worker):
     if worker:
         measure(engine[0], size[0])
         return
-    times = Times(keep)
+    times = harness.Times(keep)
     for count, name in itertools.product(size, engine):
         times.add(name, __file__, f"--size={count}")
     timed = {(name, int(case.split()[2])) for name, cases in times.items() for case in cases}
     if timed >= set(itertools.product(ENGINES, SIZES)):
         print(table := report(times))
         if write:
-            write_section("numpy.md", "programs", table)
+            harness.write_section("numpy.md", "programs", table)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

@@ -1,11 +1,10 @@
 """Times `fw.jit` over 200 shapes, beside code for each shape alone, and the cost of a call."""
 
 import statistics
-from typing import Annotated
 
+import click
 import numpy as np
-import typer
-from harness import markdown_table, write_section
+from harness import markdown_table, write_option, write_section
 from numpy_cases import gelu, heat_step, layer_norm, softmax, standardise_columns
 
 import fusewright as fw
@@ -62,7 +61,9 @@ def call_costs():
     return markdown_table(["Warm call on 16 elements", "Time"], rows)
 
 
-def main(write: Annotated[bool, typer.Option(help="Put the tables into docs/numpy.md.")] = False):
+@click.command()
+@write_option
+def main(write):
     rows = [
         [
             program.__name__,
@@ -78,4 +79,4 @@ def main(write: Annotated[bool, typer.Option(help="Put the tables into docs/nump
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()
