@@ -3,7 +3,6 @@
 The values are small whole numbers, so that every order of summing gives the same bits.
 """
 
-import os
 import random
 from unittest import mock
 
@@ -15,7 +14,7 @@ from tracing import assert_same, outcome
 import fusewright as fw
 from fusewright.frontends.numpy import pace
 
-PROGRAMS = int(os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "15"))
+PROGRAMS = 15
 DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "float32", "float32", "float64", "float64"),

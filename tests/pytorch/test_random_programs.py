@@ -3,7 +3,6 @@
 The values are small whole numbers, so that every order of summing gives the same bits.
 """
 
-import os
 import random
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch.nn.functional as F
 from pytorch.comparing import assert_same_tensors
 from random_graphs import guarded
 
-PROGRAMS = int(os.environ.get("FUSEWRIGHT_TEST_PROGRAMS", "12"))
+PROGRAMS = 12
 LINES = 8
 GREATEST = 256  # bfloat16 holds every whole number up to here
 WIDE = ["float32", "float32", "float64"]
