@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from describing import Writer
+from export.calling import HOST
 from processors import RUNNABLE
 from random_graphs import random_case
 
 import fusewright as fw
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.options import Options
-
-from .conftest import HOST
 
 TASK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_void_p)
 LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, TASK, ctypes.c_void_p, ctypes.c_int)
