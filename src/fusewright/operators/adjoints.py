@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Shape, Size, ceil_div, coordinates, maximum
-from fusewright.graph.nodes import Iota, Mosaic, Node, Placement, constant, size_value, view, where
+from fusewright.graph.nodes import Iota, Node, Placement, constant, size_value, view, where
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import narrow, overwrite
+from fusewright.graph.views import mosaic, narrow, overwrite
 from fusewright.operators.products import labelled_product
 from fusewright.operators.shapes import (
     merge_axes,
@@ -85,15 +85,13 @@ def transposed_convolution(
         before[slide.axis] = plain[-1].span - 1 - first
         after[slide.axis] = count + first - y.shape[slide.axis]
     windows = sliding_windows(pad_or_crop(y, before, after), plain)
-    pieces, placements = [], []
+    pieces = []
     for chosen in itertools.product(*runs):
-        pieces.append(_convolve_phases(windows, weights, slides, groups, chosen))
+        piece = _convolve_phases(windows, weights, slides, groups, chosen)
         starts = (0, *(start for run in chosen for start in (0, run.first)), 0, 0)
-        placements.append(Placement(starts, (1,) * len(starts)))
-    result = pieces[0]
-    if len(pieces) > 1:
-        shape = tuple(map(operator.add, placements[-1].starts, pieces[-1].shape))
-        result = Mosaic(shape, result.dtype, tuple(pieces), tuple(placements))
+        pieces.append((piece, Placement(starts, (1,) * len(starts))))
+    last, corner = pieces[-1]
+    result = mosaic(tuple(map(operator.add, corner.starts, last.shape)), pieces, last.dtype)
     for slide, length in zip(slides, lengths, strict=True):
         start = slide.before % slide.stride
         result = narrow(merge_axes(result, slide.axis), slide.axis, start, length)

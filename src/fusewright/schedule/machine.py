@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 LINE = 64  # bytes of a cache line
+WAY = 4096  # lines that lie a multiple of this many bytes apart share a set of the first cache
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ import math
 from fusewright.graph.index import Axis, estimate, stride
 from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.schedule.cpu.vectors import RegisterTile
-from fusewright.schedule.machine import LINE
+from fusewright.schedule.machine import LINE, WAY
 from fusewright.schedule.tiling import contiguous_axes
 
-# Lines that lie a multiple of this many bytes apart compete for one set, of about this many ways.
-_SET_PERIOD, _WAYS = 4096, 8
+_WAYS = 8  # about how many lines a set holds
 
 
 def _crowding(access: Load | Store, tile: RegisterTile) -> float:
@@ -21,7 +20,7 @@ def _crowding(access: Load | Store, tile: RegisterTile) -> float:
         step = stride(access.offset, axis)
         if not isinstance(step, int) or step == 0:
             return 0
-        return rows * math.gcd(step * access.buffer.dtype.itemsize, _SET_PERIOD) / _SET_PERIOD
+        return rows * math.gcd(step * access.buffer.dtype.itemsize, WAY) / WAY
 
     return max((along(*pair) for pair in tile.counts.items()), default=0) / _WAYS
 

@@ -23,6 +23,7 @@ from fusewright.schedule.cpu.contraction.product import (
     Product,
     Reading,
 )
+from fusewright.schedule.machine import WAY
 from fusewright.schedule.tiling import contiguous_axes, even_share
 
 # A sum starts afresh after this many steps, as a BLAS's does, which bounds its rounding error.
@@ -31,9 +32,6 @@ _STEPS = 384
 # Fewer are better still, where a tile has few sums to store between them.
 _STREAMED_STEPS, _FEWEST_STEPS = 32, 8
 _MOST_VECTORS, _MOST_ROWS = 6, 14
-# Rows this many bytes apart meet in one set of the first cache. They may take two thirds of its
-# ways: the other operand needs the rest.
-_WAY_BYTES = 4096
 LONGEST_UNROLLED = 7
 
 
@@ -168,9 +166,10 @@ class Chooser(Product):
         if not rows:
             return 1
         distance = max(operand.strides.get(rows[0], 0) for operand in self.operands)
-        sets = _WAY_BYTES // math.gcd(distance * self.itemsize or 1, _WAY_BYTES)
+        sets = WAY // math.gcd(distance * self.itemsize or 1, WAY)
         most = _MOST_ROWS if isinstance(self.kernel.points, int) else MOST_LOOSE_ROWS
-        return min(most, sets * max(4, self.processor.l1 // _WAY_BYTES * 2 // 3))
+        # Rows may take two thirds of a set's ways: the other operand needs the rest.
+        return min(most, sets * max(4, self.processor.l1 // WAY * 2 // 3))
 
     def _even_rows(self, rows: list[Axis], most: int) -> int:
         """A count that leaves no thin tile at the end."""
