@@ -258,7 +258,9 @@ class _Maker:
 
     def indices(self, x, axis):
         shape = self.random.choices(EXTENTS[:12], k=self.random.randint(0, 2))
-        return self.input(shape, DType.int32, -2, self.count(x.shape[axis]) + 2)
+        stored = [1 if self.random.random() < 0.15 else n for n in shape]
+        found = self.input(stored, DType.int32, -2, self.count(x.shape[axis]) + 2)
+        return nodes.broadcast_to(found, shape)
 
     def take(self, x):
         if x.rank:
@@ -273,7 +275,8 @@ class _Maker:
         shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
         if self.count(volume(shape)) <= self.largest:
             reducer = self.random.choice([None, "add", "max"])
-            updates = self.input(shape, x.dtype)
+            stored = [1 if self.random.random() < 0.15 else n for n in shape]
+            updates = nodes.broadcast_to(self.input(stored, x.dtype), shape)
             return self.tamed(reductions.scatter(reducer, x, indices, updates, axis))
 
     def scan(self, x):

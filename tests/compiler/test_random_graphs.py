@@ -6,6 +6,7 @@ from random_graphs import Case, random_case, signature_of
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, apply, broadcast_to, parameter
+from fusewright.graph.reductions import scatter
 from fusewright.options import Options
 
 
@@ -54,3 +55,14 @@ def test_repeating_bytes_that_were_just_computed():
     graph = Graph((x, y), (broadcast_to(apply("abs", x) - y, [21, 5, 4]),))
     inputs = [np.arange(node.size, dtype=np.int8).reshape(node.shape) for node in (x, y)]
     check(Case(graph, signature_of(graph), inputs))
+
+
+@pytest.mark.parametrize("stored", [[1], [40]])
+@pytest.mark.parametrize("reducer", ["add", None])
+def test_a_scatter_to_one_broadcast_index(reducer, stored):
+    x, index = parameter([3], DType.float32), parameter([1], DType.int32)
+    updates = parameter(stored, DType.float32)
+    result = scatter(reducer, x, broadcast_to(index, [40]), broadcast_to(updates, [40]), 0)
+    graph = Graph((x, index, updates), (result,))
+    values = np.arange(1, updates.size + 1, dtype=np.float32)
+    check(Case(graph, signature_of(graph), [np.zeros(3, np.float32), np.ones(1, np.int32), values]))

@@ -109,7 +109,8 @@ class Store:
     A plain store happens once for each offset. One that `revisits` happens at every point of the
     loop nest, and combines the value into the buffer with `reducer`, if there is one. Without a
     shift, that reduces over the axes that the offset lacks, starting from the reducer's identity.
-    With a shift it is a scatter onto what the buffer holds, in order along the shift's axes.
+    With a shift it is a scatter onto what the buffer holds, in order along the axes that the
+    offset lacks.
     """
 
     buffer: Buffer

@@ -32,7 +32,7 @@ def _combined(store: Store, old: Tile, new: Tile) -> Tile:
 
 
 def _scatter(place: Place, store: Store, value: Tile) -> None:
-    """The axes of the shift are never tiled, so a tile goes to one place or to none."""
+    """Only axes of the offset are tiled, so a tile goes to one place or to none."""
     assert store.shift is not None and store.condition is not None
     with place.fn.when(place.known[store.condition].only):
         target = Access(place, store.buffer, store.offset, value.layout, place.known[store.shift])

@@ -55,8 +55,9 @@ def body_cost(kernel: Kernel) -> int:
 
 def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()) -> RegisterTile:
     """Axes that a user has `cut` cannot lie whole in the lanes."""
-    barred = {axis for store in kernel.stores if store.shift for axis in store.shift.axes}
-    barred |= kernel.limiting
+    shifts = [store.shift.axes for store in kernel.stores if store.shift]
+    # A scatter's tile goes to one place, so it may hold neither two indices nor one twice.
+    barred = kernel.limiting.union(*shifts, kernel.serial if shifts else ())
     unpackable = barred | set(kernel.inner if kernel.is_scan else ())
     free = [axis for axis in kernel.axes if axis not in unpackable]
     if not free:
@@ -77,7 +78,7 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
     taken = barred.union(tile.counts)
     if across := list(takewhile(lambda axis: axis not in taken, across)):
         _cross(kernel, tile, across)
-    elif not kernel.is_scan and not any(store.shift for store in kernel.stores):
+    elif not kernel.is_scan and not shifts:
         _unroll(kernel, tile, processor)
     return tile
 
