@@ -69,7 +69,7 @@ class _Maker:
         *["binary"] * 5,
         *["unary", "reduce", "normalise", "transpose", "reshape"] * 2,
         *("select", "cast", "broadcast", "slice", "pad", "concatenate", "overwrite", "iota"),
-        *("take", "scatter", "scan", "contract", "windows"),
+        *("take", "scatter", "scan", "contract", "products", "windows"),
     )
 
     def __init__(self, seed, largest, symbolic, dtypes, without):
@@ -121,6 +121,22 @@ class _Maker:
         values = self.rng.integers(low, high, [self.count(n) for n in shape])
         self.arrays[node] = np.asarray(values).astype(dtype.numpy)
         return node
+
+    def operand(self, shape, dtype, low=-3, high=4):
+        """Mostly a new input. Else a constant, a count, or an input that repeats or is reversed."""
+        draw = self.random.random()
+        if draw < 0.05 or not shape:
+            is_input = draw > 0.3
+            value = nodes.constant(self.random.randrange(max(low, 0), high), dtype, shape)
+            return self.input(shape, dtype, low, high) if is_input else value
+        axis = self.random.randrange(len(shape))
+        if draw < 0.1:
+            steps = nodes.apply("min", nodes.iota(shape, axis), high - 1)
+            return nodes.cast(steps, dtype)
+        if draw < 0.2:
+            return views.flip(self.input(shape, dtype, low, high), axis)
+        stored = [1 if draw < 0.45 and self.random.random() < 0.5 else n for n in shape]
+        return nodes.broadcast_to(self.input(stored, dtype, low, high), shape)
 
     def tamed(self, x):
         """Back within [-3, 3], where sums and products stay exact."""
@@ -258,9 +274,7 @@ class _Maker:
 
     def indices(self, x, axis):
         shape = self.random.choices(EXTENTS[:12], k=self.random.randint(0, 2))
-        stored = [1 if self.random.random() < 0.15 else n for n in shape]
-        found = self.input(stored, DType.int32, -2, self.count(x.shape[axis]) + 2)
-        return nodes.broadcast_to(found, shape)
+        return self.operand(shape, DType.int32, -2, self.count(x.shape[axis]) + 2)
 
     def take(self, x):
         if x.rank:
@@ -275,8 +289,9 @@ class _Maker:
         shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
         if self.count(volume(shape)) <= self.largest:
             reducer = self.random.choice([None, "add", "max"])
-            stored = [1 if self.random.random() < 0.15 else n for n in shape]
-            updates = nodes.broadcast_to(self.input(stored, x.dtype), shape)
+            updates = self.operand(shape, x.dtype)
+            if self.random.random() < 0.2:
+                updates = updates + views.take(x, indices, axis)
             return self.tamed(reductions.scatter(reducer, x, indices, updates, axis))
 
     def scan(self, x):
@@ -286,8 +301,18 @@ class _Maker:
 
     def contract(self, x):
         if x.rank and self.count(x.size) * 16 <= 8 * self.largest:
-            other = self.input([x.shape[-1], self.random.choice(EXTENTS[:16])], x.dtype)
+            other = self.operand([x.shape[-1], self.random.choice(EXTENTS[:16])], x.dtype)
             if self.random.random() < 0.5:
-                other = views.transpose(self.input(other.shape[::-1], x.dtype), [1, 0])
+                other = views.transpose(self.operand(other.shape[::-1], x.dtype), [1, 0])
             product = reductions.contract(views.reshape(x, [*x.shape, 1]), other, [-2])
+            return nodes.cast(self.tamed(product), x.dtype)
+
+    def products(self, x):
+        """Any contraction: each axis is shared or not, and summed or not."""
+        if x.rank and self.count(x.size) <= self.largest // 4:
+            at, extent = self.random.randint(0, x.rank), self.random.choice(EXTENTS[:12])
+            left = views.reshape(x, [*x.shape[:at], 1, *x.shape[at:]])
+            shape = [n if self.random.random() < 0.6 else 1 for n in left.shape]
+            right = self.operand([*shape[:at], extent, *shape[at + 1 :]], x.dtype)
+            product = reductions.contract(left, right, self.axes(left))
             return nodes.cast(self.tamed(product), x.dtype)
