@@ -6,7 +6,7 @@ from random_graphs import Case, random_case, signature_of
 from fusewright.compiler.cpu import CpuCompilation
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, apply, broadcast_to, parameter
-from fusewright.graph.reductions import scatter
+from fusewright.graph.reductions import reduce, scatter
 from fusewright.options import Options
 
 
@@ -20,6 +20,18 @@ def check_graph(seed):
     case = random_case(seed, largest, symbolic=seed % 4 == 3)
     processor = [None, *RUNNABLE, None][seed % (len(RUNNABLE) + 2)]
     check(case, SmallCaches if largest > 20_000 else CpuCompilation, processor=processor)
+
+
+def check_narrow_types(seed):
+    """On the widest vectors, these are where LLVM itself has most faults."""
+    dtypes = [DType.int8, DType.int8, DType.uint8, DType.int16, DType.float16]
+    case = random_case(seed, 6000, symbolic=seed % 5 == 0, dtypes=dtypes)
+    check(case, processor=RUNNABLE[-1] if seed % 3 == 0 else None)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_narrow_types(seed):
+    check_narrow_types(seed)
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -66,3 +78,11 @@ def test_a_scatter_to_one_broadcast_index(reducer, stored):
     graph = Graph((x, index, updates), (result,))
     values = np.arange(1, updates.size + 1, dtype=np.float32)
     check(Case(graph, signature_of(graph), [np.zeros(3, np.float32), np.ones(1, np.int32), values]))
+
+
+@pytest.mark.parametrize("tail", [1, 2, 4, 8, 16, 32])
+def test_doubling_the_last_few_bytes_of_a_row(tail):
+    """LLVM would never finish compiling the tail."""
+    x = parameter([3, 128 + tail], DType.int8)
+    graph = Graph((x,), (reduce("max", x + x > 2, [1]),))
+    check(Case(graph, signature_of(graph), [np.arange(x.size).astype(np.int8).reshape(x.shape)]))

@@ -23,7 +23,9 @@ class Global:
     """The host's own memory, within `ranges`. Alignment counts from the start of each."""
 
     def __init__(self, ranges):
-        self.starts, self.sizes = np.array(sorted(x for x in ranges if x[1]), np.int64).T
+        self.starts, self.sizes = np.array(
+            sorted(x for x in ranges if x[1]) or [(0, 0)], np.int64
+        ).T
 
     def locate(self, threads, addresses, size, is_write):
         which = np.searchsorted(self.starts, addresses, "right") - 1

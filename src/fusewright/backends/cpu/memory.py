@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from fusewright.backends.cpu.masked import masked
 from fusewright.backends.cpu.place import Place
-from fusewright.backends.cpu.shuffles import permute
+from fusewright.backends.cpu.shuffles import opaque_bytes, permute
 from fusewright.backends.cpu.tiles import Layout, Point, Slot, Tile
 from fusewright.backends.llvm.builder import I32, I64, VOID, Module, Reg
 from fusewright.backends.llvm.reducing import combine_all
@@ -210,7 +210,7 @@ class Access:
             part = pointer.load(self.type.times(count))
             if count in (1, lanes):
                 return part.splat(lanes)
-            return part.shuffle(None, [k % count for k in range(lanes)])
+            return opaque_bytes(part.shuffle(None, [k % count for k in range(lanes)]))
         mask = self.place.mask(self.layout, window.points)
         if mask is None:
             return pointer.load(self.type)

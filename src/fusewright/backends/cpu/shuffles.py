@@ -50,18 +50,21 @@ def _collect(lanes: Lanes) -> Reg:
     picks += range(len(picks), width)
     if not others:
         return (
-            first if picks == list(range(width)) else _sealed(_source(first).shuffle(None, picks))
+            first
+            if picks == list(range(width))
+            else _sealed(opaque_bytes(first).shuffle(None, picks))
         )
     for source in others:
         for k, cell in enumerate(lanes):
             if cell and cell[0] is source:
                 picks[k] = width + cell[1]
-        first, picks = _source(first).shuffle(_source(source), picks), list(range(width))
+        first, picks = opaque_bytes(first).shuffle(opaque_bytes(source), picks), list(range(width))
     return _sealed(first)
 
 
-def _source(register: Reg) -> Reg:
-    """LLVM 22 never finishes lowering a shuffle of bytes that reads a quarter of a sum."""
+def opaque_bytes(register: Reg) -> Reg:
+    """For either side of a shuffle. LLVM 22 loops for ever when it can see through one of bytes
+    to arithmetic of which only the lowest lanes are used."""
     return _sealed(register) if register.type.bits == 8 else register
 
 
