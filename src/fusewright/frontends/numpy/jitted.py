@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from types import MethodType
 from typing import Any
 
@@ -84,15 +84,14 @@ class Jitted(Wrapper):
         kind = _kind(args, kwargs)
         if self._traces[kind] >= _MOST_TRACES:
             return self.__wrapped__(*args, **kwargs)
-        with ExitStack() as locked:
-            if self._may_store:
-                locked.enter_context(_storing)
+        # Only a plain `with` lets go of the lock wherever Ctrl-C falls.
+        with _storing if self._may_store else nullcontext():
             with reproducible_call(self.__wrapped__, args, kwargs):
                 run = Run(self.__wrapped__, args, kwargs, self.history, self.strict, self.freeze)
-            if not run.is_mirrored:  # it may wait for threads that need the lock
-                locked.close()
+            result = run.result() if run.is_mirrored else None
+        if not run.is_mirrored:  # it may wait for threads that need the lock
             result = run.result()
-            self._may_store = run.results.has_stored
+        self._may_store = run.results.has_stored
         with reproducible_call(self.__wrapped__, args, kwargs):
             self._learn(run, kind)
         return result
