@@ -25,6 +25,8 @@ PARALLEL_WORK = 1600
 _BYTES_PER_NS, _INSTRUCTIONS_PER_NS = 90, 8
 # Larger blocks stop reads and writes from overlapping.
 _STAGED_BLOCK = 4 << 10
+# The detour through a buffer pays only for this many times the last cache.
+_STAGED_FROM = 1.5
 # From this many instructions on, masks cost less than compiling the body twice.
 _MASKED_FROM_COST = 40
 
@@ -63,11 +65,13 @@ def solve(
     bandwidth.widen_to_lines(tile, streamable)
     tile = with_inner_tiles(kernel, tile, tiles) if tiles else tile
     direct = [store for store in streamable if bandwidth.fills_lines(store, tile)]
+    may_stage = moved + company > _STAGED_FROM * processor.l3
+    indirect = [store for store in streamable if may_stage and store not in direct]
     if not direct and should_run_across(kernel, tile, is_large):
         tile.innermost = tile.crossing
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
     if not is_static or estimate(nanoseconds) * 4 >= PARALLEL_WORK:
-        most_bytes = LARGEST_BLOCK if direct == streamable else _STAGED_BLOCK
+        most_bytes = _STAGED_BLOCK if indirect else LARGEST_BLOCK
         blocks = outer_blocks(kernel, tile, most_bytes, is_large)
     blocks |= inner_blocks(kernel, tile) | outer_tiles(tiles or {})
 
@@ -88,7 +92,6 @@ def solve(
         streamed=tuple(map(kernel.stores.index, direct)),
         streams_from=0 if is_static else streams_from,
     )
-    indirect = [store for store in streamable if store not in direct]
     staged = [store for store in indirect if bandwidth.fits_stage(kernel, store, schedule)]
     stays_near = moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2)
     return replace(
