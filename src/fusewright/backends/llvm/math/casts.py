@@ -66,6 +66,10 @@ def _widen_half(x: Reg, source: DType) -> Reg:
     single = x.type.of(F32)
     if source is DType.bfloat16:
         return (x.convert("zext", I32) << 16).bitcast(single)
+    if x.type.lanes == 1 and "f16c" in x.fn.module.features:
+        # LLVM would insert it into a used register, and so wait for the previous row's result.
+        whole = x.splat(8).bitcast(F32.times(4)).intrinsic("arithmetic.fence")
+        return _widen_half(whole.bitcast(I16.times(8)), source).extract(0)
     if _converts_float16(x):
         return x.bitcast(x.type.of(F16)).convert("fpext", F32)
     bits = x.convert("zext", I32)
