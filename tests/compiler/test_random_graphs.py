@@ -86,3 +86,14 @@ def test_doubling_the_last_few_bytes_of_a_row(tail):
     x = parameter([3, 128 + tail], DType.int8)
     graph = Graph((x,), (reduce("max", x + x > 2, [1]),))
     check(Case(graph, signature_of(graph), [np.arange(x.size).astype(np.int8).reshape(x.shape)]))
+
+
+@pytest.mark.parametrize("dtype", [DType.int8, DType.int32, DType.int64], ids=str)
+@pytest.mark.parametrize("shape", [(3, 12), (21, 5, 3), (7, 3), (13, 5), (43, 3), (11, 6), (27, 7)])
+def test_totals_of_columns_that_share_registers_unevenly(shape, dtype):
+    x = parameter(shape, dtype)
+    centred = x - reduce("max", x, [x.rank - 1], keepdims=True)
+    for value in (x, centred):
+        graph = Graph((x,), (value, reduce("add", value, range(x.rank - 1))))
+        values = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype.numpy)
+        check(Case(graph, signature_of(graph), [values]))

@@ -180,7 +180,7 @@ def _only_presents(node: Node) -> bool:
 def _repeats(node: View) -> bool:
     """Whether reading through the view would compute the same element again and again."""
     source_size, size = estimate(node.operands[0].size), estimate(node.size)
-    if size <= source_size or source_size == 1:
+    if size <= source_size or source_size <= 1:
         return False
     last = [i for i in coordinates(node.shape) if i != 0][-1]
     is_along_last = any(last in axes_of(index) for index in node.position)

@@ -49,11 +49,8 @@ def _collect(lanes: Lanes) -> Reg:
     picks = [cell[1] if cell and cell[0] is first else k for k, cell in enumerate(lanes)]
     picks += range(len(picks), width)
     if not others:
-        return (
-            first
-            if picks == list(range(width))
-            else _sealed(opaque_bytes(first).shuffle(None, picks))
-        )
+        is_unmoved = picks == list(range(width))
+        return first if is_unmoved else _sealed(opaque_bytes(first).shuffle(None, picks))
     for source in others:
         for k, cell in enumerate(lanes):
             if cell and cell[0] is source:
@@ -84,6 +81,7 @@ def _sealed(register: Reg) -> Reg:
 
 def reduce_lanes(rows: Sequence[Sequence[Cell]], combine: Combine) -> list[Cell]:
     """Where each of some equally long rows of cells ends up, combined into one."""
+    assert len(set(map(len, rows))) == 1
     width = rows[0][0][0].type.lanes
     while (length := len(rows[0])) > 1:
         parts = length if length % 2 else 2

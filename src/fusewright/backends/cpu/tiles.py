@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -97,12 +98,16 @@ class Tile:
         alike: dict[tuple[Point, ...], list[Reg]] = {}
         for slot, points in self.layout.points.items():
             alike.setdefault(tuple(map(project, points)), []).append(self.registers[slot])
-        merged = {points: combine_all(registers, combine) for points, registers in alike.items()}
         if self.layout.packed == layout.packed:
-            return Tile(layout, {slot: merged[points] for slot, points in layout.points.items()})
+            return Tile.of(
+                layout, (combine_all(alike[ps], combine) for ps in layout.points.values())
+            )
+        # Registers that hold the same rows are combined first, if all rows stay equally long.
+        if len(set(Counter(point for points in alike for point in points).values())) == 1:
+            alike = {points: [combine_all(same, combine)] for points, same in alike.items()}
         rows: dict[Point, list[Cell]] = {p: [] for ps in layout.points.values() for p in ps}
-        for points, register in merged.items():
-            for lane, point in enumerate(points):
+        for points, same in alike.items():
+            for register, (lane, point) in itertools.product(same, enumerate(points)):
                 rows[point].append((register, lane))
         found = dict(zip(rows, reduce_lanes(list(rows.values()), combine), strict=True))
         wanted = [[found[point] for point in points] for points in layout.points.values()]
