@@ -19,6 +19,7 @@ CHECKS = {
     "slices": "compiler.test_moves:check_slice_updates",
     "gathers": "compiler.test_moves:check_sparse_gather",
     "narrow": "compiler.test_random_graphs:check_narrow_types",
+    "short": "compiler.test_random_graphs:check_short_axes",
     "descriptions": "description.test_random_descriptions:check_description",
     "numpy": "jit.test_random_programs:check_program",
     "pytorch": "pytorch.test_random_programs:check_program",

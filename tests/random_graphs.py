@@ -59,9 +59,9 @@ def signature_of(graph):
     return Signature("test", ports("x", graph.inputs), ports("y", graph.outputs), written)
 
 
-def random_case(seed, largest=20_000, symbolic=False, dtypes=DTYPES, without=()):
+def random_case(seed, largest=20_000, symbolic=False, dtypes=DTYPES, without=(), extents=EXTENTS):
     """`largest` bounds a tensor's elements. `without` names moves of `_Maker` to leave out."""
-    return _Maker(seed, largest, symbolic, dtypes, without).case()
+    return _Maker(seed, largest, symbolic, dtypes, without, extents).case()
 
 
 class _Maker:
@@ -72,9 +72,10 @@ class _Maker:
         *("take", "scatter", "scan", "contract", "products", "windows"),
     )
 
-    def __init__(self, seed, largest, symbolic, dtypes, without):
+    def __init__(self, seed, largest, symbolic, dtypes, without, extents):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.largest, self.symbolic, self.dtypes = largest, symbolic, dtypes
+        self.extents = extents
         self.moves = [move for move in self.MOVES if move not in without]
         self.sizes, self.arrays, self.pool = {}, {}, []
 
@@ -110,7 +111,7 @@ class _Maker:
 
     def shape(self):
         while True:
-            shape = self.random.choices(EXTENTS, k=self.random.choice([1, 2, 2, 2, 3, 3, 4]))
+            shape = self.random.choices(self.extents, k=self.random.choice([1, 2, 2, 2, 3, 3, 4]))
             if self.random.random() < 0.1:
                 shape[self.random.randrange(len(shape))] = self.random.randint(0, self.largest // 4)
             if math.prod(shape) <= self.largest:

@@ -29,9 +29,17 @@ def check_narrow_types(seed):
     check(case, processor=RUNNABLE[-1] if seed % 3 == 0 else None)
 
 
+def check_short_axes(seed):
+    """Reductions over several axes that lie together in the lanes."""
+    without = ("select", "cast", "iota", "take", "scatter", "contract", "products", "unary")
+    case = random_case(seed, 3000, without=without, extents=[*range(2, 17), 2, 3, 3, 21, 27, 43])
+    check(case, processor=RUNNABLE[seed % len(RUNNABLE)])
+
+
 @pytest.mark.parametrize("seed", range(40))
-def test_narrow_types(seed):
-    check_narrow_types(seed)
+@pytest.mark.parametrize("check_one", [check_narrow_types, check_short_axes])
+def test_where_lanes_are_shuffled_most(check_one, seed):
+    check_one(seed)
 
 
 @pytest.mark.parametrize("seed", range(150))
