@@ -130,3 +130,7 @@ def test_a_fault_in_a_rule_leaves_the_call_to_numpy(monkeypatch):
     monkeypatch.setitem(RULES, np.exp, lambda trace, x: {}["oops"])
     agree(lambda x: np.exp(np.sort(x)) + 1, normal(5), strict=False)
     assert "exp: 'oops'" in fw.explain(lambda x: np.exp(x), normal(5))
+
+
+def test_an_empty_slice_of_a_constant_is_writable():
+    agree(lambda x: np.ones(x.shape)[1:], normal(1), strict=False)

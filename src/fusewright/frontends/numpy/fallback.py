@@ -88,7 +88,8 @@ def _on_constants(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict
         raise UnsupportedError
     result = function(*map_leaves(value, pinned(args)), **map_leaves(value, pinned(kwargs)))
     for x in leaves(result):
-        if not _is_plain(x) or any(np.may_share_memory(x, copy) for copy in copies):
+        is_empty_view = type(x) is np.ndarray and not x.size and x.base is not None
+        if is_empty_view or not _is_plain(x) or any(np.may_share_memory(x, y) for y in copies):
             raise UnsupportedError
     return result
 
