@@ -4,26 +4,16 @@ import random
 
 import numpy as np
 import pytest
-from random_graphs import Case, signature_of
+from compiler.building import compiled, tensor
+from random_graphs import Case
 
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol, estimate, evaluate
-from fusewright.graph.nodes import Graph, apply, broadcast_to, cast, constant, iota, parameter
+from fusewright.graph.nodes import apply, broadcast_to, cast, constant, iota, parameter
 from fusewright.graph.reductions import reduce
 from fusewright.operators.indexing import take_along
 from fusewright.operators.shapes import select, slice_axis, tile
-from fusewright.options import Options
-
-
-def tensor(*shape):
-    return parameter(shape, DType.float32)
-
-
-def compiled(inputs, outputs=(), updates=()):
-    graph = Graph(tuple(inputs), tuple(outputs), tuple(updates))
-    return CpuCompilation(graph, signature_of(graph), Options())
 
 
 def points(compilation):

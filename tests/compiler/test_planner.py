@@ -2,29 +2,19 @@
 
 import numpy as np
 import pytest
-from random_graphs import Case, signature_of
+from compiler.building import compiled, tensor
+from random_graphs import Case
 
 from fusewright.compiler import compile_graph
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.fuse.memory import allocate, phases
 from fusewright.fuse.merge import Refusal
 from fusewright.graph import views
-from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
-from fusewright.graph.nodes import Graph, apply, parameter
+from fusewright.graph.nodes import apply
 from fusewright.graph.reductions import contract, reduce
 from fusewright.kernel.sweeps import sweeps
 from fusewright.operators.products import matmul
 from fusewright.options import Options
-
-
-def tensor(*shape):
-    return parameter(shape, DType.float32)
-
-
-def compiled(inputs, outputs=(), updates=()):
-    graph = Graph(tuple(inputs), tuple(outputs), tuple(updates))
-    return CpuCompilation(graph, signature_of(graph), Options())
 
 
 def row_sum(x):

@@ -1,0 +1,17 @@
+"""Small float32 graphs, compiled for this machine."""
+
+from random_graphs import signature_of
+
+from fusewright.compiler.cpu import CpuCompilation
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Graph, parameter
+from fusewright.options import Options
+
+
+def tensor(*shape):
+    return parameter(shape, DType.float32)
+
+
+def compiled(inputs, outputs=(), updates=()):
+    graph = Graph(tuple(inputs), tuple(outputs), tuple(updates))
+    return CpuCompilation(graph, signature_of(graph), Options())
