@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fusewright.compiler import compile_graph
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.compiler.frozen import compile_frozen
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, apply, parameter
@@ -24,9 +23,10 @@ from fusewright.graph.signature import Port, Signature
 from fusewright.graph.views import transpose
 from fusewright.operators.products import matmul
 from fusewright.operators.windows import Slide, convolution
-from fusewright.options import Options
 from fusewright.runtime.kernel import Kernel
-from fusewright.timing import time_calls
+from fusewright.system.timing import time_calls
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
 
 # Batch, rows, depth, columns, and which operands are stored transposed.
 PRODUCTS = [

@@ -10,7 +10,7 @@ import numpy as np
 from kernel_engines import ENGINES, INSTALLED
 from kernel_workloads import DTYPES, SIZES, WORKLOADS
 
-from fusewright.timing import format_seconds
+from fusewright.system.timing import format_seconds
 
 OURS, CHART = "fusewright", "performance.svg"
 CASES = list(itertools.product(WORKLOADS, DTYPES, SIZES))

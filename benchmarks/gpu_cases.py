@@ -13,7 +13,7 @@ from fusewright.graph.reductions import reduce, scan
 from fusewright.graph.signature import Port, Signature
 from fusewright.graph.views import transpose
 from fusewright.operators.products import matmul
-from fusewright.options import Options
+from fusewright.targets.options import Options
 
 GRAPH = SimpleNamespace(
     math=apply,

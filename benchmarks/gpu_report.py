@@ -29,7 +29,7 @@ HEADER = """| kernel | rows | device us | of copy | Inductor / ours | eager / ou
 |---|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
 
-def run_tests(title, seconds, prefix=(), paths=("tests/cuda",), **environment):
+def run_tests(title, seconds, prefix=(), paths=("tests/targets/cuda",), **environment):
     """Whether they passed, and a line that says so."""
     command = [*prefix, sys.executable, "-m", "pytest", "-q", "-m", "gpu", *paths]
     try:
@@ -59,7 +59,7 @@ def test_runs():
             tool,
             SANITIZER_SECONDS,
             [sanitizer, "--tool", tool, "--error-exitcode", "1"],
-            ["tests/cuda/test_kernels.py", "tests/cuda/test_products.py"],
+            ["tests/targets/cuda/test_kernels.py", "tests/targets/cuda/test_products.py"],
             PYTORCH_NO_CUDA_MEMORY_CACHING="1",  # or an overrun would stay inside the pool
         )
 

@@ -16,7 +16,7 @@ from kernel_engines import Engine, asnumpy, description_for_host, median_seconds
 from mindspore_steps import import_mindspore
 
 import fusewright as fw
-from fusewright.schedule.machine import LINE
+from fusewright.llvm.processor import LINE
 
 OUR_COMMAND = (sys.executable, "-m", "fusewright")
 AKG_COMMAND = (sys.executable, akg_command.__file__)

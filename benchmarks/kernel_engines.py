@@ -12,7 +12,7 @@ import numpy as np
 
 import fusewright as fw
 from fusewright.runtime.system import host_processor
-from fusewright.timing import time_calls
+from fusewright.system.timing import time_calls
 
 SECONDS = 0.1
 TOLERANCES = {"float32": 1e-4, "float16": 4e-3}  # of a result's largest element

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import hand_back, in_own_process, machine, markdown_table
 
-from fusewright.timing import time_calls
+from fusewright.system.timing import time_calls
 
 SMALL_BERT = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 SMALL_LLAMA = {"hidden_size": 512, "num_hidden_layers": 4, "intermediate_size": 1408}

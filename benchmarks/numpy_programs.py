@@ -11,7 +11,7 @@ import numpy_cases
 import numpy_peers
 
 import fusewright as fw
-from fusewright.timing import format_seconds, time_calls
+from fusewright.system.timing import format_seconds, time_calls
 
 SIZES = (1000, 100_000, 10_000_000)
 PEERS = {

@@ -9,7 +9,7 @@ from numpy_cases import gelu, heat_step, layer_norm, softmax, standardise_column
 
 import fusewright as fw
 from fusewright.frontends.numpy import launch
-from fusewright.timing import format_seconds, time_calls
+from fusewright.system.timing import format_seconds, time_calls
 
 COMPARED = 8  # of the shapes, since each needs a compilation of its own
 RANDOM = np.random.default_rng(0)

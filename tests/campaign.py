@@ -1,6 +1,6 @@
 """Runs far more random cases than the suite does, and outlives those that crash or hang.
 
-python tests/campaign.py graphs 100000 --first 1000000
+python -m tests.campaign graphs 100000 --first 1000000
 """
 
 import argparse
@@ -16,22 +16,22 @@ import traceback
 CHECKS = {
     "graphs": "compiler.test_random_graphs:check_graph",
     "numbers": "compiler.test_exact_numbers:check_numbers",
-    "slices": "compiler.test_moves:check_slice_updates",
-    "gathers": "compiler.test_moves:check_sparse_gather",
+    "slices": "fuse.test_moves:check_slice_updates",
+    "gathers": "fuse.test_moves:check_sparse_gather",
     "narrow": "compiler.test_random_graphs:check_narrow_types",
     "short": "compiler.test_random_graphs:check_short_axes",
-    "descriptions": "description.test_random_descriptions:check_description",
-    "numpy": "jit.test_random_programs:check_program",
-    "pytorch": "pytorch.test_random_programs:check_program",
-    "neon": "export.test_aarch64:check_graph",
-    "cuda-sim": "cuda.test_random_graphs:check_graph",
-    "ptx": "cuda.test_translation:check_graph",
+    "descriptions": "frontends.description.test_random_descriptions:check_description",
+    "numpy": "frontends.numpy.test_random_programs:check_program",
+    "pytorch": "frontends.torch.test_random_programs:check_program",
+    "neon": "targets.cpu.export.test_aarch64:check_graph",
+    "cuda-sim": "targets.cuda.test_random_graphs:check_graph",
+    "ptx": "targets.cuda.test_translation:check_graph",
 }
 SECONDS_A_CASE = 120
 
 
 def work(kind, seeds, verdicts):
-    check = pkgutil.resolve_name(CHECKS[kind])
+    check = pkgutil.resolve_name(f"tests.{CHECKS[kind]}")
     faulthandler.enable()
     for seed in seeds:
         faulthandler.dump_traceback_later(SECONDS_A_CASE, exit=True)

@@ -17,7 +17,7 @@ import numpy as np
 
 mp.mp.dps = 70
 
-TARGET = Path(__file__).parents[1] / "src/fusewright/backends/llvm/math/coefficients.py"
+TARGET = Path(__file__).parents[1] / "src/fusewright/llvm/math/coefficients.py"
 FORMATS = {32: np.float32, 64: np.float64}
 GRID_POINTS_PER_TERM = 16
 EXCHANGES = 16

@@ -15,10 +15,10 @@ import click
 from fusewright.compiler import compilation_of
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import read_description
-from fusewright.options import Options
+from fusewright.targets.options import Options
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from random_graphs import random_case
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.support.random_graphs import random_case
 
 TARGETS = [("cpu", name) for name in ("sse", "avx2", "avx512", "neon")]
 TARGETS += [("cuda", None), ("ascend", None)]

@@ -1,11 +1,11 @@
 from . import composite, mindspore, ops
-from .api import build, explain, get_tiling_space
+from .api.descriptions import build, explain, get_tiling_space
+from .api.exporting import export_description, export_function
+from .api.functions import describe, jit
 from .errors import FusewrightError
-from .exporting import export_description, export_function
 from .frontends.description.external import External
 from .frontends.description.registered import find_op, register_op
 from .runtime.threads import get_num_threads, num_threads, set_num_threads
-from .tracing import describe, jit
 from .tuning.tuner import tune
 
 __all__ = [

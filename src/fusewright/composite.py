@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fusewright import api
+from fusewright.api import descriptions as api
 from fusewright.errors import ArgumentError
 from fusewright.frontends.description import DescriptionLike
-from fusewright.options import Attributes, read_options
+from fusewright.targets.options import Attributes, read_options
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from fusewright.frontends.description import Description
 from fusewright.frontends.description.batch import listed_inputs
 from fusewright.frontends.description.sizes import check_volume
 from fusewright.graph.primitives import Array
-from fusewright.graph.reference import Reference, sizes_of
-from fusewright.graph.samples import DEFAULT_SIZE, choose_sizes, random_inputs
+from fusewright.reference.comparison import Reference, sizes_of
+from fusewright.reference.samples import DEFAULT_SIZE, choose_sizes, random_inputs
 
 __all__ = ["DEFAULT_SIZE", "Reference", "description_inputs"]
 

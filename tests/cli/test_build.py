@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from describing import Writer
 
 import fusewright as fw
+from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime.system import host_processor
-from fusewright.schedule.machine import PROCESSORS
+from tests.support.describing import Writer
 
 
 def negation(name="negate", size=4, **top_level):

@@ -7,12 +7,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from describing import Writer
 
 import fusewright as fw
-from fusewright.files import replacing
-
-ROOT = Path(__file__).parents[2]
+from fusewright.system.files import replacing
+from tests.support import ROOT
+from tests.support.describing import Writer
 
 
 def difference(path="sub.json", dtype="float32", name="output_0"):

@@ -6,18 +6,18 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
-from processors import RUNNABLE
-from random_graphs import signature_of
 
 from fusewright.compiler import compile_graph
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
-from fusewright.graph.interpret import interpret
 from fusewright.graph.nodes import Graph, apply, cast, constant, parameter, where
 from fusewright.graph.primitives import PRIMITIVES
 from fusewright.graph.reductions import reduce, scan
 from fusewright.operators.arithmetic import equal, isnan
-from fusewright.options import Options
+from fusewright.reference.interpreter import interpret
+from fusewright.targets.options import Options
+from tests.support.processors import RUNNABLE
+from tests.support.random_graphs import signature_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from processors import RUNNABLE, SmallCaches
-from random_graphs import Case, random_case, signature_of
 
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, apply, broadcast_to, parameter
 from fusewright.graph.reductions import reduce, scatter
-from fusewright.options import Options
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from tests.support.processors import RUNNABLE, SmallCaches
+from tests.support.random_graphs import Case, random_case, signature_of
 
 
 def check(case, kind=CpuCompilation, **options):

@@ -8,9 +8,9 @@ import pytest
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol, volume
-from fusewright.graph.interpret import interpret
 from fusewright.graph.nodes import Graph, broadcast_to, parameter
 from fusewright.operators.shapes import slice_axis, tile
+from fusewright.reference.interpreter import interpret
 
 
 def step(rng, node, array):

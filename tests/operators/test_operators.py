@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType
-from fusewright.graph.interpret import interpret
 from fusewright.graph.nodes import Graph, parameter
 from fusewright.operators import arithmetic, products, statistics
 from fusewright.operators.windows import Slide, convolution
+from fusewright.reference.interpreter import interpret
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

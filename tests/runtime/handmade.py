@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fusewright.backends.cpu.abi import MEASURE, RUN, CpuModule
-from fusewright.backends.llvm.builder import F32, I1, I8, I32, I64, PTR, Module
 from fusewright.graph.index import Symbol
 from fusewright.graph.signature import Echo, Failure, Port, Requirement, Signature
+from fusewright.llvm.builder import F32, I1, I8, I32, I64, PTR, Module
+from fusewright.runtime.abi import MEASURE, RUN, CpuModule
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
+from tests.support import ROOT
 
 FLOAT, INT = np.dtype(np.float32), np.dtype(np.int64)
 N = Symbol(0, least=1)
@@ -182,11 +183,13 @@ def resident_bytes():
 
 def run_script(body, **environment):
     """What a new interpreter prints. It must exit cleanly."""
-    script = "import os, numpy as np\nfrom runtime.handmade import *\n" + textwrap.dedent(body)
+    script = "import os, numpy as np\nfrom tests.runtime.handmade import *\n" + textwrap.dedent(
+        body
+    )
     inherited = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     done = subprocess.run(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script],
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         env=inherited | environment,
         capture_output=True,
         text=True,

@@ -4,11 +4,11 @@ import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from runtime.handmade import run_script
 
-from fusewright.options import Options
+from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime import cache
-from fusewright.schedule.machine import PROCESSORS
+from fusewright.targets.options import Options
+from tests.runtime.handmade import run_script
 
 
 @pytest.fixture(autouse=True)

@@ -11,13 +11,13 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from runtime import handmade
 
 from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime import kernel as kernel_module
 from fusewright.runtime import threads
 from fusewright.runtime.kernel import Kernel
-from fusewright.schedule.machine import PROCESSORS
+from tests.runtime import handmade
 
 same = np.testing.assert_array_equal
 

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime import handmade
 
 from fusewright.runtime import results
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.native.shared import runtime
+from tests.runtime import handmade
 
 
 @pytest.mark.parametrize("size", [1, 64, 65, 1025, 70_000, 3 << 20])

@@ -2,14 +2,14 @@ import ctypes
 import dataclasses
 
 import pytest
-from runtime.handmade import resident_bytes
 
-from fusewright.backends.llvm.builder import F32, F64, I32, PTR, VOID, Module
-from fusewright.backends.llvm.objects import assembly, compile_module
+from fusewright.llvm.builder import F32, F64, I32, PTR, VOID, Module
+from fusewright.llvm.objects import assembly, compile_module
+from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime.loader import Library
 from fusewright.runtime.native import shared
 from fusewright.runtime.system import host_processor
-from fusewright.schedule.machine import PROCESSORS
+from tests.runtime.handmade import resident_bytes
 
 
 def multiply_add(constant=1.5):

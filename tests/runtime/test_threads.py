@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime.handmade import census, run_script, take_census, workers
 
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.runtime import system, threads
+from tests.runtime.handmade import census, run_script, take_census, workers
 
 THREAD, RATIO = 2, 3  # columns of a census
 

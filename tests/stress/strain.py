@@ -6,10 +6,10 @@ import sys
 import traceback
 
 import numpy as np
-from describing import Writer
-from runtime import handmade
 
 import fusewright as fw
+from tests.runtime import handmade
+from tests.support.describing import Writer
 
 SCALE = int(os.environ.get("STRESS", "1"))
 X = np.arange(96, dtype=np.float32).reshape(8, 12)
@@ -55,7 +55,7 @@ def status_of(child):
 def in_own_process(function, folder):
     """Calls a module's function with an empty cache, in the folder. Returns the words printed."""
     script = f"""
-        from stress.{function.__module__.rpartition(".")[2]} import {function.__name__} as run
+        from tests.stress.{function.__module__.rpartition(".")[2]} import {function.__name__} as run
         os.chdir(os.environ["FOLDER"])
         run()
     """

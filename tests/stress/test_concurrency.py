@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime.handmade import run_script
-from stress.strain import SCALE, X, check_build, check_jit, fork, in_own_process, status_of
 
 import fusewright as fw
+from tests.runtime.handmade import run_script
+from tests.stress.strain import SCALE, X, check_build, check_jit, fork, in_own_process, status_of
 
 
 @fw.jit(strict=True)
@@ -78,7 +78,9 @@ def test_a_fork_amid_tracing_compiling_and_launches(tmp_path):
     in_own_process(fork_amid_work, tmp_path)
 
 
-@pytest.mark.parametrize("module", ["api", "compiler.cpu", "frontends.numpy.trace"])
+@pytest.mark.parametrize(
+    "module", ["api.descriptions", "targets.cpu.compilation", "frontends.numpy.trace"]
+)
 def test_a_fork_amid_the_first_use_of_a_module(module):
     script = f"""
         import signal, sys, threading, time
@@ -86,7 +88,7 @@ def test_a_fork_amid_the_first_use_of_a_module(module):
 
         def use():
             x = np.ones((2, 3), np.float32)
-            fw.build("../examples/dynamic_softmax.json")(x)
+            fw.build("examples/dynamic_softmax.json")(x)
             return fw.jit(lambda x: x.sum(), strict=True)(x)
 
         class Delay:

@@ -5,7 +5,9 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-from stress.strain import (
+import fusewright as fw
+from fusewright.runtime import cache
+from tests.stress.strain import (
     SCALE,
     check_build,
     check_jit,
@@ -14,9 +16,6 @@ from stress.strain import (
     scaled_sums,
     status_of,
 )
-
-import fusewright as fw
-from fusewright.runtime import cache
 
 
 def limit_files_to(size):

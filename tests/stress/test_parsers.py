@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from describing import Writer
-from stress.strain import SCALE, X, in_own_process, scaled_sums
 
 import fusewright as fw
 from fusewright.frontends.description import limits, read_description
 from fusewright.frontends.description.table import OPERATORS
+from tests.stress.strain import SCALE, X, in_own_process, scaled_sums
+from tests.support.describing import Writer
 
 ODD = [None, True, 0, -1, 2, 2**63, 10**400, 1e308, 5e-324, float("nan"), "", " ", "\0", "\ud800"]
 ODD += ["é", "٣", "9" * 5000, "[[", "[[1]]", "0 0 4 2", "1 1 1 1", "32 4", "all", "1,x", "dynamic"]

@@ -2,10 +2,6 @@ import gc
 
 import numpy as np
 import pytest
-from describing import Writer
-from random_graphs import signature_of
-from runtime.handmade import resident_bytes
-from stress.strain import SCALE, X, in_own_process, scaled_sums
 
 import fusewright as fw
 from fusewright.compiler import compile_graph
@@ -13,9 +9,13 @@ from fusewright.errors import ArgumentError
 from fusewright.graph import nodes, reductions, views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
-from fusewright.options import Options
 from fusewright.runtime import cache
 from fusewright.runtime.system import available_memory
+from fusewright.targets.options import Options
+from tests.runtime.handmade import resident_bytes
+from tests.stress.strain import SCALE, X, in_own_process, scaled_sums
+from tests.support.describing import Writer
+from tests.support.random_graphs import signature_of
 
 ROWS, COLUMNS = 2**16 + 3, 2**15 + 5
 FLAT = 1 << 20  # bytes

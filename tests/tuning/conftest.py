@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from describing import Writer
+
+from tests.support.describing import Writer
 
 
 @pytest.fixture(autouse=True)

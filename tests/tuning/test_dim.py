@@ -2,13 +2,13 @@ import re
 
 import numpy as np
 import pytest
-from describing import Writer
 
 import fusewright as fw
 from fusewright.errors import ScheduleError
 from fusewright.frontends.description import read_description
 from fusewright.tuning.space import MOST_CANDIDATES
 from fusewright.verify import Reference, description_inputs
+from tests.support.describing import Writer
 
 
 def assert_right(description, *dims):

@@ -3,13 +3,13 @@
 import random
 
 import pytest
-from processors import RUNNABLE, SmallCaches
-from random_graphs import random_case
 
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.errors import ScheduleError
-from fusewright.options import Options
 from fusewright.schedule.dim import Tile, fit, format_dim
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from tests.support.processors import RUNNABLE, SmallCaches
+from tests.support.random_graphs import random_case
 
 SIZES = [1, 1, 2, 2, 3, 4, 5, 6, 8, 12, 16, 16, 24, 32, 48, 64, 128]
 

@@ -4,13 +4,13 @@ import json
 import multiprocessing
 
 import pytest
-from describing import Writer
 
 import fusewright as fw
 from fusewright.errors import RepositoryError
 from fusewright.frontends.description import read_description
 from fusewright.tuning import repository as store
 from fusewright.tuning.keys import keys_of
+from tests.support.describing import Writer
 
 DIM, OTHER_DIM = "0 0 6 3", "0 0 10 2"
 

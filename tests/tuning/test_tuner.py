@@ -6,12 +6,12 @@ import sys
 
 import numpy as np
 import pytest
-from describing import Writer
 
 import fusewright as fw
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.schedule.dim import read_dim
+from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.tuning import search, tuner
+from tests.support.describing import Writer
 
 
 class Candidate:

@@ -9,16 +9,16 @@ from typing import Any
 
 import click
 
+from fusewright.api.export_files import Exported
+from fusewright.api.exporting import export_task
 from fusewright.cli import options
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
 from fusewright.errors import FusewrightError
-from fusewright.export.files import Exported
-from fusewright.export.workers import workers
-from fusewright.exporting import export_task
-from fusewright.options import Options
+from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime.system import available_threads
-from fusewright.schedule.machine import PROCESSORS
+from fusewright.system.workers import workers
+from fusewright.targets.options import Options
 
 _SPELLINGS: dict[str, Any] = {"aarch64": "neon", "arm64": "neon", "avx-512": "avx512"}
 

@@ -13,7 +13,7 @@ import fusewright as fw
 from fusewright.cli import options
 from fusewright.cli.terminal import for_each, say
 from fusewright.errors import FusewrightError
-from fusewright.options import Options
+from fusewright.targets.options import Options
 
 
 @click.command()

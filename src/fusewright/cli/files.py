@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from fusewright.errors import FusewrightError
-from fusewright.files import replacing
 from fusewright.graph.dtypes import DType
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
+from fusewright.system.files import replacing
 
 
 def read_arrays(paths: Sequence[Path], ports: Sequence[Port]) -> list[Array]:

@@ -13,8 +13,8 @@ from fusewright.errors import DeviceError
 from fusewright.frontends.description import Source
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
-from fusewright.options import Options
 from fusewright.runtime.arguments import Arguments
+from fusewright.targets.options import Options
 
 
 def host_kernel(source: Source, attrs: Options, target: str) -> Any:

@@ -14,8 +14,8 @@ from fusewright.cli.terminal import for_each, say
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import read_description
 from fusewright.graph.signature import Port
-from fusewright.options import Options
-from fusewright.timing import format_seconds, time_calls
+from fusewright.system.timing import format_seconds, time_calls
+from fusewright.targets.options import Options
 from fusewright.verify import Reference, description_inputs
 
 

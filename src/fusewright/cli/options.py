@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import click
 
+from fusewright.api.export_files import is_manifest
 from fusewright.compiler.targets import TARGETS, compilation_of
 from fusewright.errors import FusewrightError
-from fusewright.export.files import is_manifest
-from fusewright.options import read_options
+from fusewright.targets.options import read_options
 from fusewright.tuning import repository
 from fusewright.verify import DEFAULT_SIZE
 

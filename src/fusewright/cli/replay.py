@@ -8,7 +8,7 @@ import click
 
 from fusewright.cli import options
 from fusewright.cli.terminal import say
-from fusewright.compiler.debugging import reproducer
+from fusewright.targets import reproducer
 
 
 @click.command()

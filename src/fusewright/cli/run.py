@@ -18,7 +18,7 @@ from fusewright.errors import FusewrightError
 from fusewright.frontends.description import read_description
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Echo, Signature
-from fusewright.options import Options
+from fusewright.targets.options import Options
 from fusewright.verify import description_inputs
 
 

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from fusewright.backends.cpu.program import emit_program
-from fusewright.compiler.cpu import CpuCompilation
-from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.debugging.switches import checked, dump
 from fusewright.compiler.targets import graph_key
 from fusewright.errors import GraphError, ScheduleError
-from fusewright.forks import cached_property
 from fusewright.fuse.freeze import constant_buffers, split_constant
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Program
-from fusewright.options import Options
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import cached
 from fusewright.runtime.kernel import Kernel
-from fusewright.schedule.cpu.program import ScheduledProgram, schedule_program
+from fusewright.system.forks import cached_property
+from fusewright.targets.cpu.codegen.program import emit_program
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.cpu.schedule.program import ScheduledProgram, schedule_program
+from fusewright.targets.options import Options
+from fusewright.targets.reproducer import reproducible
 
 
 def compile_frozen(

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.compiler.pipeline import Compilation
-from fusewright.forks import cached_property
 from fusewright.fuse.memory import ALIGNMENT
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
 from fusewright.graph.primitives import Array
-from fusewright.graph.reference import sizes_of
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Program, Step
+from fusewright.reference.comparison import sizes_of
+from fusewright.system.forks import cached_property
+from fusewright.targets.pipeline import Compilation
 
 _SIZES = Buffer("sizes", DType.uint8, 0)
 

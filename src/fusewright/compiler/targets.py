@@ -6,24 +6,24 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.debugging.switches import checked, dump
-from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
 from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Signature
-from fusewright.options import Options
 from fusewright.runtime.cache import cached
+from fusewright.targets.options import Options
+from fusewright.targets.pipeline import Compilation
+from fusewright.targets.reproducer import reproducible
 
 # By name, so that a back end is imported only when it is used.
 TARGETS = {
-    "cpu": "fusewright.compiler.cpu:CpuCompilation",
-    "cuda": "fusewright.compiler.cuda:CudaCompilation",
-    "cuda-sim": "fusewright.compiler.cuda:SimulatedCudaCompilation",
-    "ascend": "fusewright.compiler.ascend:AscendCompilation",
-    "ascend-sim": "fusewright.compiler.ascend:SimulatedAscendCompilation",
+    "cpu": "fusewright.targets.cpu.compilation:CpuCompilation",
+    "cuda": "fusewright.targets.cuda.compilation:CudaCompilation",
+    "cuda-sim": "fusewright.targets.cuda.compilation:SimulatedCudaCompilation",
+    "ascend": "fusewright.targets.ascend.compilation:AscendCompilation",
+    "ascend-sim": "fusewright.targets.ascend.compilation:SimulatedAscendCompilation",
 }
 
 

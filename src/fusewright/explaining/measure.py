@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusewright.compiler.cpu import CpuCompilation
 from fusewright.compiler.parts import Memory, Part, aligned_zeros
-from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import UnsupportedError
 from fusewright.explaining.model import Measurement
 from fusewright.graph.dtypes import DType
@@ -18,8 +16,10 @@ from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer
-from fusewright.options import Options
-from fusewright.timing import time_calls
+from fusewright.system.timing import time_calls
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from fusewright.targets.pipeline import Compilation
 
 _WORD = DType.int32
 

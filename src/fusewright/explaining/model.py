@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from fusewright.forks import cached_property
+from fusewright.system.forks import cached_property
 
 
 class Source(Struct, frozen=True):

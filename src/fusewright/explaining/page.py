@@ -10,7 +10,7 @@ import jinja2
 from fusewright.explaining import drawing
 from fusewright.explaining.model import Explanation, Kernel, Region
 from fusewright.explaining.text import counted, format_bytes
-from fusewright.timing import format_seconds
+from fusewright.system.timing import format_seconds
 
 
 def as_page(explanation: Explanation) -> str:

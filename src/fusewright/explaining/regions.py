@@ -7,9 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fusewright.compiler.debugging.reproducer import reproducible
 from fusewright.compiler.parts import Part, parts_of
-from fusewright.compiler.pipeline import Compilation, format_program
 from fusewright.explaining.measure import Stopwatch
 from fusewright.explaining.model import (
     Boundary,
@@ -39,6 +37,8 @@ from fusewright.graph.primitives import Array
 from fusewright.graph.printing import printable
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Invocation
+from fusewright.targets.pipeline import Compilation, format_program
+from fusewright.targets.reproducer import reproducible
 
 _NOT_FUSED = "fusion is switched off"
 _COPIED_BACK = "an input is overwritten only after all readers of its old value"

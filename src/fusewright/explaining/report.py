@@ -14,8 +14,8 @@ from fusewright.errors import ArgumentError
 from fusewright.explaining.measure import Stopwatch
 from fusewright.explaining.model import Explanation, Fallback, Flow, Kernel
 from fusewright.explaining.text import as_text
-from fusewright.files import replacing
 from fusewright.graph.printing import printable
+from fusewright.system.files import replacing
 
 # Gives a front end's graphs, with their kernels timed if there is a stopwatch.
 Survey = Callable[[Stopwatch | None], list[Flow]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fusewright.explaining.model import Explanation, Fallback, Flow, Kernel, Source
-from fusewright.timing import format_seconds
+from fusewright.system.timing import format_seconds
 
 _BYTE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import UnsupportedError
-from fusewright.forks import cached_property
+from fusewright.system.forks import cached_property
 
 Number = bool | int | float
 

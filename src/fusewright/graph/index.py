@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from fusewright.forks import cached_property
+from fusewright.system.forks import cached_property
 
 Index: TypeAlias = "int | Expr"
 Size: TypeAlias = "int | Expr"

@@ -17,11 +17,11 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
-from fusewright.forks import cached_property
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Axis, Index, Size, axes_of, rejoin, substitute, volume
 from fusewright.graph.nodes import topological
 from fusewright.graph.primitives import PRIMITIVES
+from fusewright.system.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

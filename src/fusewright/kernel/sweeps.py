@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fusewright.forks import cached_property
 from fusewright.graph.index import axes_of
 from fusewright.kernel.ir import Kernel, Store, Total, Value
+from fusewright.system.forks import cached_property
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from fusewright.api.exporting import exported
 from fusewright.errors import FusewrightError, UnsupportedError
-from fusewright.export.workers import workers
-from fusewright.exporting import exported
 from fusewright.frontends.description import Source, read_document
 from fusewright.frontends.description.registered import load_operators
 from fusewright.graph.printing import printable
 from fusewright.mindspore.environment import KERNELS, ROOT, operator_files
 from fusewright.runtime.system import available_threads
+from fusewright.system.workers import workers
 
 
 def replies(requests: Iterable[str]) -> Iterator[str]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from fusewright.backends.cpu.abi import RUN, CpuModule
-from fusewright.backends.llvm.objects import compile_module
 from fusewright.graph.index import Size, Symbol
 from fusewright.graph.signature import Port, Signature
-from fusewright.schedule.machine import Processor
+from fusewright.llvm.objects import compile_module
+from fusewright.llvm.processor import Processor
+from fusewright.runtime.abi import RUN, CpuModule
 
 # Bytes of stack beyond a kernel's buffers, for spilled registers and the C library.
 _SPARE_STACK = 64 << 10

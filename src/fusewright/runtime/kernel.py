@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from fusewright.backends.cpu.abi import MEASURE, RUN
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.graph.signature import Signature
+from fusewright.runtime.abi import MEASURE, RUN
 from fusewright.runtime.arguments import Arguments, Array
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import COMPILER_VERSION

@@ -6,7 +6,7 @@ import weakref
 
 import llvmlite.binding as llvm
 
-from fusewright.backends.llvm.objects import target, using_llvm
+from fusewright.llvm.objects import target, using_llvm
 from fusewright.runtime.elf import read_symbols
 from fusewright.runtime.system import host_processor, loaded_library
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from fusewright.backends.llvm.objects import using_llvm
-from fusewright.schedule.machine import PROCESSORS, Processor
+from fusewright.llvm.objects import using_llvm
+from fusewright.llvm.processor import PROCESSORS, Processor
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _OWN_CGROUPS = Path("/proc/self/cgroup")

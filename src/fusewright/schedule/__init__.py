@@ -1,1 +1,1 @@
-"""Hardware models, and the solver that tiles a kernel for one."""
+"""What the schedulers of all targets share: the tiling solver and split reductions."""

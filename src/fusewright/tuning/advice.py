@@ -6,14 +6,14 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fusewright.compiler.debugging.reproducer import reproducible
-from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import ScheduleError
 from fusewright.frontends.description import Source, read_document
 from fusewright.graph.printing import printable
-from fusewright.options import Options
 from fusewright.runtime.cache import cached
 from fusewright.schedule.dim import extent
+from fusewright.targets.options import Options
+from fusewright.targets.pipeline import Compilation
+from fusewright.targets.reproducer import reproducible
 from fusewright.tuning.keys import keys_of
 from fusewright.tuning.repository import Entry, Record, path_to_read, read_record
 

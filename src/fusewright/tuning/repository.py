@@ -16,10 +16,10 @@ from typing import Annotated, Any
 import msgspec
 
 from fusewright.errors import FusewrightError, RepositoryError
-from fusewright.files import make_folder, real_path, replacing
-from fusewright.options import Options
 from fusewright.runtime import cache
 from fusewright.runtime.system import locked, user_id
+from fusewright.system.files import make_folder, real_path, replacing
+from fusewright.targets.options import Options
 from fusewright.tuning.keys import Keys
 
 FORMAT = 1

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.compiler.pipeline import Compilation
 from fusewright.compiler.targets import artefact_of
 from fusewright.errors import ScheduleError
-from fusewright.forks import cached_property
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
 from fusewright.schedule.dim import Band, Dim, format_dim
-from fusewright.timing import format_seconds, time_calls
+from fusewright.system.forks import cached_property
+from fusewright.system.timing import format_seconds, time_calls
+from fusewright.targets.pipeline import Compilation
 from fusewright.tuning.space import neighbours
 from fusewright.verify import Reference
 

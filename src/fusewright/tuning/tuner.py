@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fusewright.compiler.pipeline import Compilation
 from fusewright.compiler.targets import compilation_of
 from fusewright.errors import ArgumentError, FusewrightError, ScheduleError
 from fusewright.frontends.description import (
@@ -18,9 +17,10 @@ from fusewright.frontends.description import (
     load_description,
     read_description,
 )
-from fusewright.options import Attributes, Options, read_options
 from fusewright.runtime.cache import cached
 from fusewright.runtime.threads import get_num_threads
+from fusewright.targets.options import Attributes, Options, read_options
+from fusewright.targets.pipeline import Compilation
 from fusewright.tuning import repository
 from fusewright.tuning.advice import Advice, band_extents, look_up
 from fusewright.tuning.keys import Keys, keys_of

@@ -11,18 +11,18 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from fusewright.compiler.parts import Memory, Part, parts_of
-from fusewright.compiler.pipeline import Compilation
 from fusewright.errors import MismatchError
 from fusewright.graph.callees.draws import Draw
-from fusewright.graph.enclose import enclose
 from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Call, Graph, Input, Node, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import printable
-from fusewright.graph.reference import Reference, outside, sizes_of
 from fusewright.graph.signature import Echo, Port
 from fusewright.graph.views import without_reshape
-from fusewright.runtime.cuda.arrays import is_on_device
+from fusewright.reference.bounds import bounds_of
+from fusewright.reference.comparison import Reference, outside, sizes_of
+from fusewright.targets.cuda.runtime.arrays import is_on_device
+from fusewright.targets.pipeline import Compilation
 
 
 class CheckedKernel:
@@ -147,7 +147,7 @@ def _bounds(root: Node, known: Mapping[Node, Array], sizes: Mapping[Symbol, int]
     """What a node may hold, worked out from the nearest nodes whose values are known."""
     remade = _remade([root], known)
     given = {x: known[node] for node, x in remade.items() if isinstance(x, Input)}
-    return enclose(Graph(tuple(given), (remade[root],)), list(given.values()), sizes).outputs[0]
+    return bounds_of(Graph(tuple(given), (remade[root],)), list(given.values()), sizes).outputs[0]
 
 
 def _with_any_draws(graph: Graph) -> Graph:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.compiler.debugging.reproducer import reproduced_by, traceback_lines
+from fusewright.targets.reproducer import reproduced_by, traceback_lines
 
 _IMPORTS = "from __future__ import annotations\nfrom math import inf, nan\nimport numpy, fusewright"
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fusewright.compiler.debugging.reproducer import reproducible
-from fusewright.compiler.pipeline import Compilation
-from fusewright.export.manifest import identifier
-from fusewright.files import replacing
 from fusewright.graph.printing import format_graph
+from fusewright.system.files import replacing
+from fusewright.targets.manifest import identifier
+from fusewright.targets.pipeline import Compilation
+from fusewright.targets.reproducer import reproducible
 
 _LONGEST_NAME = 100
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from fusewright.errors import GraphError, UnsupportedError
-from fusewright.forks import cached_property
 from fusewright.frontends.description import limits
 from fusewright.frontends.description.schema import (
     Document,
@@ -24,6 +23,7 @@ from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Size
 from fusewright.graph.nodes import Node, cast
 from fusewright.graph.views import reshape
+from fusewright.system.forks import cached_property
 
 T = TypeVar("T")
 

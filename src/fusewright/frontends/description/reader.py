@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from fusewright.compiler.debugging.reproducer import reproduced_by
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
 from fusewright.frontends.description.batch import with_batch
 from fusewright.frontends.description.operation import Indices, Operation
@@ -23,6 +22,7 @@ from fusewright.frontends.description.table import OPERATORS
 from fusewright.graph.nodes import Graph, Input, Node, View, cast, constant, parameter
 from fusewright.graph.signature import Echo, Failure, Port, Signature
 from fusewright.graph.views import concatenate
+from fusewright.targets.reproducer import reproduced_by
 
 
 @dataclass(frozen=True)

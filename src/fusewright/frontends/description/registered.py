@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
-from fusewright.forks import held_across_forks
 from fusewright.frontends.description.external import External
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.records import (
@@ -29,6 +28,7 @@ from fusewright.frontends.description.schema import Tensor, quoted
 from fusewright.frontends.description.table import OPERATORS
 from fusewright.graph.nodes import Node
 from fusewright.graph.printing import printable
+from fusewright.system.forks import held_across_forks
 
 Implementation = Callable[..., Any] | External
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from fusewright.errors import FusewrightError, GraphError
-from fusewright.forks import cached_property
 from fusewright.frontends.description.schema import Tensor
 from fusewright.graph.nodes import Node
+from fusewright.system.forks import cached_property
 
 Build: TypeAlias = Callable[..., Node | Sequence[Node]]
 B = TypeVar("B", bound=Build)

@@ -9,9 +9,9 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fusewright.errors import GraphError, UnsupportedError
-from fusewright.export.platform import TargetInfo
 from fusewright.frontends.description import limits
 from fusewright.graph.dtypes import DType, Number
+from fusewright.targets.platform import TargetInfo
 
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 IntegerList = Annotated[tuple[Integer, ...], Meta(max_length=limits.LIST_LENGTH)]

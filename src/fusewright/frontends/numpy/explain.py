@@ -18,7 +18,7 @@ from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.run import Run
 from fusewright.frontends.numpy.trees import map_leaves
 from fusewright.graph.printing import printable
-from fusewright.options import Options
+from fusewright.targets.options import Options
 
 
 def record(jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:

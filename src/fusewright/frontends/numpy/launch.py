@@ -11,13 +11,13 @@ import numpy as np
 
 from fusewright.compiler import compile_graph
 from fusewright.compiler.frozen import compile_frozen
-from fusewright.forks import cached_property
 from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.storage import Borrowed, Storage
 from fusewright.graph.nodes import Graph
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Failure, Port, Signature
-from fusewright.options import Options
+from fusewright.system.forks import cached_property
+from fusewright.targets.options import Options
 
 _LOADED_KERNELS = 256
 _loaded: OrderedDict[str, Any] = OrderedDict()  # each use is one call, and so needs no lock

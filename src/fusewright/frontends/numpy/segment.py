@@ -23,10 +23,10 @@ from fusewright.frontends.numpy.sizes import Sizes
 from fusewright.frontends.numpy.storage import Borrowed, Storage
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Index, Shape, coordinates, total
-from fusewright.graph.interpret import interpret
 from fusewright.graph.nodes import Constant, Graph, Input, Node, parameter, topological, view
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import format_graph
+from fusewright.reference.interpreter import interpret
 
 # A replay keeps the arrays that a function makes for itself, and a loop may make many.
 _MOST_COPIED_BYTES = 256 << 20

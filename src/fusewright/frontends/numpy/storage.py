@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fusewright.forks import cached_property
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.sizes import Sizes
 from fusewright.graph.dtypes import DType
@@ -24,6 +23,7 @@ from fusewright.graph.nodes import Input, Iota, Node, View, parameter, view
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import overwrite, reshape, without_reshape
+from fusewright.system.forks import cached_property
 
 Step = Callable[[Array], Array]
 

@@ -15,7 +15,8 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from fusewright.errors import FusewrightError, UnsupportedError
-from fusewright.frontends.torch import departures
+from fusewright.frontends.torch import workarounds
+from fusewright.frontends.torch.backward_partition import waists
 from fusewright.frontends.torch.channels_last import turn_at_cuts
 from fusewright.frontends.torch.collector import collector_paused
 from fusewright.frontends.torch.decompositions import decompositions
@@ -26,8 +27,7 @@ from fusewright.frontends.torch.partition import Fallback, Partition, partition
 from fusewright.frontends.torch.region import Traced, describe
 from fusewright.frontends.torch.saving import split_joint
 from fusewright.frontends.torch.sharing import guard_gradients, guard_placement
-from fusewright.frontends.torch.waists import waists
-from fusewright.options import Options
+from fusewright.targets.options import Options
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def compile_fx(
 ) -> Callable[..., Any]:
     """`mode` names a preset of Inductor's, and has no effect."""
     compiler = _Compiler(module, examples, Settings.read(options), observe)
-    departures.hide_byte_resizing(module)
+    workarounds.hide_byte_resizing(module)
     trace = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
@@ -73,7 +73,7 @@ def compile_fx(
         keep_inference_input_mutations=True,
     )
     try:
-        with collector_paused(), departures.scalar_tensors_kept():
+        with collector_paused(), workarounds.scalar_tensors_kept():
             compiled = trace(module, examples)
     except _Mistraced as error:
         if compiler.settings.strict:
@@ -119,8 +119,8 @@ class _Compiler:
         for target in targets:
             self.written.update([numbers[target]] if target in numbers else range(self.count))
         written = [node for node, k in numbers.items() if k in self.written]
-        self.reads_offsets |= departures.returns_placed_view()
-        if reason := departures.reason_to_run_eagerly(module.graph, written, self.reads_offsets):
+        self.reads_offsets |= workarounds.returns_placed_view()
+        if reason := workarounds.reason_to_run_eagerly(module.graph, written, self.reads_offsets):
             raise _Mistraced(reason)
         weights = {node for node, k in numbers.items() if k in self.weights - self.written}
         guarded = {node for node, k in numbers.items() if k in self.guarded}
@@ -130,7 +130,7 @@ class _Compiler:
     def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         with collector_paused():
             observe = partial(self.observe, "backward")
-            departures.describe_redraws(module.graph)
+            workarounds.describe_redraws(module.graph)
             cuts = turn_at_cuts(module.graph, waists(module.graph))
             compiled = compile_aten(module, self.settings, (), observe, cuts)
         return guard_gradients(compiled, module)

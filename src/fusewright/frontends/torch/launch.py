@@ -19,12 +19,12 @@ from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Atom, evaluate
 from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.signature import Port, Signature
-from fusewright.options import Options
-from fusewright.runtime.cuda.arrays import TorchArrays
-from fusewright.runtime.cuda.call import Call
-from fusewright.runtime.cuda.kernel import MOST_CALLS, CudaKernel
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.threads import openmp_launcher
+from fusewright.targets.cuda.runtime.arrays import TorchArrays
+from fusewright.targets.cuda.runtime.call import Call
+from fusewright.targets.cuda.runtime.kernel import MOST_CALLS, CudaKernel
+from fusewright.targets.options import Options
 
 # Takes a fragment's inputs, the tensors for its outputs, then the value of each symbol.
 Launch = Callable[..., None]

@@ -20,8 +20,8 @@ from fusewright.frontends.torch.launch import described
 from fusewright.frontends.torch.partition import Partition
 from fusewright.frontends.torch.region import Fragment, describe, place_of
 from fusewright.graph.printing import printable
-from fusewright.graph.samples import random_inputs
-from fusewright.options import Options
+from fusewright.reference.samples import random_inputs
+from fusewright.targets.options import Options
 
 
 def explain(

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 
 from fusewright.errors import UnsupportedError
-from fusewright.forks import cached_property
 from fusewright.frontends.torch.sizes import Sizes
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import (
@@ -24,6 +23,7 @@ from fusewright.graph.index import (
 from fusewright.graph.layout import Order, inverse, order_of
 from fusewright.graph.nodes import Node, view
 from fusewright.graph.views import transpose
+from fusewright.system.forks import cached_property
 
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
 TARGETS = ("cpu", "cuda")  # device types, which are also the names of our targets

@@ -10,8 +10,8 @@ import numpy as np
 
 from fusewright.graph.callees.loops import Block, Declare, Element, For, If, Tensor, Write
 from fusewright.graph.dtypes import DType
+from fusewright.graph.evaluation import index_value
 from fusewright.graph.index import Axis, Index
-from fusewright.graph.interpret import index_value
 from fusewright.graph.nodes import Constant, Elementwise, Iota, Node, topological
 from fusewright.graph.primitives import Array, compute
 

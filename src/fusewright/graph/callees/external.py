@@ -16,8 +16,8 @@ import numpy as np
 
 from fusewright.errors import FusewrightError
 from fusewright.graph.dtypes import DType
+from fusewright.graph.evaluation import index_value
 from fusewright.graph.index import Index, Shape, Size, total, volume
-from fusewright.graph.interpret import index_value
 from fusewright.graph.primitives import Array
 
 _ELEMENTS_PER_NS = 4

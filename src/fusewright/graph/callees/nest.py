@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fusewright.forks import cached_property
 from fusewright.graph.callees.execute import execute
 from fusewright.graph.callees.loops import (
     Block,
@@ -22,6 +21,7 @@ from fusewright.graph.callees.loops import (
 from fusewright.graph.index import Axis, Index, Size, maximum, minimum, total, volume
 from fusewright.graph.nodes import Constant, Elementwise, Iota, Node, call, topological
 from fusewright.graph.primitives import PRIMITIVES, Array
+from fusewright.system.forks import cached_property
 
 _INSTRUCTIONS_PER_NS = 8
 _TYPICAL_COUNT = 32  # the turns of a loop whose count is known only as it runs

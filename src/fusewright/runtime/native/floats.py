@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fusewright.backends.llvm.builder import I32, I64, VOID, Function, Reg
+from fusewright.llvm.builder import I32, I64, VOID, Function, Reg
 from fusewright.runtime.native.records import is_arm
 
 _MXCSR_FLAGS = 0x3F  # these bits only record what has happened

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ctypes
 
-from fusewright.backends.llvm.builder import (
+from fusewright.llvm.builder import (
     I1,
     I8,
     I32,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fusewright.backends.llvm.builder import I32, I64, PTR, Function, Reg, Variable
+from fusewright.llvm.builder import I32, I64, PTR, Function, Reg, Variable
 from fusewright.runtime.native.records import c_string, is_arm
 
 _THREAD_NAME = "fusewright"

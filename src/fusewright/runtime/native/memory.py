@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int64, c_void_p
 
-from fusewright.backends.llvm.builder import (
+from fusewright.llvm.builder import (
     I1,
     I8,
     I32,
@@ -27,9 +27,9 @@ from fusewright.backends.llvm.builder import (
     Reg,
     Variable,
 )
+from fusewright.llvm.processor import LINE
 from fusewright.runtime.native import linux
 from fusewright.runtime.native.records import Record, return_if
-from fusewright.schedule.machine import LINE
 
 TAKE, GIVE, TRIM = "fusewright_take", "fusewright_give", "fusewright_trim"
 BORROW = "fusewright_borrow"

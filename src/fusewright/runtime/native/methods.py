@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusewright.backends.llvm.builder import I1, I32, I64, PTR, Function, Module, Variable
+from fusewright.llvm.builder import I1, I32, I64, PTR, Function, Module, Variable
 from fusewright.runtime.native import invoke, python, steps
 from fusewright.runtime.native.python import known
 from fusewright.runtime.native.records import Record, return_if

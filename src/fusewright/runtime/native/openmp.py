@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_int32, c_int64, c_void_p
 
-from fusewright.backends.llvm.builder import I32, PTR, VOID, Function, Module
+from fusewright.llvm.builder import I32, PTR, VOID, Function, Module
 from fusewright.runtime.native import floats, linux
 from fusewright.runtime.native.pool import run_alone_if
 from fusewright.runtime.native.records import Record

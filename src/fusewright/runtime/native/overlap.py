@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_int64
 
-from fusewright.backends.llvm.builder import I1, I64, PTR, Module, Reg, Variable
+from fusewright.llvm.builder import I1, I64, PTR, Module, Reg, Variable
 from fusewright.runtime.native.records import Record, return_if
 
 OVERLAPS = "overlaps"  # bool (Span *spans, int64 count)

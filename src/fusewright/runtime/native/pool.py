@@ -14,7 +14,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_int32, c_int64, c_void_p
 
-from fusewright.backends.llvm.builder import (
+from fusewright.llvm.builder import (
     I1,
     I32,
     I64,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_char, c_int32, c_uint8, c_void_p, py_object
 
-from fusewright.backends.llvm.builder import I8, I64, PTR, VOID, Function, Reg
+from fusewright.llvm.builder import I8, I64, PTR, VOID, Function, Reg
 from fusewright.runtime.native.records import Record
 
 HEAD = object.__basicsize__  # its last word is the type

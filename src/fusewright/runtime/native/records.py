@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from fusewright.backends.llvm.builder import (
+from fusewright.llvm.builder import (
     I8,
     I32,
     I64,

@@ -11,14 +11,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from fusewright.backends.llvm.builder import Module
-from fusewright.backends.llvm.objects import compile_module, using_llvm
+from fusewright.llvm.builder import Module
+from fusewright.llvm.objects import compile_module, using_llvm
+from fusewright.llvm.processor import Processor
 from fusewright.runtime import system
 from fusewright.runtime.cache import cached
 from fusewright.runtime.loader import Library
 from fusewright.runtime.native import memory, methods, openmp, pool, python, stacks
 from fusewright.runtime.native.records import global_name
-from fusewright.schedule.machine import Processor
 
 _Layout = TypeVar("_Layout", bound=ctypes.Structure)
 

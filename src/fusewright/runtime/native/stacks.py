@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_int32
 
-from fusewright.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from fusewright.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from fusewright.runtime.native import linux
 from fusewright.runtime.native.records import Record
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fusewright.backends.llvm.builder import (
+from fusewright.llvm.builder import (
     I1,
     I8,
     I32,
@@ -20,11 +20,11 @@ from fusewright.backends.llvm.builder import (
     Reg,
     Variable,
 )
+from fusewright.llvm.processor import LINE
 from fusewright.runtime.native import memory, python, stacks
 from fusewright.runtime.native.python import Array, known
 from fusewright.runtime.native.records import Record, return_if
 from fusewright.runtime.native.table import RESIDENT_FRAMES, Binding, Resident, Slot, Table, decode
-from fusewright.schedule.machine import LINE
 
 MEASURE = "measure"  # bool (table, sizes): completes the sizes, and says whether they are valid
 NEW_ARRAY = "new_array"  # array (slot, sizes, int64 *traffic): null with an exception

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.backends.llvm.builder import I64, Reg, Variable
 from fusewright.graph.index import Size, estimate
 from fusewright.graph.signature import Echo, Port
+from fusewright.llvm.builder import I64, Reg, Variable
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.native.python import ALIGNED, C_CONTIGUOUS, WRITEABLE
 from fusewright.runtime.native.records import APART, apart

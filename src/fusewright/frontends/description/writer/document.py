@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright.errors import UnsupportedError
+from fusewright.frontends.description.writer.builder import Builder, Json, Step, Tensor
 from fusewright.frontends.description.writer.nodes import NodeWriter
-from fusewright.frontends.description.writer.sheet import Json, Sheet, Step, Tensor
 from fusewright.graph.index import estimate, terms_of, volume
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Signature
@@ -28,12 +28,12 @@ def write_description(graph: Graph, signature: Signature, process: str, target: 
             raise UnsupportedError(
                 "it depends on the value of a size that differs between examples"
             )
-    sheet = Sheet()
+    builder = Builder()
     inputs = [Tensor(f"input_{k}", x.shape, x.dtype) for k, x in enumerate(graph.inputs)]
-    outputs = _write_graph(sheet, simplify(graph), inputs)
-    steps = _needed(sheet.steps, outputs)
+    outputs = _write_graph(builder, simplify(graph), inputs)
+    steps = _needed(builder.steps, outputs)
     is_dynamic = not all(isinstance(size, int) for x in inputs for size in x.shape)
-    spell = _Speller(sheet, is_dynamic)
+    spell = _Speller(builder, is_dynamic)
     body = {
         "composite": True,
         "version": 2,
@@ -54,21 +54,23 @@ def write_description(graph: Graph, signature: Signature, process: str, target: 
     }
 
 
-def _write_graph(sheet: Sheet, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    writer = NodeWriter(sheet)
+def _write_graph(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    writer = NodeWriter(builder)
     for given, tensor in zip(graph.inputs, inputs, strict=True):
-        writer.tensors[given] = sheet.reshape(tensor, tensor.shape)
+        writer.tensors[given] = builder.reshape(tensor, tensor.shape)
     updated = [node for _, node in graph.updates]
     made: dict[int, Tensor] = {}
     for k, node in enumerate(graph.outputs):
         if node not in updated:
             x = writer.whole(node)
             is_own = x.shape == node.shape and x not in (*inputs, *made.values())
-            made[k] = x if is_own else sheet.copy(x, node.shape)
+            made[k] = x if is_own else builder.copy(x, node.shape)
     # An operator sees the assignments before it, so all values are worked out first.
-    values = [sheet.copy(x, x.shape) if x in inputs else x for x in map(writer.whole, updated)]
+    values = [builder.copy(x, x.shape) if x in inputs else x for x in map(writer.whole, updated)]
     targets = [inputs[graph.inputs.index(target)] for target, _ in graph.updates]
-    stores = [sheet.op("Assign", pair, pair[0].shape) for pair in zip(targets, values, strict=True)]
+    stores = [
+        builder.op("Assign", pair, pair[0].shape) for pair in zip(targets, values, strict=True)
+    ]
     return [made.get(k) or stores[updated.index(x)] for k, x in enumerate(graph.outputs)] or stores
 
 
@@ -82,8 +84,8 @@ def _needed(steps: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
 
 
 class _Speller:
-    def __init__(self, sheet: Sheet, is_dynamic: bool) -> None:
-        self._sheet, self._is_dynamic = sheet, is_dynamic
+    def __init__(self, builder: Builder, is_dynamic: bool) -> None:
+        self._builder, self._is_dynamic = builder, is_dynamic
         self._literals = itertools.count()
 
     def tensor(self, x: Tensor) -> Json:
@@ -96,7 +98,7 @@ class _Speller:
         if not x.name:
             spelled["value"] = x.value
         if self._is_dynamic:
-            spelled["symbolic_shape"] = list(map(self._sheet.size_name, x.shape))
+            spelled["symbolic_shape"] = list(map(self._builder.size_name, x.shape))
         return spelled
 
     def step(self, step: Step) -> Json:
@@ -117,8 +119,8 @@ class _Speller:
         }
 
     def sizes(self) -> Json:
-        sheet = self._sheet
-        formulas = {name: sheet.formula(size) for size, name in list(sheet.formulas.items())}
+        builder = self._builder
+        formulas = {name: builder.formula(size) for size, name in list(builder.formulas.items())}
         return {"symbol_calc_expr": formulas} if formulas else {}
 
 

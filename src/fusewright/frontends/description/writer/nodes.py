@@ -7,7 +7,7 @@ from typing import Any
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.description.writer import expansions
-from fusewright.frontends.description.writer.sheet import Sheet, Tensor, integers
+from fusewright.frontends.description.writer.builder import Builder, Tensor, integers
 from fusewright.frontends.description.writer.views import write_index, write_view
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, volume
@@ -55,8 +55,8 @@ _REDUCERS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 class NodeWriter:
     """A node's tensor may have dimensions of 1 that have yet to be broadcast, or be a literal."""
 
-    def __init__(self, sheet: Sheet) -> None:
-        self.sheet = sheet
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
         self.tensors: dict[Node, Tensor] = {}
         self._whole: dict[Node, Tensor] = {}
 
@@ -69,20 +69,20 @@ class NodeWriter:
 
     def whole(self, node: Node) -> Tensor:
         if node not in self._whole:
-            self._whole[node] = self.sheet.broadcast(self.narrow(node), node.shape)
+            self._whole[node] = self.builder.broadcast(self.narrow(node), node.shape)
         return self._whole[node]
 
     def _write(self, node: Node) -> Tensor:
-        sheet = self.sheet
+        builder = self.builder
         match node:
             case Constant():
-                return sheet.number(node.value, node.dtype)
+                return builder.number(node.value, node.dtype)
             case Iota():
-                return write_index(sheet, node.index, node.rank)
+                return write_index(builder, node.index, node.rank)
             case Elementwise():
                 return self._elementwise(node)
             case View():
-                return write_view(sheet, self.whole(node.operands[0]), node.shape, node.position)
+                return write_view(builder, self.whole(node.operands[0]), node.shape, node.position)
             case Mosaic():
                 return self._mosaic(node)
             case Contract():
@@ -97,21 +97,22 @@ class NodeWriter:
             case Scan() if node.reducer in ("add", "mul"):
                 operands = [self.whole(node.operands[0]), integers([node.axis])]
                 name = f"Cum{_REDUCERS[node.reducer]}"
-                return sheet.op(name, operands, node.shape, exclusive=False, reverse=False)
+                return builder.op(name, operands, node.shape, exclusive=False, reverse=False)
             case Gather():
                 source, indices = map(self.whole, node.operands)
                 shape = (*source.shape[: node.axis], *indices.shape, *source.shape[node.axis + 1 :])
-                return sheet.reshape(
-                    sheet.op("Gather", [source, indices, integers([node.axis])], shape), node.shape
+                return builder.reshape(
+                    builder.op("Gather", [source, indices, integers([node.axis])], shape),
+                    node.shape,
                 )
             case Scatter() if node.reducer == "add" and node.axis == 0:
                 base, indices, updates = map(self.whole, node.operands)
                 count = volume(indices.shape)
                 rows = (
-                    sheet.reshape(indices, (count, 1)),
-                    sheet.reshape(updates, (count, *base.shape[1:])),
+                    builder.reshape(indices, (count, 1)),
+                    builder.reshape(updates, (count, *base.shape[1:])),
                 )
-                return sheet.op("TensorScatterAdd", [base, *rows], node.shape)
+                return builder.op("TensorScatterAdd", [base, *rows], node.shape)
         raise UnsupportedError(
             f"descriptions have no operator for this {type(node).__name__.lower()}"
         )
@@ -126,14 +127,14 @@ class NodeWriter:
         operands = list(map(self.narrow, node.operands))
         shape = broadcast_shapes(*(x.shape for x in operands))
         if primitive == "select":  # AKG lines a smaller condition up with the first dimension
-            operands[0] = self.sheet.broadcast(operands[0], shape)
+            operands[0] = self.builder.broadcast(operands[0], shape)
         attributes = {"dst_type": node.dtype.name} if primitive == "cast" else {}
-        return self.sheet.op(names[primitive], operands, shape, node.dtype, **attributes)
+        return self.builder.op(names[primitive], operands, shape, node.dtype, **attributes)
 
     def _reduce(self, node: Reduce) -> Tensor:
         operands = [self.whole(node.operands[0]), integers(node.axes)]
         flags = {"keep_dims": True} | ({"skip_mode": False} if node.reducer == "add" else {})
-        return self.sheet.op(
+        return self.builder.op(
             f"Reduce{_REDUCERS[node.reducer]}", operands, node.shape, None, **flags
         )
 
@@ -144,7 +145,7 @@ class NodeWriter:
         fill = getattr(others[0], "value", math.nan)
         if around and not node.is_layered and len(fills) == 1 and math.isfinite(fill):
             head, tail = around
-            return self.sheet.op(
+            return self.builder.op(
                 "PadAkg", [self.whole(first)], node.shape, head=head, tail=tail, pad_val=fill
             )
         cut = [
@@ -157,10 +158,10 @@ class NodeWriter:
         parts: list[Tensor] = []
         while len(parts) < len(by_start):
             parts.append(self.whole(by_start[sum(x.shape[axis] for x in parts)]))
-        return self.sheet.op("Concat", parts, node.shape, axis=axis)
+        return self.builder.op("Concat", parts, node.shape, axis=axis)
 
     def _product(self, node: Contract) -> Tensor:
-        sheet, full = self.sheet, node.operands[0].shape
+        builder, full = self.builder, node.operands[0].shape
         a, b = map(self.narrow, node.operands)
         in_a, in_b = ({k for k in range(-len(x.shape), 0) if x.shape[k] != 1} for x in (a, b))
         inner = {k - node.rank for k in node.axes}
@@ -179,14 +180,16 @@ class NodeWriter:
         matrices, settings = [], dict[str, Any](dst_type=node.dtype.name)
         for side, x, groups in (("a", a, (batch, rows, inner)), ("b", b, (batch, inner, columns))):
             order, shape = grouped(*groups)
-            padded = sheet.reshape(x, (*[1] * (node.rank - len(x.shape)), *x.shape))
-            matrix = sheet.reshape(sheet.transpose(padded, order), shape)
-            stored, turn = sheet.before_transpose(matrix)
+            padded = builder.reshape(x, (*[1] * (node.rank - len(x.shape)), *x.shape))
+            matrix = builder.reshape(builder.transpose(padded, order), shape)
+            stored, turn = builder.before_transpose(matrix)
             settings[f"transpose_{side}"] = is_turned = turn in ([1, 0], [0, 2, 1])
             matrices.append(stored if is_turned else matrix)
         order, shape = grouped(batch, rows, columns)
-        product = sheet.op("BatchMatMul" if batch else "MatMul", matrices, shape, None, **settings)
+        product = builder.op(
+            "BatchMatMul" if batch else "MatMul", matrices, shape, None, **settings
+        )
         sizes = [full[k] if k - node.rank in batch | rows | columns else 1 for k in order]
-        return sheet.transpose(
-            sheet.reshape(product, sizes), sorted(range(node.rank), key=order.__getitem__)
+        return builder.transpose(
+            builder.reshape(product, sizes), sorted(range(node.rank), key=order.__getitem__)
         )

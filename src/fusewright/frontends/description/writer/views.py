@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from fusewright.frontends.description.writer.sheet import Sheet, Tensor, integers
+from fusewright.frontends.description.writer.builder import Builder, Tensor, integers
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import (
     Atom,
@@ -30,7 +30,7 @@ _MOST_PERMUTED_AXES = 5
 _INDEX_OPERATORS = {"div": "FloorDiv", "mod": "FloorMod", "min": "Minimum", "max": "Maximum"}
 
 
-def write_view(sheet: Sheet, x: Tensor, shape: Shape, position: Sequence[Index]) -> Tensor:
+def write_view(builder: Builder, x: Tensor, shape: Shape, position: Sequence[Index]) -> Tensor:
     """The result has a dimension of 1 wherever the view only repeats."""
     used = frozenset().union(*map(axes_of, position))
     shape = tuple(n if i in used else 1 for n, i in zip(shape, coordinates(shape), strict=True))
@@ -42,15 +42,15 @@ def write_view(sheet: Sheet, x: Tensor, shape: Shape, position: Sequence[Index])
             itertools.permutations(ranks) if len(ranks) <= _MOST_PERMUTED_AXES else [ranks]
         ):
             if flatten([position[k] for k in order], [x.shape[k] for k in order]) == in_order:
-                return sheet.reshape(
-                    x if tuple(order) == tuple(ranks) else sheet.transpose(x, order), shape
+                return builder.reshape(
+                    x if tuple(order) == tuple(ranks) else builder.transpose(x, order), shape
                 )
     for source, at in ((x.shape, position), *_factored(x.shape, offset, shape)):
         if (box := _Box.of(source, at)) is not None:
-            return box.write(sheet, sheet.reshape(x, source), shape)
-    offsets = sheet.broadcast(write_index(sheet, offset, len(shape)), shape)
-    flat = sheet.reshape(x, [volume(x.shape)])
-    return sheet.op("Gather", [flat, offsets, integers([0])], offsets.shape)
+            return box.write(builder, builder.reshape(x, source), shape)
+    offsets = builder.broadcast(write_index(builder, offset, len(shape)), shape)
+    flat = builder.reshape(x, [volume(x.shape)])
+    return builder.op("Gather", [flat, offsets, integers([0])], offsets.shape)
 
 
 def _factored(
@@ -89,7 +89,7 @@ class _Box:
             box.slices.append((begin, None if is_to_the_end else end, step))
         return box
 
-    def write(self, sheet: Sheet, x: Tensor, shape: Shape) -> Tensor:
+    def write(self, builder: Builder, x: Tensor, shape: Shape) -> Tensor:
         if any(part != (0, None, 1) for part in self.slices):
             begins, ends, steps = zip(*self.slices, strict=True)
             masks = dict.fromkeys(
@@ -98,36 +98,36 @@ class _Box:
             masks["end_mask"] = sum(1 << k for k, end in enumerate(ends) if end is None)
             operands = [x, *map(integers, (begins, [end or 0 for end in ends], steps))]
             counts = [axis.extent if axis else 1 for axis in self.axes]
-            x = sheet.op("StridedSlice", operands, counts, None, **masks)
+            x = builder.op("StridedSlice", operands, counts, None, **masks)
         numbers = [axis.number if axis else -1 for axis in self.axes]
         if (long := [number for number in numbers if number >= 0]) != sorted(long):
-            x = sheet.transpose(x, sorted(range(len(numbers)), key=numbers.__getitem__))
-        return sheet.reshape(x, shape)
+            x = builder.transpose(x, sorted(range(len(numbers)), key=numbers.__getitem__))
+        return builder.reshape(x, shape)
 
 
 def _from_either_end(at: Size, size: Size) -> int | None:
     return next((n for n in (at, at - size) if isinstance(n, int)), None)
 
 
-def write_index(sheet: Sheet, index: Index, rank: int) -> Tensor:
+def write_index(builder: Builder, index: Index, rank: int) -> Tensor:
     """An int64 tensor of an index's values. It has a dimension of 1 where they do not vary."""
 
     def combine(name: str, a: Tensor, b: Tensor) -> Tensor:
-        return sheet.op(name, [a, b], broadcast_shapes(a.shape, b.shape))
+        return builder.op(name, [a, b], broadcast_shapes(a.shape, b.shape))
 
     def atom(leaf: Atom) -> Tensor:
         if isinstance(leaf, Binary):
-            left, right = (write_index(sheet, side, rank) for side in (leaf.left, leaf.right))
+            left, right = (write_index(builder, side, rank) for side in (leaf.left, leaf.right))
             return combine(_INDEX_OPERATORS[leaf.name], left, right)
         length = leaf.extent if isinstance(leaf, Axis) else leaf
-        operands = [sheet.broadcast(sheet.number(1, DType.int64), [length]), integers([0])]
+        operands = [builder.broadcast(builder.number(1, DType.int64), [length]), integers([0])]
         if not isinstance(leaf, Axis):
-            return sheet.op("ReduceSum", operands, [1], keep_dims=True, skip_mode=False)
-        counted = sheet.op("CumSum", operands, [length], exclusive=True, reverse=False)
-        return sheet.reshape(counted, [length if k == leaf.number else 1 for k in range(rank)])
+            return builder.op("ReduceSum", operands, [1], keep_dims=True, skip_mode=False)
+        counted = builder.op("CumSum", operands, [length], exclusive=True, reverse=False)
+        return builder.reshape(counted, [length if k == leaf.number else 1 for k in range(rank)])
 
     def term(product: Sequence[Atom], factor: int) -> Tensor:
-        scale = [sheet.number(factor, DType.int64)] * (factor != 1 or not product)
+        scale = [builder.number(factor, DType.int64)] * (factor != 1 or not product)
         return functools.reduce(functools.partial(combine, "Mul"), [*map(atom, product), *scale])
 
     terms = itertools.starmap(term, terms_of(index).items())

@@ -1,0 +1,101 @@
+"""Turns a module into machine code, with LLVM's code generator alone."""
+
+from __future__ import annotations
+
+import functools
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+
+from fusewright.llvm.builder import Module
+from fusewright.llvm.processor import Processor
+from fusewright.system.forks import held_across_forks
+
+# The re-entrant lock that llvmlite takes for each call, its finalisers' and other libraries' too.
+# We hold it across a fork, so that no child inherits it locked, or half a compilation.
+_LOCK = held_across_forks(llvm.ffi.lib._lock._lock)
+
+# With this and `nonlazybind`, calls out of the module go straight through the offset table.
+# The loader reserves no room for the entries that stubs would need.
+_NO_STUBS = '\n!llvm.module.flags = !{!9999}\n!9999 = !{i32 7, !"RtLibUseGOT", i32 1}'
+
+
+@contextmanager
+def using_llvm() -> Iterator[None]:
+    """Goes around every use of llvmlite. It holds the lock, and puts Ctrl-C off until the end.
+
+    An exception at the wrong moment makes llvmlite keep its lock, or free an object twice.
+    As a decorator, it also covers the finalisers of the function's local variables.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT) if is_main else None
+    interrupts: list[int] = []
+    if callable(handler):
+        signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        with _LOCK:
+            yield
+    finally:
+        if callable(handler):
+            signal.signal(signal.SIGINT, handler)
+            if interrupts:
+                handler(signal.SIGINT, None)
+
+
+@using_llvm()
+def compile_module(module: Module, processor: Processor) -> bytes:
+    """A position-independent object file. Malformed IR raises RuntimeError."""
+    with _parsed(module, processor) as (parsed, machine):
+        return bytes(machine.emit_object(parsed))
+
+
+@using_llvm()
+def assembly(module: Module, processor: Processor) -> str:
+    with _parsed(module, processor) as (parsed, machine):
+        return str(machine.emit_assembly(parsed))
+
+
+@functools.cache
+def target(triple: str) -> llvm.Target:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
+
+
+@functools.cache
+def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
+    """The code generator, and the lines that tell a module about it."""
+    features = [f"+{feature}" for feature in sorted(processor.features)]
+    if processor.triple.startswith("x86"):
+        features.append("-prefer-256-bit")
+        # A virtual machine may hide what the CPU's name implies. Each of these takes along
+        # all that depends on it.
+        hidden = {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "avx512f", "avx512vl", "avx512bw"}
+        hidden |= {"avx512bf16", "avx512fp16", "avx512vbmi", "avx512vnni", "avxvnni", "gfni"}
+        features += [f"-{feature}" for feature in sorted(hidden - processor.features)]
+    elif processor.triple.startswith("aarch64") and "sve" not in processor.features:
+        features.append("-sve")
+    machine = target(processor.triple).create_target_machine(
+        processor.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{processor.triple}"\n'
+    return machine, header
+
+
+@contextmanager
+def _parsed(
+    module: Module, processor: Processor
+) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+    text = str(module)
+    # A context never frees its constants, so each module gets its own.
+    with llvm.create_context() as context:
+        machine, header = _machine(processor)
+        with llvm.parse_assembly(header + text + _NO_STUBS, context) as parsed:
+            parsed.verify()
+            for name in module.declarations.keys() - module.functions.keys():
+                if not name.startswith("llvm."):
+                    parsed.get_function(name).add_function_attribute("nonlazybind")
+            yield parsed, machine

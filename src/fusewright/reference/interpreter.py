@@ -1,0 +1,233 @@
+"""What a graph means, in NumPy: the reference that compiled code is checked against."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fusewright.graph.dtypes import DType
+from fusewright.graph.evaluation import index_value
+from fusewright.graph.index import Axis, Index, Shape, Symbol, coordinates, stride
+from fusewright.graph.nodes import (
+    Call,
+    Constant,
+    Contract,
+    Elementwise,
+    Gather,
+    Graph,
+    Iota,
+    Mosaic,
+    Node,
+    Reduce,
+    Result,
+    Scan,
+    Scatter,
+    View,
+)
+from fusewright.graph.primitives import Array, compute, identity
+
+_REDUCERS: dict[str, Any] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+class Values(NamedTuple):
+    """New, dense arrays for `Graph.outputs` and `Graph.updates`, and the truth of each check."""
+
+    outputs: list[Array]
+    updates: list[Array]
+    checks: list[bool]
+
+
+def interpret(
+    graph: Graph,
+    inputs: Sequence[Array],
+    sizes: Mapping[Symbol, int] = MappingProxyType({}),
+    *,
+    wide: bool = False,
+) -> Values:
+    """Evaluates a graph and leaves its inputs as they are.
+
+    `sizes` need only hold the symbols that are not a whole dimension of an input. With `wide`,
+    all floats are float64, the results too, and only a cast rounds.
+    """
+    return Interpreter(sizes, wide).run(graph, inputs)
+
+
+class Interpreter:
+    def __init__(self, sizes: Mapping[Symbol, int], wide: bool) -> None:
+        self.sizes: dict[Index, Any] = dict(sizes.items())
+        self.wide = wide
+
+    def run(self, graph: Graph, inputs: Sequence[Array]) -> Values:
+        arrays = dict(zip(graph.inputs, map(np.asarray, inputs), strict=True))
+        for parameter, array in arrays.items():
+            for size, count in zip(parameter.shape, array.shape, strict=False):
+                if isinstance(size, Symbol):
+                    self.sizes.setdefault(size, count)
+        nodes = graph.nodes()
+        last_reader: dict[Node, Node | None] = {x: node for node in nodes for x in node.operands}
+        last_reader.update(dict.fromkeys(graph.roots))
+        values: dict[Node, Any] = {}
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                given = [arrays[node]] if node in arrays else [values[x] for x in node.operands]
+                values[node] = self.evaluate(node, given)
+                for operand in node.operands:
+                    if last_reader[operand] is node:
+                        values.pop(operand, None)
+        return Values(
+            [np.array(values[node], order="C") for node in graph.outputs],
+            [np.array(values[node], order="C") for _, node in graph.updates],
+            [bool(np.any(values[node])) for node in graph.checks],
+        )
+
+    def evaluate(self, node: Node, operands: list[Any]) -> Any:
+        """A node's value from those of its operands, or an input's from its argument."""
+        if isinstance(node, Call):
+            pairs = zip(operands, node.operands, strict=True)
+            arrays = [_rounded(array, x.dtype) for array, x in pairs]
+            return node.callee.interpret(arrays, self.sizes)
+        shape, dtype = self.shape(node.shape), self.storage(node.dtype)
+        if 0 in shape:
+            return np.empty(shape, dtype.numpy)
+        return np.broadcast_to(_rounded(self._value(node, operands, shape), dtype), shape)
+
+    def storage(self, dtype: DType) -> DType:
+        return DType.float64 if self.wide and dtype.is_float else dtype
+
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(int(index_value(size, self.sizes)) for size in shape)
+
+    def _value(self, node: Node, operands: list[Any], shape: tuple[int, ...]) -> Any:
+        match node:
+            case Constant():
+                return np.array(node.value, node.dtype.numpy)
+            case Iota():
+                return index_value(node.index, self._grid(node.shape))
+            case Elementwise():
+                return self._elementwise(node, operands)
+            case View():
+                return self._view(node, operands[0], shape)
+            case Mosaic():
+                return self._mosaic(node, operands, shape)
+            case Gather():
+                source, indices = operands
+                return np.take(source, indices, node.axis, mode="clip") if source.size else 0
+            case Contract():
+                return _contract(operands[0], operands[1], node.axes)
+            case Reduce():
+                start, total = identity(node.reducer, node.dtype), _accumulator(node)
+                reducer = _REDUCERS[node.reducer]
+                return reducer.reduce(operands[0], node.axes, total, keepdims=True, initial=start)
+            case Scan():
+                return _REDUCERS[node.reducer].accumulate(
+                    operands[0], node.axis, _accumulator(node)
+                )
+            case Scatter():
+                return _scatter(node, *operands)
+            case Result():
+                return operands[0][node.number]
+        return operands[0].reshape(shape)
+
+    def _grid(self, shape: Shape) -> dict[Index, Any]:
+        """Every symbol's size, and every axis as a range that broadcasts against the others."""
+        ranges = np.indices(self.shape(shape), np.int64, sparse=True)
+        return self.sizes | dict(zip(coordinates(shape), ranges, strict=True))
+
+    def _elementwise(self, node: Elementwise, operands: list[Array]) -> Array:
+        arrays = [compact(array) for array in operands]
+        if node.primitive in ("cast", "bitcast"):
+            source = node.operands[0].dtype
+            array = _rounded(arrays[0], source) if node.primitive == "bitcast" else arrays[0]
+            return compute(node.primitive, [array], node.dtype)
+        arrays = [_rounded(array, DType.of(array.dtype).widened) for array in arrays]
+        return compute(node.primitive, arrays, self.storage(node.dtype))
+
+    def _view(self, node: View, source: Array, shape: tuple[int, ...]) -> Array:
+        grid = self._grid(node.shape)
+        position = [index_value(index, grid) for index in node.position]
+        for at, size in zip(position, source.shape, strict=True):
+            assert np.min(at) >= 0 and np.max(at) < size, f"{node.position} leaves {source.shape}"
+        steps = [
+            [stride(index, axis) if isinstance(axis, Axis) else 0 for index in node.position]
+            for axis in coordinates(node.shape)
+        ]
+        if any(None in row for row in steps):
+            return np.asarray(source[tuple(position)])
+        starts: list[Any] = [slice(np.ravel(at)[0], None) for at in position]
+        corner = source[(*starts, ...)]
+        strides = [
+            sum(
+                int(index_value(step or 0, grid)) * n
+                for step, n in zip(row, source.strides, strict=True)
+            )
+            for row in steps
+        ]
+        # NumPy's array interface has no bfloat16, so the strides are laid over plain integers.
+        bits = corner.view(f"u{source.itemsize}")
+        return as_strided(bits, shape, strides, writeable=False).view(source.dtype)
+
+    def _mosaic(self, node: Mosaic, pieces: list[Array], shape: tuple[int, ...]) -> Array:
+        result = np.empty(shape, pieces[0].dtype)
+        for piece, placement in zip(pieces, node.placements, strict=True):
+            spans = zip(self.shape(placement.starts), piece.shape, placement.steps, strict=True)
+            result[tuple(slice(at, at + count * step, step) for at, count, step in spans)] = piece
+        return result
+
+
+def _rounded(value: Any, dtype: DType) -> Array:
+    return np.asarray(value).astype(dtype.numpy, copy=False)
+
+
+def compact(array: Array) -> Array:
+    """The array with each broadcast dimension cut to 1."""
+    return array[(*(slice(None if step else 1) for step in array.strides), ...)]
+
+
+def _accumulator(node: Reduce | Scan) -> Any:
+    """A type in which the order of a sum no longer shows."""
+    if not node.dtype.is_float:
+        return node.dtype.numpy
+    return np.longdouble if node.dtype is DType.float64 and node.reducer == "add" else np.float64
+
+
+def _contract(a: Array, b: Array, summed: tuple[int, ...]) -> Array:
+    """One batched matrix product. An axis that one side is broadcast along belongs to the other."""
+    kept = [k for k in range(a.ndim) if k not in summed]
+    rows = [k for k in kept if not b.strides[k]]
+    columns = [k for k in kept if not a.strides[k] and k not in rows]
+    batch = [k for k in kept if k not in rows + columns]
+
+    def matrices(x: Array, dropped: list[int], *groups: Sequence[int]) -> Array:
+        x = x[tuple(slice(1 if k in dropped else None) for k in range(x.ndim))]
+        arranged = x.transpose([k for group in (dropped, *groups) for k in group])
+        dense = np.ascontiguousarray(arranged, x.dtype if x.dtype.kind in "iu" else np.float64)
+        return dense.reshape([math.prod(x.shape[k] for k in group) for group in groups])
+
+    product = matrices(a, columns, batch, rows, summed) @ matrices(b, rows, batch, summed, columns)
+    order = [*batch, *rows, *columns, *summed]
+    spread = product.reshape([1 if k in summed else a.shape[k] for k in order])
+    return np.transpose(spread, np.argsort(order))
+
+
+def _scatter(node: Scatter, base: Array, indices: Array, updates: Array) -> Array:
+    result = np.array(base)
+    before = (slice(None),) * node.axis
+    updates = updates.reshape(*base.shape[: node.axis], indices.size, *base.shape[node.axis + 1 :])
+    indices = indices.ravel()
+    inside = (indices >= 0) & (indices < base.shape[node.axis])
+    targets, updates = (*before, indices[inside]), updates[(*before, inside)]
+    if node.reducer:
+        _REDUCERS[node.reducer].at(result, targets, updates)
+    else:
+        result[targets] = updates
+    return result

@@ -1,0 +1,1 @@
+"""Files, processes, time and all else that depends on the operating system."""

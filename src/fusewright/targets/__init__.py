@@ -1,0 +1,1 @@
+"""The stages that all targets share, and a folder for each target."""

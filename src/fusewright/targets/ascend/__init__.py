@@ -1,0 +1,1 @@
+"""Ascend NPUs: schedules, HIVM MLIR, the vendor's passes and a simulator."""

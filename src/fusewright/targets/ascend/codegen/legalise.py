@@ -1,0 +1,132 @@
+"""Rewrites a graph in the operations and types of the vector unit, or refuses it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NoReturn
+
+from fusewright.errors import UnsupportedError
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import (
+    Call,
+    Elementwise,
+    Graph,
+    Input,
+    Node,
+    Reduce,
+    Scan,
+    Scatter,
+    apply,
+    cast,
+    constant,
+    where,
+)
+from fusewright.graph.printing import printable
+from fusewright.operators.arithmetic import equal, not_equal, widen
+from fusewright.targets.ascend.codegen.functions import FUNCTIONS
+
+TYPES = {DType.bool, DType.int32, DType.int64, DType.float16, DType.bfloat16, DType.float32}
+
+_ARITHMETIC = {"neg", "add", "sub", "mul", "max", "min", "eq", "ne", "lt", "le", "select"}
+# What needs no rewriting, by `DType.kind`.
+_NATIVE = {
+    "b": {"not", "and", "or", "xor", "select"},
+    "i": _ARITHMETIC | {"not", "and", "or", "xor"},
+    "f": _ARITHMETIC | {"div", "abs", "copysign", "exp", "log", "sqrt"},
+}
+_REWRITTEN = {
+    "b": {"cast", "max", "min", "eq", "ne", "lt", "le"},
+    "i": {"cast", "abs", "div", "rem"},
+    "f": {"cast", *FUNCTIONS},
+}
+
+
+def require_expressible(graph: Graph) -> None:
+    """Refuses the types, sizes and kinds of node that have no place on this target."""
+    for node in graph.nodes():
+        if isinstance(node, Scan | Scatter):
+            _refuse(graph, node, f"a {type(node).__name__.lower()}")
+        if isinstance(node, Call):
+            _refuse(graph, node, f"a call of {printable(node.callee.name)}")
+        if node.dtype not in TYPES:
+            _refuse(graph, node, f"the type {node.dtype}")
+    for node in (*graph.inputs, *graph.roots):
+        if not isinstance(node.size, int):
+            _refuse(graph, node, "a size that is only known at launch")
+    for node in graph.checks:
+        _refuse(graph, node, "a check that can fail at run time")
+
+
+def legalise(graph: Graph) -> Graph:
+    """Takes an expressible graph after `simplify`, whose float64 powers go back to float32."""
+    new: dict[Node, Node] = {}
+    origins: dict[Node, str] = {}
+    for node in graph.nodes():
+        legal = node
+        if not isinstance(node, Input):
+            dtype = DType.float32 if node.dtype is DType.float64 else node.dtype
+            legal = replace(node, dtype=dtype, operands=tuple(new[x] for x in node.operands))
+        if isinstance(legal, Elementwise):
+            taken = legal.operands[-1].dtype
+            if legal.primitive in _REWRITTEN[taken.kind]:
+                legal = _elementwise(legal)
+            elif legal.primitive not in _NATIVE[taken.kind]:
+                _refuse(graph, node, f"{legal.primitive} of {taken}")
+        elif isinstance(legal, Reduce) and legal.dtype is DType.bool:
+            numbers = _cast(legal.operands[0], DType.float32)
+            legal = not_equal(replace(legal, dtype=numbers.dtype, operands=(numbers,)), 0)
+        new[node] = legal
+        if node in graph.origins:
+            origins.setdefault(legal, graph.origins[node])
+    outputs = tuple(new[node] for node in graph.outputs)
+    updates = tuple((target, new[value]) for target, value in graph.updates)
+    return Graph(graph.inputs, outputs, updates, origins=origins)
+
+
+def _elementwise(node: Elementwise) -> Node:
+    primitive, operands = node.primitive, node.operands
+    x = operands[0]
+    if primitive == "cast":
+        return _cast(x, node.dtype)
+    if x.dtype is DType.bool:
+        numbers = (_cast(operand, DType.float32) for operand in operands)
+        return _cast(apply(primitive, *numbers), DType.bool)
+    if primitive == "abs":
+        return apply("max", x, -x)
+    if primitive == "div":
+        return _quotient(*operands)
+    if primitive == "rem":
+        return where(equal(operands[1], 0), 0, x - _quotient(*operands) * operands[1])
+    return cast(FUNCTIONS[primitive](*map(widen, operands)), node.dtype)
+
+
+def _cast(x: Node, dtype: DType) -> Node:
+    if x.dtype is dtype:
+        return x
+    if dtype is DType.bool:
+        return not_equal(x, 0)
+    if x.dtype is DType.bool:
+        return _cast(where(x, constant(1, dtype.widened), 0), dtype)
+    if x.dtype.is_half or dtype.is_half:
+        x = cast(x, DType.float32)
+    return cast(x, dtype)
+
+
+def _quotient(a: Node, b: Node) -> Node:
+    """Only int64 can be divided. The two divisors that could trap never reach the division."""
+    is_zero, is_minus_one = equal(b, 0), equal(b, -1)
+    safe = where(is_zero | is_minus_one, 1, b)
+    quotient = cast(cast(a, DType.int64) / cast(safe, DType.int64), a.dtype)
+    return where(is_zero, 0, where(is_minus_one, -a, quotient))
+
+
+def _refuse(graph: Graph, node: Node, what: str) -> NoReturn:
+    """Blames the first operator that the node is part of, or feeds."""
+    reached = {node}
+    for later in graph.nodes():
+        if later is node or not reached.isdisjoint(later.operands):
+            reached.add(later)
+            if later in graph.origins and not isinstance(later, Input):
+                place = printable(graph.origins[later])
+                raise UnsupportedError(f"{place}: the Ascend target cannot express {what}")
+    raise UnsupportedError(f"the Ascend target cannot express {what}")

@@ -1,0 +1,126 @@
+"""The stages for an Ascend NPU, and for running its code on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from fusewright.errors import UnsupportedError
+from fusewright.graph.nodes import Graph
+from fusewright.graph.signature import Port
+from fusewright.kernel.ir import Kernel as LoopNest
+from fusewright.kernel.ir import Program
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.kernel import Kernel
+from fusewright.runtime.system import host_processor
+from fusewright.schedule.dim import Band
+from fusewright.system.forks import cached_property
+from fusewright.targets.ascend.codegen.legalise import legalise, require_expressible
+from fusewright.targets.ascend.codegen.program import Argument, AscendModule, emit_program
+from fusewright.targets.ascend.schedule.device import DEFAULT_DEVICE, DEVICES, Device
+from fusewright.targets.ascend.schedule.program import (
+    ScheduledProgram,
+    in_launches,
+    schedule_program,
+)
+from fusewright.targets.ascend.simulator import simulated
+from fusewright.targets.ascend.toolchain import lower_for_device, vendor_tool
+from fusewright.targets.manifest import identifier, manifest
+from fusewright.targets.options import Options
+from fusewright.targets.pipeline import Compilation
+
+_ONLY_EXPORTS = (
+    "the target 'ascend' only exports: use fw.export_description or `fusewright build`, "
+    "or run the same code on a CPU with the target 'ascend-sim'"
+)
+
+
+class AscendCompilation(Compilation):
+    @staticmethod
+    def machine(options: Options) -> object:
+        raise UnsupportedError(_ONLY_EXPORTS)
+
+    def artefact(self) -> Any:
+        raise UnsupportedError(_ONLY_EXPORTS)
+
+    @staticmethod
+    def load(artefact: Any) -> Any:
+        raise UnsupportedError(_ONLY_EXPORTS)
+
+    @cached_property
+    def device(self) -> Device:
+        platform = self.platform
+        described = platform.arch if platform and platform.process == "aicore" else None
+        name = self.options.soc_version or described or DEFAULT_DEVICE
+        if name not in DEVICES:
+            raise UnsupportedError(
+                f"cannot compile for {name!r:.60}: set soc_version to one of {', '.join(DEVICES)}"
+            )
+        return DEVICES[name]
+
+    @cached_property
+    def simplified(self) -> Graph:
+        require_expressible(self.graph)
+        return legalise(super().simplified)
+
+    @cached_property
+    def scheduled(self) -> ScheduledProgram:
+        return schedule_program(self.plan.program, self.device, self.tiles)
+
+    def bands(self) -> list[Band]:
+        return self.scheduled.bands(self.device)
+
+    @cached_property
+    def module(self) -> AscendModule:
+        return emit_program(self.scheduled, identifier(self.signature.name))
+
+    def export(self) -> dict[str, bytes]:
+        module, code = self.module, self.module.text.encode()
+        outputs = [k for k, slot in enumerate(self.signature.results) if isinstance(slot, Port)]
+
+        def described(argument: Argument) -> dict[str, int]:
+            kind, number = argument
+            return {kind: outputs[number] if kind == "output" else number}
+
+        launches = [
+            {"kernelName": e.name, "blockDim": e.blocks, "args": list(map(described, e.arguments))}
+            for e in module.entries
+        ]
+        description = manifest(
+            self.signature,
+            "ascend",
+            module.entries[0].name if module.entries else "",
+            code,
+            socVersion=self.device.name,
+            coreType="VectorCore",
+            workspaceBytes=module.workspace_bytes,
+            launches=launches,
+        )
+        return {".mlir": code, ".json": description}
+
+    def schedule_note(self, step: int) -> str:
+        return str(self.scheduled.schedules[step])
+
+    def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
+        kernels = [step for step in program.steps if isinstance(step, LoopNest)]
+        pairs = list(zip(kernels, self.scheduled.schedules[steps], strict=True))
+        return in_launches(program, pairs, self.device)
+
+    def generated(self) -> Iterator[tuple[str, str]]:
+        launches = (f"{entry.name} on {entry.blocks} cores" for entry in self.module.entries)
+        yield "launches", "\n".join(launches)
+        yield "HIVM MLIR", self.module.text
+
+
+class SimulatedAscendCompilation(AscendCompilation):
+    @staticmethod
+    def machine(options: Options) -> object:
+        return host_processor(), vendor_tool("bishengir-opt").stat().st_mtime_ns
+
+    def artefact(self) -> Binary:
+        lower_for_device(self.module.text, self.device)  # nothing runs that the vendor refuses
+        return simulated(self.module, self.signature)
+
+    @staticmethod
+    def load(artefact: Binary) -> Kernel:
+        return Kernel(artefact)

@@ -1,0 +1,88 @@
+"""Accumulators for totals and running values."""
+
+from __future__ import annotations
+
+from fusewright.kernel.ir import Op, Running, Total, Value
+from fusewright.llvm.builder import Function, Variable
+from fusewright.llvm.reducing import (
+    add_compensated,
+    combine_all,
+    combiner,
+    corrected,
+    neutral,
+)
+from fusewright.llvm.scalar import fused_multiply_add
+from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.tiles import Layout, Tile
+
+
+def factors(total: Total) -> tuple[Value, ...]:
+    """What is accumulated: one value, or two whose product is summed."""
+    (first, *_) = total.operands
+    is_product = isinstance(first, Op) and first.primitive == "mul" and len(total.operands) == 1
+    return first.operands if is_product and total.is_float_sum else total.operands
+
+
+class Accumulator:
+    """A variable for each register of a full tile."""
+
+    def __init__(self, fn: Function, total: Total | Running, layout: Layout) -> None:
+        self.total, self.layout = total, layout
+        self.combine = combiner(total.reducer, total.dtype)
+        start = neutral(fn, total, layout.lanes)
+        self.variables = {slot: Variable(start) for slot in layout.points}
+
+    @property
+    def tile(self) -> Tile:
+        return Tile(self.layout, {slot: v.value for slot, v in self.variables.items()})
+
+    def add(self, place: Place) -> None:
+        """Takes in the tile of a place, which at a tail is smaller or cut."""
+        assert isinstance(self.total, Total)
+        layout = place.layout(self.layout.axes)
+        terms = [place.known[value].spread(layout).registers for value in factors(self.total)]
+        for slot, points in layout.points.items():
+            variable, (first, *second) = self.variables[slot], (term[slot] for term in terms)
+            if second and self.total.dtype.is_float:
+                more = fused_multiply_add(first, second[0], variable.value)
+            else:
+                more = self.combine(variable.value, first * second[0] if second else first)
+            is_partial = place.is_cut(layout) or len(points) < len(self.layout.points[slot])
+            mask = place.mask(layout, points) if is_partial else None
+            variable.value = more if mask is None else mask.select(more, variable.value)
+
+    def advance(self, place: Place) -> Tile:
+        """The running values of a place's tile, whose unrolled axes include the inner one."""
+        layout = place.layout({*self.layout.axes, *self.total.axes})
+        terms = place.known[self.total.operands[0]].spread(layout).registers
+        project = layout.projection(self.layout.axes[: self.layout.unrolled])
+        results = {}
+        for (step, k), term in terms.items():
+            variable = self.variables[project(step), k]
+            results[step, k] = variable.value = self.combine(variable.value, term)
+        return Tile(layout, results)
+
+
+class CompensatedSum:
+    """Adds up the sums of blocks, keeping what each addition rounds away."""
+
+    def __init__(self, fn: Function, total: Total, layout: Layout) -> None:
+        self.high, self.low = Accumulator(fn, total, layout), Accumulator(fn, total, layout)
+
+    def add(self, block: Tile) -> None:
+        for slot, term in narrowed(block, self.high.layout, self.high).registers.items():
+            add_compensated(self.high.variables[slot], self.low.variables[slot], term)
+
+    @property
+    def tile(self) -> Tile:
+        lows = self.low.tile.registers
+        highs = self.high.tile.registers.items()
+        return Tile(self.high.layout, {slot: corrected(reg, lows[slot]) for slot, reg in highs})
+
+
+def narrowed(tile: Tile, layout: Layout, accumulator: Accumulator) -> Tile:
+    """Combines a tile's registers into those of `layout`: all of them, if that has only one."""
+    if tile.layout == layout:
+        return tile
+    (slot,) = layout.points
+    return Tile(layout, {slot: combine_all(list(tile.registers.values()), accumulator.combine)})

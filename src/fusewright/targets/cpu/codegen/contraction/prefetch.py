@@ -1,0 +1,142 @@
+"""Spreads the fetching of a contraction's next operands over the steps that use the last ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fusewright.graph.index import Index, Size, estimate, stride, substitute
+from fusewright.llvm.builder import I8, Reg
+from fusewright.llvm.processor import LINE
+from fusewright.schedule.tiling import contiguous_axes
+from fusewright.targets.cpu.codegen.contraction.factors import opaque
+from fusewright.targets.cpu.codegen.memory import prefetch
+from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.values import access
+from fusewright.targets.cpu.schedule.contraction.cuts import dense
+from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedule, Prefetch, points
+
+# Takes the position along the last step, and emits the requests for one unrolled stretch of it.
+Requests = Callable[[Reg], None]
+# The tiles of a group share the fetching of its next panel, but a thread may get only some.
+_MOST_TURNS, _UNKNOWN_TURNS = 12, 4
+
+
+def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
+    """Asks for a whole tile, even where less is real."""
+    tile = (*schedule.unrolled, *schedule.packed)
+    for axis in tile:
+        place = place.at(axis, place.index(0), estimate(axis.extent))
+    for load in schedule.awaited:
+        access(place, load).prefetch(place.index(0))
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Places at the next `chunk` and the next `tile`. `turn` counts the tiles of this chunk."""
+
+    schedule: ContractionSchedule
+    chunk: Place
+    tile: Place
+    turn: Reg
+
+    def requests(self, place: Place, unroll: int) -> list[Requests]:
+        """`place` lies just outside the loop of the last step."""
+        parts = (self._part(place, wanted, unroll) for wanted in self.schedule.prefetches)
+        return [part.requests() for part in parts]
+
+    def _part(self, place: Place, wanted: Prefetch, unroll: int) -> _Part:
+        schedule, load = self.schedule, wanted.load
+        *slower, last = schedule.steps
+        there = self.chunk if wanted.shared else self.tile
+        for axis in slower:
+            there = there.at(axis, place.bound[axis])
+        origin = dict.fromkeys((*wanted.along, last), 0)
+        corner, down = substitute(load.offset, origin), stride(load.offset, last) or 0
+        passed = dense(slower) * last.extent
+        # Steps that make one run in memory are fetched in its order, whichever way they walk it.
+        if {*schedule.steps} == {*contiguous_axes(load)[: len(schedule.steps)]}:
+            corner, down = substitute(corner, dict.fromkeys(slower, 0)) + passed, 1
+        group = schedule.group if wanted.shared else 1
+        turns = min(group, _MOST_TURNS) if isinstance(group, int) else _UNKNOWN_TURNS
+        size = load.dtype.itemsize
+        return _Part(
+            place=place,
+            start=place.pointers[load.buffer].offset(I8, there.index(corner * size)),
+            size=size,
+            width=estimate(points(wanted.along)),
+            across=(stride(load.offset, wanted.along[-1]) or 0) * size,
+            down=down * size,
+            steps=last.extent,
+            passed=passed,
+            unroll=unroll,
+            turn=self.turn.intrinsic("smin", turns - 1) if turns > 1 else place.index(0),
+            turns=turns,
+        )
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What `turns` tiles fetch between them: `width` elements of `size` bytes for each step.
+
+    The elements lie `across` bytes apart, and the steps `down`. `passed` steps came before these.
+    """
+
+    place: Place
+    start: Reg
+    size: int
+    width: int
+    across: Size
+    down: Size
+    steps: Size
+    passed: Index
+    unroll: int
+    turn: Reg
+    turns: int
+
+    def requests(self) -> Requests:
+        if self.across != self.size:
+            return self._by_columns()
+        lines = math.ceil(self.width * self.size / LINE)
+        return self._in_one_run(lines) if self.down == lines * LINE else self._by_rows(lines)
+
+    def _in_one_run(self, lines: int) -> Requests:
+        """Each turn takes a stretch of the bytes."""
+        pace = math.ceil(lines * LINE / self.turns)
+        start = opaque(self.start.offset(I8, self.turn * self.place.index(self.steps * pace)))
+
+        def request(position: Reg) -> None:
+            for distance in range(0, self.unroll * pace, LINE):
+                prefetch(start.offset(I8, position * pace + distance), level=2)
+
+        return request
+
+    def _by_rows(self, lines: int) -> Requests:
+        """Each step has lines of its own, and each turn takes a stretch of the steps."""
+        start, earlier = opaque(self.start), self.turn * self.place.index(self.steps)
+
+        def request(position: Reg) -> None:
+            first = ((earlier + position) * lines).binary("udiv", self.turns)
+            for k in range(math.ceil(self.unroll * lines / self.turns)):
+                row, line = ((first + k).binary(name, lines) for name in ("udiv", "urem"))
+                prefetch(start.offset(I8, row * self.place.index(self.down) + line * LINE), level=2)
+
+        return request
+
+    def _by_columns(self) -> Requests:
+        """Lines run along the steps, so the steps within one line take turns too."""
+        index, phases = self.place.index, max(1, LINE // self.size // self.unroll)
+        share = math.ceil(self.width / (phases * self.turns))
+        last = max(0, self.width - phases * share)
+        first = (self.turn * (phases * share)).intrinsic("smin", last)
+        start = opaque(self.start.offset(I8, first * index(self.across)))
+
+        def request(position: Reg) -> None:
+            step = index(self.passed) + position
+            phase = step.binary("udiv", self.unroll).binary("urem", phases)
+            distance = position * index(self.down) + phase * index(self.across * share)
+            for k in range(share):
+                prefetch(start.offset(I8, distance + index(self.across * k)), level=2)
+
+        return request

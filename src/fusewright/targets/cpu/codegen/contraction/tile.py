@@ -1,0 +1,175 @@
+"""Emits a contraction's register tile: the steps of one chunk, added to the tile's sums."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from fusewright.graph.index import Axis, Index, estimate, maximum, minimum
+from fusewright.kernel.ir import Kernel, Total, Value
+from fusewright.llvm.builder import I1, Reg, Variable
+from fusewright.llvm.reducing import combiner
+from fusewright.targets.cpu.codegen.accumulate import Accumulator
+from fusewright.targets.cpu.codegen.contraction.factors import Factors
+from fusewright.targets.cpu.codegen.contraction.prefetch import Lookahead
+from fusewright.targets.cpu.codegen.memory import Access
+from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.tiles import Layout, Point, Tile
+from fusewright.targets.cpu.codegen.values import compute_ready
+from fusewright.targets.cpu.schedule.contraction.cuts import last_length
+from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedule
+
+# Rows counted at launch are often one: a tile of this many takes no longer than its latency.
+_FEW_ROWS = 2
+
+
+@dataclass(frozen=True)
+class _Span:
+    """A tile's length along one axis. It may stop short of that, at `limit`."""
+
+    count: int
+    applies: Reg
+    limit: Index | None = None
+    is_tail: bool = False
+
+
+def emit_tile(
+    place: Place,
+    kernel: Kernel,
+    schedule: ContractionSchedule,
+    ahead: Lookahead,
+    has_steps: Reg,
+    continues: Reg,
+) -> None:
+    """Where the tile `continues`, its sums already hold those of earlier chunks."""
+    axes = [axis for axis in (*schedule.unrolled, *schedule.packed) if axis in kernel.outer]
+    for spans in itertools.product(*(list(_spans(place, kernel, schedule, a)) for a in axes)):
+        applies = place.fn.const(I1, True)
+        for span in spans:
+            applies &= span.applies
+        with place.fn.when(applies):
+            tile = _Tile(place, kernel, schedule, dict(zip(axes, spans, strict=True)), ahead)
+            with place.fn.when(has_steps):
+                tile.run(tile.place, schedule.steps)
+            tile.finish(continues)
+
+
+def _spans(
+    place: Place, kernel: Kernel, schedule: ContractionSchedule, axis: Axis
+) -> Iterator[_Span]:
+    """The lengths that get code of their own."""
+    count, limit = estimate(axis.extent), kernel.limits.get(axis)
+    if limit is None:
+        yield _Span(count, place.fn.const(I1, True))
+        return
+    length, last = place.index(limit), last_length(limit)
+    if last is not None:
+        yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count), is_tail=True))
+    elif axis in schedule.unrolled:
+        few = _FEW_ROWS if count > 2 * _FEW_ROWS else 0
+        yield _Span(count, length > few, limit)
+        if few:
+            yield _Span(few, length <= few, limit, is_tail=True)
+    else:
+        short = schedule.lanes if schedule.packed == (axis,) and count > schedule.lanes else 0
+        yield _Span(count, length.eq(count))
+        yield _Span(count, length.ne(count) & (length > short), limit, True)
+        if short:
+            yield _Span(short, length <= short, limit, True)
+
+
+class _Tile:
+    def __init__(
+        self,
+        place: Place,
+        kernel: Kernel,
+        schedule: ContractionSchedule,
+        spans: Mapping[Axis, _Span],
+        ahead: Lookahead,
+    ) -> None:
+        self.kernel, self.schedule, self.spans, self.ahead = kernel, schedule, spans, ahead
+        (self.total,) = (value for value in kernel.values if isinstance(value, Total))
+        self.is_dot = schedule.steps[-1] in schedule.packed
+        for axis in schedule.packed:
+            span = spans.get(axis) or _Span(schedule.lanes, place.fn.const(I1, True))
+            live = None if span.limit is None else place.index(span.limit)
+            place = place.at(axis, place.index(0), span.count, live)
+        self.place, self.layout = place, place.layout(schedule.packed)
+        rows = itertools.product(*(range(spans[axis].count) for axis in schedule.unrolled))
+        self.accumulators = {row: Accumulator(place.fn, self.total, self.layout) for row in rows}
+        self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
+        is_rare = any(span.is_tail for span in spans.values()) and not schedule.slides
+        self.unroll = 1 if is_rare else schedule.unroll
+        self.terms = [
+            {row: self._term(row, step) for row in self.accumulators} for step in range(self.unroll)
+        ]
+
+    def _term(self, row: Point, step: int) -> list[list[Value]]:
+        last = self.schedule.steps[-1]
+        point: dict[Axis, Index] = {last: last + step}
+        for axis, k in zip(self.schedule.unrolled, row, strict=True):
+            limit = self.spans[axis].limit  # rows past it repeat the last real one
+            point[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
+        return [self.factors.at(factor, point) for factor in self.schedule.factors]
+
+    def run(self, place: Place, steps: Sequence[Axis]) -> None:
+        fn, (axis, *rest) = place.fn, steps
+        stop = self.kernel.limits.get(axis, axis.extent)
+        if rest:
+            with fn.loop(0, place.index(stop)) as step:
+                self.run(place.at(axis, step), rest)
+            return
+        place, requests = self.factors.with_pointers(place), self.ahead.requests(place, self.unroll)
+        count = self.schedule.lanes if self.is_dot else None
+        stride = (count or 1) * self.unroll
+        is_even = axis.extent % stride == (last_length(stop) or 1) % stride == 0
+        end = place.index(stop if is_even else maximum(stop, 0) // stride * stride)
+        with nullcontext(place.index(0)) if stop == stride else fn.loop(0, end, stride) as step:
+            for request in requests:
+                request(step)
+            self._add(place.at(axis, step, count), self.terms)
+        if not is_even:
+            with fn.loop(end, place.index(stop), count or 1) as step:
+                live = place.index(stop) - step if self.is_dot else None
+                self._add(place.at(axis, step, count, live), self.terms[:1])
+
+    def _add(self, place: Place, terms: Sequence[Mapping[Point, list[list[Value]]]]) -> None:
+        """Each factor is computed just before its first use, so that few are alive at once."""
+        for step in terms:
+            if not self.schedule.slides:
+                place = replace(place, known={})
+            for row, factors in step.items():
+                known = {}
+                for operand, needed in zip(self.total.operands, factors, strict=True):
+                    compute_ready(place, needed)
+                    known[operand] = place.known[needed[-1]]
+                self.accumulators[row].add(replace(place, known=known))
+                # Or LLVM would do all loads first, and run out of registers.
+                place.fn.do('call void asm sideeffect "", "~{memory}"()')
+
+    def finish(self, continues: Reg) -> None:
+        schedule, place, unrolled = self.schedule, self.place, self.schedule.unrolled
+        for axis in unrolled:
+            place = place.at(axis, place.index(0), self.spans[axis].count)
+        counts = (*(self.spans[axis].count for axis in unrolled), *self.layout.counts)
+        layout = Layout(unrolled + schedule.packed, counts, len(unrolled), schedule.lanes)
+        registers = {
+            (row, k): register
+            for row, accumulator in self.accumulators.items()
+            for (_, k), register in accumulator.tile.registers.items()
+        }
+        tile, add = Tile(layout, registers), combiner("add", self.total.dtype)
+        if self.is_dot:
+            place = replace(place, packed=unrolled)
+            tile = tile.fold(place.layout(unrolled), add)
+        sums = Access(
+            replace(place, live={}), schedule.sums.buffer, schedule.sums.offset, tile.layout
+        )
+        results = {slot: Variable(register) for slot, register in tile.registers.items()}
+        if schedule.depth:
+            with place.fn.when(continues):
+                for slot, earlier in sums.load().registers.items():
+                    results[slot].value = add(earlier, results[slot].value)
+        sums.store(Tile(tile.layout, {slot: result.value for slot, result in results.items()}))

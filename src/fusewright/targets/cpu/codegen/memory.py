@@ -1,0 +1,250 @@
+"""Loads and stores tiles.
+
+A tile's addresses are covered with windows, each a register's worth of consecutive elements, and
+shuffles take lanes between those and the tile. That one mechanism serves contiguous access, short
+rows packed together, strides and transpositions. Addresses too far apart are gathered.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusewright.graph.index import Index, maximum, stride
+from fusewright.kernel.ir import Buffer
+from fusewright.llvm.builder import I32, I64, VOID, Module, Reg
+from fusewright.llvm.processor import LINE
+from fusewright.llvm.reducing import combine_all
+from fusewright.llvm.scalar import from_memory, memory_type, to_memory
+from fusewright.targets.cpu.codegen.masked import masked
+from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.shuffles import opaque_bytes, permute
+from fusewright.targets.cpu.codegen.tiles import Layout, Point, Slot, Tile
+
+# With fewer useful elements a window than this, moving them one by one is quicker.
+_SPARSEST = 2
+
+
+@dataclass(frozen=True)
+class Window:
+    offset: Reg  # of its first element
+    points: Sequence[Point | None]
+
+
+class Access:
+    """`buffer[offset + shift]` over the points of a layout."""
+
+    def __init__(
+        self,
+        place: Place,
+        buffer: Buffer,
+        offset: Index,
+        layout: Layout,
+        shift: Tile | None = None,
+        guarded: bool = False,
+    ) -> None:
+        self.place, self.fn, self.buffer = place, place.fn, buffer
+        self.offset, self.layout, self.shift, self.guarded = offset, layout, shift, guarded
+        self.type = memory_type(buffer.dtype).times(layout.lanes)
+        self.strides = [stride(offset, axis) for axis in layout.axes]
+        self.is_direct = self._is_direct()
+        self._is_one_run = self.is_direct and not layout.unrolled
+        self._twins: dict[Point, Point] = {}  # for a point in no window, one at its address
+        self.windows = self._find_windows()
+
+    def load(self) -> Tile:
+        layout = self.layout
+        if self.windows is None:
+            registers = [masked("gather", self.type, *self._addresses(k)) for k in layout.points]
+        else:
+            registers = self._load_windows(self.windows)
+            if not self.is_direct:
+                pairs = zip(self.windows, registers, strict=True)
+                found = {p: (reg, k) for w, reg in pairs for k, p in enumerate(w.points) if p}
+                found |= {point: found[twin] for point, twin in self._twins.items()}
+                registers = permute([[found[p] for p in ps] for ps in layout.points.values()])
+        return Tile.of(layout, (from_memory(register, self.buffer.dtype) for register in registers))
+
+    def store(self, tile: Tile, stream: Reg | None = None) -> None:
+        """Where `stream` is true and the tile starts on a line, it bypasses the cache.
+
+        The tile must then be made of runs that fill whole lines.
+        """
+        tile = tile.map(lambda reg: to_memory(reg, self.buffer.dtype)).spread(self.layout)
+        if self.windows is None:
+            for slot, register in tile.registers.items():
+                masked("scatter", self.type, *self._addresses(slot), register)
+            return
+        registers = list(tile.registers.values())
+        if not self.is_direct:
+            cells = tile.cells()
+            registers = permute([[cells.get(p or ()) for p in w.points] for w in self.windows])
+        pairs = list(zip(self.windows, registers, strict=True))
+        is_whole = all(
+            None not in w.points and len(w.points) == self.type.lanes for w in self.windows
+        )
+        size = len(pairs) * self.type.lanes * self.type.bits // 8
+
+        def plainly() -> None:
+            for window, register in pairs:
+                self._store_window(window, register)
+
+        if stream is None or not is_whole or size % LINE or self.place.is_cut(self.layout):
+            plainly()
+            return
+        per_line = max(1, 8 * LINE // (self.type.bits * self.type.lanes))
+        lines = [pairs[k : k + per_line] for k in range(0, len(pairs), per_line)]
+
+        def past_the_cache() -> None:
+            for line in lines:
+                whole = combine_all([register for _, register in line], _concatenate)
+                pointer = self._pointer(line[0][0].offset)
+                self.fn.do(f"store {whole}, {pointer}, align {LINE}, {Module.STREAMING}")
+
+        bits = stream.select(self.fn.const(I64, 0), 1)
+        for (window, _), *_ in lines[: 1 if self._is_one_run else None]:
+            bits |= self._pointer(window.offset).convert("ptrtoint", I64)
+        self.fn.branch((bits & LINE - 1).eq(0), past_the_cache, plainly)
+
+    def prefetch(self, elements: Reg) -> None:
+        """Asks for the lines that lie this many elements past the tile's."""
+        per_line = 8 * LINE // self.type.bits
+        for window in (self.windows or [])[: 1 if self._is_one_run else None]:
+            count = math.prod(self.layout.counts) if self._is_one_run else len(window.points)
+            for start in range(0, count, per_line):
+                prefetch(self._pointer(window.offset + elements + start))
+
+    def _pointer(self, offset: Reg) -> Reg:
+        return self.place.pointers[self.buffer].offset(self.type.times(1), offset)
+
+    def _is_direct(self) -> bool:
+        """Whether each register is itself a window."""
+        step = 1
+        for k in reversed(range(self.layout.unrolled, len(self.strides))):
+            if self.strides[k] != step:
+                return False
+            step *= self.layout.counts[k]
+        return not (self.shift and self.shift.layout.packed)
+
+    def _start(self, point: Point) -> Reg:
+        """The offset of a point, as a constant distance from one that others share."""
+        pairs = list(zip(self.layout.axes, self.strides, point, strict=True))
+        irregular = {axis: k for axis, step, k in pairs if not isinstance(step, int)}
+        start = self.place.index(self.offset, irregular)
+        if self.shift:
+            start += self.shift.registers[self.layout.projection(self.shift.layout.axes)(point), 0]
+        return start + sum(step * k for _, step, k in pairs if isinstance(step, int))
+
+    def _find_windows(self) -> list[Window] | None:
+        layout = self.layout
+        if self.is_direct:
+            return [Window(self._start(points[0]), points) for points in layout.points.values()]
+        if self.shift and self.shift.layout.packed:
+            return None
+        shifted = self.shift.layout.axes if self.shift else ()
+        steps = [
+            step if isinstance(step, int) and axis not in shifted else None
+            for axis, step in zip(layout.axes, self.strides, strict=True)
+        ]
+        runs: dict[Point, dict[int, Point]] = {}
+        points = [point for held in layout.points.values() for point in held]
+        for point in points:
+            pairs = list(zip(steps, point, strict=True))
+            run = runs.setdefault(tuple(k for step, k in pairs if step is None), {})
+            twin = run.setdefault(sum(step * k for step, k in pairs if step is not None), point)
+            if twin != point:
+                self._twins[point] = twin
+        covers: list[list[Point | None]] = []
+        for run in runs.values():
+            first = None
+            for distance in sorted(run):
+                if first is None or distance >= first + layout.lanes:
+                    first = distance
+                    covers.append([])
+                covers[-1] += [*[None] * (distance - first - len(covers[-1])), run[distance]]
+        may_miss_twins = self._twins and self.place.is_cut(layout) and not self.guarded
+        if may_miss_twins or len(points) < _SPARSEST * len(covers):
+            return None
+        return [Window(self._start(cover[0] or ()), cover) for cover in covers]
+
+    def _is_inside(self, offsets: Reg) -> Reg:
+        return offsets.compare("ult", self.place.index(self.buffer.size).splat(offsets.type.lanes))
+
+    def _needs_no_mask(self, window: Window) -> bool:
+        """Whether a shorter vector will do. Only AVX-512 masks all types at no cost."""
+        is_odd = len(window.points).bit_count() > 1
+        is_cheap = "avx512bw" in self.fn.module.features and is_odd
+        return not (self.place.is_cut(self.layout) or is_cheap)
+
+    def _load_windows(self, windows: Sequence[Window]) -> list[Reg]:
+        if not self.guarded:
+            return [self._load_window(window) for window in windows]
+        fn, lanes = self.fn, self.type.lanes
+        nowhere = fn.alloca(lanes * self.type.bits // 8)
+
+        def whole() -> list[Reg]:
+            return [self._pointer(window.offset).load(self.type) for window in windows]
+
+        def clipped(window: Window) -> Reg:
+            # Even lanes that are off cost hundreds of cycles on a page that is not mapped.
+            reach = self.place.index(self.buffer.size + lanes - 1)
+            is_near = (window.offset + (lanes - 1)).compare("ult", reach)
+            pointer = is_near.select(self._pointer(window.offset), nowhere)
+            if lanes == 1:
+                return pointer.load(self.type)
+            mask = self._is_inside(window.offset.splat(lanes) + fn.vector(I64, range(lanes)))
+            return masked("load", self.type, pointer, mask)
+
+        if lanes == 1:
+            return [clipped(window) for window in windows]
+        # Only tiles at the ends of the buffer, and beyond them, need masks.
+        starts = self.place.index(maximum(0, self.buffer.size - lanes + 1))
+        fit = combine_all([w.offset.compare("ult", starts) for w in windows], operator.and_)
+        return fn.branch(fit, whole, lambda: [clipped(window) for window in windows], likely=True)
+
+    def _load_window(self, window: Window) -> Reg:
+        pointer, lanes, count = self._pointer(window.offset), self.type.lanes, len(window.points)
+        if self._needs_no_mask(window):  # gaps between the points lie inside the buffer too
+            part = pointer.load(self.type.times(count))
+            if count in (1, lanes):
+                return part.splat(lanes)
+            return opaque_bytes(part.shuffle(None, [k % count for k in range(lanes)]))
+        mask = self.place.mask(self.layout, window.points)
+        if mask is None:
+            return pointer.load(self.type)
+        if lanes == 1:
+            return mask.select(pointer, self.fn.alloca(8)).load(self.type)
+        return masked("load", self.type, pointer, mask)
+
+    def _store_window(self, window: Window, register: Reg) -> None:
+        pointer, count = self._pointer(window.offset), len(window.points)
+        mask = self.place.mask(self.layout, window.points)
+        if mask is None:
+            pointer.store(register)
+        elif self.type.lanes == 1:
+            mask.select(pointer, self.fn.alloca(8)).store(register)
+        elif self._needs_no_mask(window) and None not in window.points:
+            pointer.store(
+                register.shuffle(None, range(count)) if count > 1 else register.extract(0)
+            )
+        else:
+            masked("store", self.type, pointer, mask, register)
+
+    def _addresses(self, slot: Slot) -> tuple[Reg, Reg]:
+        points = self.layout.points[slot]
+        offsets = self.place.indices(self.offset, self.layout, points)
+        if self.shift:
+            offsets += self.shift.spread(self.layout).registers[slot]
+        mask = self.place.mask(self.layout, points) or self.fn.const(offsets.eq(0).type, True)
+        return self._pointer(offsets), mask & self._is_inside(offsets) if self.guarded else mask
+
+
+def _concatenate(low: Reg, high: Reg) -> Reg:
+    return low.shuffle(high, range(2 * low.type.lanes))
+
+
+def prefetch(pointer: Reg, for_writing: bool = False, level: int = 1) -> None:
+    settings = [pointer.fn.const(I32, value) for value in (for_writing, 4 - level, 1)]
+    pointer.fn.call("llvm.prefetch.p0", VOID, [pointer, *settings])

@@ -1,0 +1,79 @@
+"""The stages for a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fusewright.errors import UnsupportedError
+from fusewright.kernel.ir import Program
+from fusewright.llvm.objects import assembly
+from fusewright.llvm.processor import PROCESSORS, Processor
+from fusewright.runtime.abi import CpuModule
+from fusewright.runtime.binary import Binary
+from fusewright.runtime.kernel import Kernel
+from fusewright.runtime.system import host_processor
+from fusewright.schedule.dim import Band
+from fusewright.system.forks import cached_property
+from fusewright.targets.cpu.codegen.program import emit_program
+from fusewright.targets.cpu.export.library import described_processor, library_files
+from fusewright.targets.cpu.schedule.program import ScheduledProgram, schedule_program
+from fusewright.targets.options import Options
+from fusewright.targets.pipeline import Compilation
+
+
+class CpuCompilation(Compilation):
+    reduces_across = True
+
+    @staticmethod
+    def machine(options: Options) -> Processor:
+        processor = _processor(options)
+        if not processor.features <= host_processor().features:
+            raise UnsupportedError(f"this machine cannot run {options.processor} code")
+        return processor
+
+    @cached_property
+    def processor(self) -> Processor:
+        if not self.platform or self.options.processor in PROCESSORS:
+            return _processor(self.options)
+        described = None if self.options.processor else described_processor(self.platform)
+        return described or self.platform.host or host_processor()
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.processor.cpu} with {8 * self.processor.vector_bytes}-bit vectors"
+
+    def bands(self) -> list[Band]:
+        return [x() for x in self.scheduled.bands] if self.options.schedule else super().bands()
+
+    @cached_property
+    def scheduled(self) -> ScheduledProgram:
+        is_plain = not self.options.schedule
+        return schedule_program(self.plan.program, self.processor, is_plain, tiles=self.tiles)
+
+    @cached_property
+    def module(self) -> CpuModule:
+        return emit_program(self.scheduled, self.signature, self.processor)
+
+    def artefact(self) -> Binary:
+        return Binary.of(self.module, self.signature, self.processor)
+
+    @staticmethod
+    def load(artefact: Binary) -> Kernel:
+        return Kernel(artefact)
+
+    def export(self) -> dict[str, bytes]:
+        return library_files(self.artefact())
+
+    def schedule_note(self, step: int) -> str:
+        return str(self.scheduled.schedules[step])
+
+    def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
+        return ScheduledProgram(program, self.scheduled.schedules[steps])
+
+    def generated(self) -> Iterator[tuple[str, str]]:
+        yield "LLVM IR", str(self.module.ir)
+        yield "assembly", assembly(self.module.ir, self.processor)
+
+
+def _processor(options: Options) -> Processor:
+    return PROCESSORS.get(options.processor or "host") or host_processor()

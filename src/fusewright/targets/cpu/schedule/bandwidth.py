@@ -1,0 +1,141 @@
+"""For kernels that outgrow the caches: which stores bypass them, and what is fetched ahead."""
+
+from __future__ import annotations
+
+import math
+
+from fusewright.graph.index import Size, axes_of, estimate, minimum, stride, volume
+from fusewright.kernel.axes import footprint
+from fusewright.kernel.ir import Kernel, Load, Store
+from fusewright.kernel.sweeps import sweeps
+from fusewright.llvm.processor import LINE, Processor
+from fusewright.schedule.tiling import contiguous_axes, traffic, walks
+from fusewright.targets.cpu.schedule.blocks import LARGEST_BLOCK, SMALLEST_BLOCK
+from fusewright.targets.cpu.schedule.model import Schedule, Tail
+from fusewright.targets.cpu.schedule.transposing import stores_collide
+from fusewright.targets.cpu.schedule.vectors import RegisterTile
+
+_AHEAD = 2048  # bytes
+# With a last cache of 32 MiB, streaming pays from about 40 MB moved, or 18 MB read.
+_MOVED_WEIGHT, _READ_WEIGHT = 0.8, 1.8
+
+
+def streams_from(kernel: Kernel, tile: RegisterTile, processor: Processor, company: int) -> Size:
+    """Not negative if results should bypass the cache. `company` is other kernels' bytes.
+
+    Streamed stores are slower than those that hit the last cache, so they pay only where all the
+    data outgrows it, or where results would push out the operands.
+    """
+    moved, points = max(1, traffic(kernel)), max(1, estimate(kernel.points))
+    read = moved - sum(
+        footprint(store) for store in kernel.stores if store.buffer not in kernel.reads
+    )
+    pressure = max(_MOVED_WEIGHT * moved, _READ_WEIGHT * read) * (moved + company) / moved
+    if isinstance(kernel.points, int):
+        if stores_collide(kernel, tile) and moved > 2 * processor.l2:
+            return 0
+        return min(int(pressure) - processor.l3, moved - processor.l2)
+    return kernel.points * max(1, round(pressure / points)) - processor.l3
+
+
+def streamable(kernel: Kernel, processor: Processor) -> list[Store]:
+    """The large stores to lines that the kernel does not read."""
+    if not processor.triple.startswith("x86"):
+        return []
+    return [
+        store
+        for store in kernel.stores
+        if not store.revisits
+        and store.buffer not in kernel.reads
+        and _is_whole(kernel, store)
+        and contiguous_axes(store)
+    ]
+
+
+def _is_whole(kernel: Kernel, access: Load | Store) -> bool:
+    return not access.shift and len(axes_of(access.offset)) == len(kernel.axes)
+
+
+def widen_to_lines(tile: RegisterTile, stores: list[Store]) -> None:
+    """Half-written lines are flushed at the price of whole ones, so a tile should fill lines."""
+    for store in stores:
+        if tile.packed == (along := contiguous_axes(store)[0],) and tile.crossing is None:
+            per_line = LINE // store.buffer.dtype.itemsize
+            if estimate(along.extent) >= per_line:
+                tile.counts[along] = max(tile.counts[along], per_line)
+
+
+def fills_lines(store: Store, tile: RegisterTile) -> bool:
+    """Whether each tile writes whole cache lines, if the buffer starts on one."""
+    per_line, run = LINE // store.buffer.dtype.itemsize, 1
+    inside = set()
+    for axis in contiguous_axes(store):
+        count = tile.counts.get(axis, 1)
+        run *= count
+        inside.add(axis)
+        if count != axis.extent:
+            break
+    strides = [stride(store.offset, axis) for axis in axes_of(store.offset) - inside]
+    are_aligned = all(not isinstance(step, int) or step % per_line == 0 for step in strides)
+    return tile.lanes > 1 and run % per_line == 0 and are_aligned and None not in strides
+
+
+def fits_stage(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
+    """Whether a block of the store is one small run of memory."""
+    sizes = {loop.axis: minimum(loop.block, loop.axis.extent) for loop in schedule.outer}
+    sizes |= {axis: axis.extent for axis in kernel.inner}
+    points = volume(sizes.values())
+    leaves_block = any(
+        loop.tail is Tail.OVERLAP
+        and loop.block != loop.axis.extent
+        and loop.axis.extent % loop.tile
+        for loop in schedule.outer
+    )
+    if not isinstance(points, int) or kernel.limits or leaves_block:
+        return False
+    strides = {axis: stride(store.offset, axis) or 0 for axis in sizes}
+    span = 1 + sum((size - 1) * strides[axis] for axis, size in sizes.items())
+    is_forward = all(estimate(step) > 0 for step in strides.values())
+    is_small = SMALLEST_BLOCK <= points * store.buffer.dtype.itemsize <= LARGEST_BLOCK
+    return is_forward and span == points and is_small
+
+
+def prefetches(
+    kernel: Kernel, schedule: Schedule, is_large: bool
+) -> tuple[tuple[int, Size | None], ...]:
+    """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
+    loads = [(k, x) for k, x in enumerate(kernel.loads) if _is_whole(kernel, x)]
+    loads = [(k, load) for k, load in loads if not _trails(kernel, load)]
+    if len(walks(kernel)) > 1:
+        return tuple((k, None) for k, _ in loads if is_large)
+    # Where results are written as fast as operands are read, the hardware does better unaided.
+    needs_help = is_large and bool(kernel.inner or kernel.serial)
+    found = []
+    for k, load in loads:
+        ahead = _AHEAD // load.dtype.itemsize
+        if (jump := _jump(kernel, schedule, load, ahead)) or needs_help:
+            found.append((k, jump or ahead))
+    return tuple(found)
+
+
+def _trails(kernel: Kernel, access: Load) -> bool:
+    """Whether another load walks the same way, further on, as in a stencil."""
+    gaps = (load.offset - access.offset for load in kernel.loads if load.buffer is access.buffer)
+    return any(not axes_of(gap) and estimate(gap) > 0 for gap in gaps)
+
+
+def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
+    """The distance to what is read `ahead` elements later, or 0 if the load simply runs on."""
+    steps = {axis: stride(load.offset, axis) or 0 for axis in kernel.axes}
+    if len(sweeps(kernel)) > 1 and schedule.outer:  # the next rows, while these are worked on
+        rows = steps[schedule.outer[-1].axis] * schedule.batch
+        is_along = estimate(rows) > 0 and len(schedule.inner) == 1
+        return -(-ahead // estimate(rows)) * rows if is_along else 0
+    has_columns = bool(kernel.inner) and set(schedule.packed) <= set(kernel.outer)
+    run = math.prod(x.tile for x in schedule.outer if has_columns and x.axis in schedule.packed)
+    for loop in reversed([*(x for x in schedule.outer if x.block != 1), *schedule.inner]):
+        if not run <= estimate(steps[loop.axis]) <= run + run // 8:  # small gaps break no run
+            turns = -(-ahead // (run * loop.tile))
+            return turns * loop.tile * steps[loop.axis] if run < 4 * ahead else 0
+        run *= max(1, estimate(loop.axis.extent))
+    return 0

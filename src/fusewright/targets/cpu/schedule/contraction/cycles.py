@@ -1,0 +1,130 @@
+"""Estimates what a way to tile a contraction costs, on a core that does two multiply-adds and two
+loads a cycle. Only the order of the estimates matters."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from fusewright.kernel.ir import Load, cost
+from fusewright.schedule.tiling import contiguous_axes
+from fusewright.targets.cpu.schedule.contraction.cuts import Box
+from fusewright.targets.cpu.schedule.contraction.operands import Operand
+from fusewright.targets.cpu.schedule.contraction.product import (
+    GROUP_ROWS,
+    MOST_LOOSE_ROWS,
+    Choice,
+    Product,
+    Reading,
+)
+
+# Of a multiply-add, around a tile, and for a kernel of its own and the wait after it.
+_LATENCY, _TILE, _KERNEL = 4, 30, 1500
+# To load a register: an aligned one, and one that may straddle two lines.
+_LOAD, _STRADDLING_LOAD = 0.5, 1.0
+# To move a register's worth: as it lies, through a transposition, and through memory and back.
+_COPY, _TRANSPOSITION, _NEAR_TRIP, _FAR_TRIP = 1.5, 4.5, 3, 10
+_SECOND_CACHE_BYTES = 22  # a cycle
+# Each shape of tile is more code to compile, and many rows are many streams to fetch.
+_SURCHARGE = 0.02
+
+
+def cycles(product: Product, choice: Choice) -> float:
+    tile = choice.unrolled if choice.is_dot else choice.unrolled | choice.packed
+    kernel, shapes = product.kernel, list(_shapes(product, tile))
+    pairs = list(zip(product.operands, choice.readings, strict=True))
+    loads = [_load(product, choice, *pair) for pair in pairs]
+    tiles = sum(number * _tile(product, choice, counts, loads) for counts, number in shapes)
+    tiles *= product.count([axis for axis in kernel.outer if axis not in tile])
+    extra_rows = max(0, math.prod(choice.unrolled.values()) - MOST_LOOSE_ROWS)
+    tiles *= 1 + (len(shapes) + extra_rows / 5) * _SURCHARGE
+    stores = product.count(kernel.outer) / min(product.lanes, _stored_run(product, tile))
+    stores *= _COPY if product.stored[0] in choice.packed else _TRANSPOSITION
+    return tiles + stores + sum(_copy(product, choice, *pair) for pair in pairs)
+
+
+def _stored_run(product: Product, tile: Box) -> int:
+    """How many of a tile's results lie side by side."""
+    run = 1
+    for axis in contiguous_axes(product.kernel.stores[0]):
+        run *= tile.get(axis, 1)
+        if tile.get(axis) != axis.extent:
+            break
+    return run
+
+
+def _shapes(product: Product, tile: Box) -> Iterator[tuple[Box, float]]:
+    """The shapes that tiles come in, and how many have each."""
+    lengths: list[list[tuple[int, float]]] = []
+    for axis, count in tile.items():
+        whole, rest = divmod(product.extents[axis], count)
+        if not isinstance(axis.extent, int):  # on average, half of the last tile is idle
+            lengths.append([(count, max(1, whole + rest / count + (count - 1) / count / 2))])
+        else:
+            lengths.append([(count, whole), (rest, 1)] if rest else [(count, whole)])
+    for shape in itertools.product(*lengths):
+        counts = {axis: count for axis, (count, _) in zip(tile, shape, strict=True)}
+        yield counts, math.prod(number for _, number in shape)
+
+
+def _tile(product: Product, choice: Choice, counts: Box, loads: list[float]) -> float:
+    """All the steps of one tile."""
+    inner, processor = product.kernel.inner, product.processor
+    rows = {axis: counts[axis] for axis in choice.unrolled}
+    vectors = -(-math.prod(counts.get(axis, 1) for axis in choice.packed) // product.lanes)
+    sums, loading = math.prod(rows.values()) * vectors, 0.0
+    for operand, price in zip(product.operands, loads, strict=True):
+        axes = operand.value.axes
+        needed: float = math.prod(count for axis, count in rows.items() if axis in axes)
+        window = operand.window_at(choice.steps[-1])
+        if choice.slides and window:
+            needed = 1 + needed * min(1, window.step / product.extents[window.tap])
+        loading += price * needed * (1 if axes.isdisjoint(choice.packed) else vectors)
+    row = vectors * processor.vector_bytes
+    is_near = row * math.prod(choice.chunk.values()) < processor.l1 // 2
+    fetching = 0 if is_near or choice.is_dot else row / _SECOND_CACHE_BYTES
+    step = max(sums / 2, loading, fetching, _LATENCY) + loading / 8 + vectors / 10
+    chunks = math.prod(-(-product.extents[axis] // choice.chunk.get(axis, 1)) for axis in inner)
+    ending = sums * (_TRANSPOSITION if choice.is_dot else _COPY) + _TILE
+    return product.tiles(choice, inner) * step + chunks * ending
+
+
+def _load(product: Product, choice: Choice, operand: Operand, reading: Reading) -> float:
+    """One register, inside the steps. Elements that lie apart take more loads, and shuffles."""
+    fastest = list(choice.packed)[-1]
+    if reading is not Reading.IN_PLACE:
+        steps = [window.step for window in operand.windows if window.outer == fastest]
+        return _STRADDLING_LOAD * steps[0] ** 2 if steps else _LOAD
+    if fastest not in operand.value.axes:
+        return _LOAD + _computing(product, operand)
+    distance = operand.strides.get(fastest, product.lanes)
+    return _STRADDLING_LOAD * min(distance**2, 2 * product.lanes) + _computing(product, operand)
+
+
+def _computing(product: Product, operand: Operand) -> float:
+    """What a register takes besides one plain load."""
+    varying = [x for x in operand.values if not x.axes.isdisjoint(product.kernel.inner)]
+    guards = sum(isinstance(value, Load) and value.guarded for value in varying)
+    return max(0, sum(map(cost, varying)) - 1) / 2 + 2 * guards
+
+
+def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) -> float:
+    if reading is Reading.IN_PLACE or (reading is Reading.COPIED and operand.is_constant):
+        return 0
+    along = [axis for axis in choice.packed if axis in operand.value.axes]
+    across = choice.chunk if reading is Reading.PANELS else operand.order
+    if not along or operand.strides.get(along[-1]) == 1:
+        each = _COPY
+    elif any(operand.strides.get(axis) == 1 for axis in across):
+        each = _TRANSPOSITION
+    else:
+        each = _COPY * product.lanes
+    each += _computing(product, operand) / 2
+    registers = operand.elements / product.lanes
+    is_far = operand.elements * product.itemsize > product.processor.l2 // 2
+    if reading is Reading.PANELS:
+        uses = product.uses(operand)
+        waiting = max(0, _FAR_TRIP - uses / 2) if is_far else 0  # what the steps do not hide
+        return registers * (each + waiting) * -(-uses // GROUP_ROWS)
+    return registers * (each + (_FAR_TRIP if is_far else _NEAR_TRIP)) + _KERNEL

@@ -1,0 +1,85 @@
+"""Splits the reductions that would leave cores idle, or walk memory against its grain."""
+
+from __future__ import annotations
+
+from fusewright.graph.index import Axis, Expr, Size, at_most, ceil_div, estimate, maximum, volume
+from fusewright.kernel.ir import Kernel
+from fusewright.kernel.sweeps import sweeps
+from fusewright.llvm.processor import Processor
+from fusewright.schedule.split import split_serial, split_totals
+from fusewright.schedule.tiling import even_share, longest, tile_count, traffic
+from fusewright.targets.cpu.schedule.blocks import loop_order
+from fusewright.targets.cpu.schedule.solver import PARALLEL_WORK, work
+from fusewright.targets.cpu.schedule.vectors import RegisterTile, choose_tile
+
+_WANTED_TASKS = 128
+# Nanoseconds, and rows, that make a chunk worth its partial results.
+_CHUNK_WORK, _CHUNK_ROWS = 600, 64
+# Prefetchers follow about this many runs of memory at once.
+_STREAMS = 16
+
+
+def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
+    if kernel.is_scan or kernel.limits or any(store.shift for store in kernel.stores):
+        return [kernel]
+    if not kernel.inner and not kernel.serial:
+        return [kernel]
+    tile = choose_tile(kernel, processor)
+    nanoseconds = estimate(work(kernel, tile))
+    is_static = isinstance(kernel.points, int)
+    if is_static and nanoseconds < 2 * PARALLEL_WORK:
+        return [kernel]
+    if kernel.serial:
+        axis = longest(kernel.serial)
+        return split_serial(kernel, axis, _chunk(axis, tile, _rows(kernel.outer, axis), 64))
+    tasks = max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
+    # Chunks of a slow axis leave the runs of memory whole.
+    slow_first = loop_order(kernel, tile, kernel.inner)
+    ample = (a for a in slow_first if estimate(a.extent) * tasks >= _WANTED_TASKS)
+    axis = next(ample, longest(kernel.inner))
+    is_single_pass = len(sweeps(kernel)) == 1
+    if _walks_columns(kernel, tile, processor, is_single_pass):
+        parts = split_totals(kernel, axis, _chunk(axis, tile, _rows(kernel.inner, axis), 64), True)
+    else:
+        # Later sweeps would have to read the row again, so that needs a better reason.
+        wanted = _WANTED_TASKS // tasks if is_single_pass or tasks < 8 else 1
+        least = -(-_CHUNK_WORK * tasks * max(1, estimate(axis.extent)) // max(1, nanoseconds))
+        size = _chunk(axis, tile, least, max(1, wanted))
+        has_open_rows = any(isinstance(a.extent, Expr) for a in kernel.outer)
+        is_short = not is_single_pass or estimate(axis.extent) <= 4 * estimate(size)
+        if wanted < 2 or at_most(axis.extent, size) or (has_open_rows and is_short):
+            return [kernel]
+        parts = split_totals(kernel, axis, size)
+    head, combining, *rest = parts
+    return [head, combining, *(k for part in rest for k in split_for_threads(part, processor))]
+
+
+def _walks_columns(
+    kernel: Kernel, tile: RegisterTile, processor: Processor, is_single_pass: bool
+) -> bool:
+    """Whether a strip of accumulators in registers would take a sliver of each of many rows."""
+    if kernel.is_contraction or not tile.packed or not set(tile.packed) <= set(kernel.outer):
+        return False
+    columns, rows = tile.packed[0], estimate(volume(axis.extent for axis in kernel.inner))
+    if at_most(columns.extent, tile.counts[columns]) or rows <= _STREAMS:
+        return False
+    others = estimate(volume(axis.extent for axis in kernel.outer if axis not in tile.packed))
+    # Rows that are counted only at launch may well outgrow the cache.
+    is_known = all(isinstance(axis.extent, int) for axis in kernel.inner)
+    stays_cached = is_known and traffic(kernel) // max(1, others) <= processor.l2 // 4
+    has_rows = all(at_most(1, axis.extent) for axis in kernel.inner)
+    return has_rows and not (stays_cached and not is_single_pass)
+
+
+def _rows(axes: tuple[Axis, ...], axis: Axis) -> int:
+    """The steps along `axis` that give a chunk enough rows."""
+    return -(-_CHUNK_ROWS // max(1, estimate(volume(a.extent for a in axes if a != axis))))
+
+
+def _chunk(axis: Axis, tile: RegisterTile, least: int, most_chunks: int) -> Size:
+    multiple = tile.counts.get(axis, 1)
+    steps = ceil_div(axis.extent, multiple)
+    size = maximum(-(-least // multiple), ceil_div(steps, most_chunks))
+    if isinstance(size, int) and isinstance(steps, int):
+        return min(even_share(steps, size) * multiple, estimate(axis.extent))
+    return size * multiple

@@ -1,0 +1,206 @@
+"""Chooses the register tile: which axes go across the lanes, and how many registers that takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from fusewright.graph.index import Axis, axes_of, estimate, stride, volume
+from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
+from fusewright.llvm.processor import Processor
+from fusewright.schedule.tiling import (
+    contiguous_axes,
+    leading_accesses,
+    longest,
+    memory_order,
+    traffic,
+    walks,
+)
+
+# Independent chains that hide an addition's latency.
+_ACCUMULATORS = 4
+# Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
+_SHORT_ROW = 15
+# A body of more instructions than this is not unrolled: it overlaps with itself well enough.
+_HEAVY = 24
+_FUNCTION = 10  # from this many instructions on, an operation is one long chain of them
+_INTERLEAVED_FROM, _DOUBLED_FROM = 200_000, 1_000_000  # instructions run
+_INTERLEAVED_CODE = 400  # instructions compiled
+_LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
+_TRANSPOSED_ROWS = 16
+
+
+@dataclass
+class RegisterTile:
+    """`crossing` is the axis of a transposition: unrolled, and contiguous in other operands."""
+
+    lanes: int = 1
+    packed: tuple[Axis, ...] = ()
+    counts: dict[Axis, int] = field(default_factory=dict)
+    crossing: Axis | None = None
+    innermost: Axis | None = None  # the loop to run fastest, whatever the heaviest operand wants
+    by_row: bool = False
+
+    @property
+    def registers(self) -> int:
+        return -(-math.prod(self.counts.values()) // self.lanes)
+
+
+def body_cost(kernel: Kernel) -> int:
+    """Instructions for each vector of points, leaving out what is computed once a row."""
+    return sum(cost(value) for value in kernel.values if len(value.axes) == len(kernel.axes))
+
+
+def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()) -> RegisterTile:
+    """Axes that a user has `cut` cannot lie whole in the lanes."""
+    shifts = [store.shift.axes for store in kernel.stores if store.shift]
+    # A scatter's tile goes to one place, so it may hold neither two indices nor one twice.
+    barred = kernel.limiting.union(*shifts, kernel.serial if shifts else ())
+    unpackable = barred | set(kernel.inner if kernel.is_scan else ())
+    free = [axis for axis in kernel.axes if axis not in unpackable]
+    if not free:
+        return RegisterTile()
+    lanes = processor.vector_bytes // _widest(kernel)
+    run = _run_along_lanes(kernel, free, lanes)
+    others = filter(None, map(contiguous_axes, leading_accesses(kernel)))
+    across = next((other for other in others if _crosses(kernel, other[0], run[0])), [])
+    if across:
+        lanes = min(lanes, 2 * _TRANSPOSED_ROWS)
+        if across[0] in run and estimate(across[0].extent) > lanes:
+            run = run[: run.index(across[0])]
+    elif not kernel.inner and not kernel.serial:
+        lanes *= _interleaving(kernel, run[0], lanes, processor)
+    # A transposition multiplies the registers by its rows, and a heavy body the code.
+    budget = 3 if across and across[0] not in run else 4 if body_cost(kernel) > _HEAVY else 9
+    tile = _pack(kernel, run, lanes, budget, {*cut, *kernel.limits})
+    taken = barred.union(tile.counts)
+    if across := list(takewhile(lambda axis: axis not in taken, across)):
+        _cross(kernel, tile, across)
+    elif not kernel.is_scan and not shifts:
+        _unroll(kernel, tile, processor)
+    return tile
+
+
+def _run_along_lanes(kernel: Kernel, free: list[Axis], lanes: int) -> list[Axis]:
+    """Free axes, fastest first, along which the heaviest operand is contiguous, if any is."""
+    leaders = walks(kernel) or leading_accesses(kernel)
+    runs = [list(takewhile(free.__contains__, contiguous_axes(access))) for access in leaders]
+    runs = [run for run in runs if run]
+    if not kernel.inner:  # of a transposition's two sides, the one that fills registers
+        runs.sort(key=lambda run: -min(estimate(run[0].extent), lanes))
+    return runs[0] if runs else [_fallback_axis(kernel, free, lanes)]
+
+
+def _cross(kernel: Kernel, tile: RegisterTile, run: list[Axis]) -> None:
+    """Unrolls the other side's run of a transposition, until that fills registers too."""
+    tile.crossing, rows = run[0], 1
+    for axis in run:
+        is_short = isinstance(axis.extent, int) and rows * axis.extent <= tile.lanes
+        count = estimate(axis.extent) if is_short else min(tile.lanes, _TRANSPOSED_ROWS) // rows
+        if rows > 1 and (count < 2 or kernel.inner or kernel.serial):
+            return
+        tile.counts[axis], rows = count, rows * count
+        if not is_short:
+            return
+
+
+def _widest(kernel: Kernel) -> int:
+    """The element size that fixes the lanes. Indices and rare wide steps take two registers."""
+    varying = [a for a in kernel.accesses if len(axes_of(a.offset)) == len(kernel.axes)]
+    sizes = [access.buffer.dtype.itemsize for access in varying or kernel.accesses]
+    for value in kernel.values:
+        if isinstance(value, Total):
+            sizes.append(value.dtype.itemsize)
+        elif value.axes and isinstance(value, Op | Position):
+            sizes.append(min(4, value.dtype.itemsize))
+    return max(sizes)
+
+
+def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) -> int:
+    """How many machine registers should act as one, so that long chains of instructions overlap.
+
+    Each doubling gains about a tenth, and doubles the code to compile.
+    """
+    instructions, extent = body_cost(kernel), estimate(axis.extent)
+    run = estimate(kernel.points) * instructions // lanes
+    has_function = any(cost(value) >= _FUNCTION for value in kernel.values)
+    if run < _INTERLEAVED_FROM or not (has_function or instructions > _HEAVY):
+        return 1
+    most = processor.registers // (4 if has_function and run >= _DOUBLED_FROM else 8)
+    most = min(most, _INTERLEAVED_CODE // instructions)
+    fits = (n for n in (8, 4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
+    return next((n for n in fits if n <= most), 1)
+
+
+def _fallback_axis(kernel: Kernel, free: list[Axis], lanes: int) -> Axis:
+    """With nothing contiguous: the fastest axis that is long enough."""
+    fastest = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
+    candidates = [axis for axis in (*fastest, *reversed(free)) if axis in free]
+    return max(candidates, key=lambda axis: min(estimate(axis.extent), lanes))
+
+
+def _crosses(kernel: Kernel, axis: Axis, along: Axis) -> bool:
+    """Whether some access is contiguous along `axis` and jumps along the lanes."""
+    return axis != along and any(
+        stride(access.offset, axis) in (1, -1) and along in axes_of(access.offset)
+        for access in kernel.accesses
+    )
+
+
+def _pack(kernel: Kernel, run: list[Axis], lanes: int, budget: int, cut: set[Axis]) -> RegisterTile:
+    """Takes short axes of a contiguous run whole, until `budget` registers are well filled."""
+    counts: dict[Axis, int] = {}
+    points = 1
+    for axis in run[:-1]:
+        if not isinstance(axis.extent, int) or axis in cut:
+            break
+        whole = points * axis.extent
+        most = min(_SHORT_ROW, 2 * lanes) if axis in kernel.inner else 2 * lanes
+        if whole > most or whole % lanes == 0:
+            break
+        counts[axis], points = axis.extent, whole
+    last = run[len(counts)]
+    if points == 1:
+        count = lanes
+    elif last in kernel.outer and not counts.keys().isdisjoint(kernel.inner):
+        count = lanes  # so that the rows' totals fill a register
+    else:
+        fitting = range(1, budget * lanes // points + 1)
+        # The fewest registers for each point; a partial register costs a mask too.
+        count = min(
+            fitting, key=lambda n: (-(-n * points // lanes) + (n * points % lanes > 0) / 2) / n
+        )
+    counts[last] = min(count, last.extent) if points > 1 and isinstance(last.extent, int) else count
+    return RegisterTile(lanes, tuple(reversed(counts)), counts)
+
+
+def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
+    first, lanes = tile.packed[0], tile.lanes
+    vectors = -(-first.extent // lanes) if isinstance(first.extent, int) else _ACCUMULATORS
+    is_heavy = body_cost(kernel) > _HEAVY
+    totals = sum(isinstance(value, Total) for value in kernel.values)
+    chains = 2 if is_heavy or totals * _ACCUMULATORS > processor.registers // 2 else _ACCUMULATORS
+    if not kernel.inner:
+        # From memory, one long run is fetched faster than pieces of several rows.
+        is_cached = 2 * traffic(kernel) <= processor.l3
+        if is_cached and kernel.serial and (rows := longest(kernel.serial)) not in tile.counts:
+            tile.counts[rows] = min(chains, estimate(rows.extent))
+        return
+    if len(tile.packed) == 1:
+        tile.counts[first] = lanes * max(1, min(chains, vectors))
+    if tile.packed[-1] in kernel.outer:
+        rows = longest(kernel.inner)
+        if rows not in tile.counts and tile.registers < chains:
+            tile.counts[rows] = max(1, min(chains // tile.registers, estimate(rows.extent)))
+    elif tile.packed == (first,) and totals and set(kernel.outer[-1:]) - kernel.limiting:
+        row = volume(axis.extent for axis in kernel.inner)
+        batch = min(lanes, estimate(kernel.outer[-1].extent))
+        if isinstance(row, int):
+            batch = min(batch, 2048 // max(1, row)) if row <= _LONGEST_BATCHED_ROW else 1
+        else:  # the blocks hold fewer rows if they turn out to be long
+            batch = min(batch, _OPEN_BATCH)
+        if batch > 1:
+            tile.counts[kernel.outer[-1]] = 1 << batch.bit_length() - 1
+            tile.by_row, tile.innermost = True, kernel.outer[-1]

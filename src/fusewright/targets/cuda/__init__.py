@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: schedules, PTX, the launcher and a simulator."""

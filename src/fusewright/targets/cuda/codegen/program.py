@@ -1,0 +1,291 @@
+"""Emits a whole program. Independent steps share a launch, each on its own range of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import prod
+
+from fusewright.errors import UnsupportedError
+from fusewright.fuse.memory import allocate, phases
+from fusewright.graph.callees.draws import Draw
+from fusewright.graph.callees.external import ExternalCall
+from fusewright.graph.index import (
+    Atom,
+    Axis,
+    Index,
+    Size,
+    binaries,
+    bounds,
+    ceil_div,
+    estimate,
+    total,
+)
+from fusewright.graph.signature import Signature
+from fusewright.kernel.axes import indices
+from fusewright.kernel.ir import Buffer, Invocation, Kernel
+from fusewright.llvm.builder import I8, I32, I64, VOID, Module, Reg, Type
+from fusewright.llvm.indices import emit_index
+from fusewright.targets.cuda.codegen import device
+from fusewright.targets.cuda.codegen.abi import (
+    Action,
+    Check,
+    Extents,
+    HostCall,
+    Launch,
+    Launches,
+    Multiplication,
+    View,
+)
+from fusewright.targets.cuda.codegen.block import Block, SharedMemory
+from fusewright.targets.cuda.codegen.calls import emit_invocation
+from fusewright.targets.cuda.codegen.kernel import emit_kernel
+from fusewright.targets.cuda.codegen.place import Place
+from fusewright.targets.cuda.codegen.products import emit_product
+from fusewright.targets.cuda.codegen.queue import WorkQueue
+from fusewright.targets.cuda.schedule.model import (
+    ACCESS_BYTES,
+    MOST_BLOCKS,
+    LibraryProduct,
+    Matrices,
+    Part,
+    ProductSchedule,
+    power_below,
+)
+from fusewright.targets.cuda.schedule.program import ScheduledProgram
+
+_MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
+_NARROW = (1 << 31) - (1 << 20)  # leaves room for the points past the end of the last tile
+_BLOCKS_PER_MULTIPROCESSOR = 8  # of 256 threads: all that can be resident
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The shape of every block, and of every grid if the user has chosen one."""
+
+    block: Extents
+    grid: Extents | None = None
+
+    @property
+    def threads(self) -> int:
+        """Those that work. Any others end at once."""
+        return power_below(prod(self.block))
+
+
+def emit_launches(
+    scheduled: ScheduledProgram, signature: Signature, geometry: Geometry, name: str
+) -> tuple[Module, Launches]:
+    """A kernel for each phase of the program."""
+    emitter = _Emitter(scheduled, signature, geometry)
+    actions: list[Action] = []
+    for phase, checks in zip(emitter.phases, emitter.checks(), strict=True):
+        own = []
+        for part in phase:
+            if isinstance(part.work, LibraryProduct):
+                actions.append(emitter.multiplication(part.work))
+            elif call := emitter.host_call(part):
+                actions.append(call)
+            else:
+                own.append(part)
+        for parts in emitter.within_limit(own) if own else ():
+            actions.append(emitter.launch(f"{name}{len(actions)}", parts))
+        actions += checks
+    return emitter.module, emitter.launches(actions)
+
+
+def emit_single_launch(
+    scheduled: ScheduledProgram,
+    signature: Signature,
+    geometry: Geometry,
+    name: str,
+    slots: Sequence[int | None],
+    multiprocessors: int,
+) -> tuple[Module, Launches]:
+    """One kernel with a fixed grid. It takes the arrays of the frame that `slots` names, with None
+    for an unused parameter; then the workspace if there is one, and the symbols."""
+    emitter = _Emitter(scheduled, signature, geometry)
+    launch = emitter.single_launch(name, slots, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR)
+    return emitter.module, emitter.launches([launch])
+
+
+class _Emitter:
+    def __init__(
+        self, scheduled: ScheduledProgram, signature: Signature, geometry: Geometry
+    ) -> None:
+        self.program, self.geometry = scheduled.program, geometry
+        self.module = Module(frozenset({"nvptx"}))
+        order = phases(self.program)
+        self.arena = allocate(self.program, order)
+        self.phases = [[part for k in phase for part in scheduled.parts[k]] for phase in order]
+        self.slots = {b: k for k, b in enumerate((*self.program.inputs, *self.program.outputs))}
+        self.workspace = len(self.slots)
+        self.symbols = tuple(signature.sources)
+        self.size_slots = [self.workspace + 1 + k for k in range(len(self.symbols))]
+
+    def launches(self, actions: Sequence[Action]) -> Launches:
+        callees = [step.callee for step in self.program.steps if isinstance(step, Invocation)]
+        counts_calls = any(isinstance(callee, Draw) and callee.repeatable for callee in callees)
+        return Launches(tuple(actions), self.symbols, self.arena.size, counts_calls)
+
+    def _parameters(self, parts: Sequence[Part]) -> list[int]:
+        used = {self.slots.get(buffer, self.workspace) for buffer in _buffers(parts)}
+        return [*sorted(used), *self.size_slots]
+
+    def within_limit(self, parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
+        """A phase, in as many launches as its parameters need."""
+        if len(parts) == 1 or len(self._parameters(parts)) <= _MOST_PARAMETERS:
+            yield parts
+        else:
+            yield from self.within_limit(parts[: len(parts) // 2])
+            yield from self.within_limit(parts[len(parts) // 2 :])
+
+    def launch(self, name: str, parts: Sequence[Part]) -> Launch:
+        parameters, blocks = self._parameters(parts), total(part.blocks for part in parts)
+        grid = self.geometry.grid
+        if grid is None and isinstance(blocks, int) and blocks > MOST_BLOCKS:
+            grid = MOST_BLOCKS, 1, 1
+        with self._kernel(name, parameters, parts) as block:
+            self._phase(block, parts, grid)
+        return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters))
+
+    def checks(self) -> list[list[Check]]:
+        """For each phase, those that no later one writes."""
+        last = {b: k for k, parts in enumerate(self.phases) for x in parts for b in x.step.writes}
+        known: list[list[Check]] = [[] for _ in self.phases]
+        for failure, buffer in enumerate(self.program.checks):
+            known[last[buffer]].append(Check(failure, self.arena.offsets[buffer]))
+        return known
+
+    def host_call(self, part: Part) -> HostCall | None:
+        step = part.work
+        if not isinstance(step, Invocation) or not isinstance(step.callee, ExternalCall):
+            return None
+        assert not step.callee.reports, "the description was read for a CPU"
+        words = [self.slots.get(buffer, self.workspace) for buffer in step.arguments]
+        offsets = [self.arena.offsets.get(buffer, 0) for buffer in step.arguments]
+        return HostCall(step.callee, tuple(zip(words, offsets, strict=True)))
+
+    def multiplication(self, product: LibraryProduct) -> Multiplication:
+        def view(matrices: Matrices) -> View:
+            buffer, itemsize = matrices.buffer, matrices.buffer.dtype.itemsize
+            start = self.arena.offsets.get(buffer, 0) + matrices.start * itemsize
+            strides = tuple(step * itemsize for step in matrices.strides)
+            word = self.slots.get(buffer, self.workspace)
+            return View(word, buffer.dtype, start, matrices.shape, strides)
+
+        return Multiplication(*map(view, (product.left, product.right, product.result)))
+
+    def single_launch(self, name: str, slots: Sequence[int | None], resident: int) -> Launch:
+        # An unused parameter may be given any word.
+        parameters = [self.workspace if slot is None else slot for slot in slots]
+        parameters += [*[self.workspace] * (self.arena.size != 0), *self.size_slots]
+        parts = [part for phase in self.phases for part in phase]
+        counts = [total(part.blocks for part in phase) for phase in self.phases]
+        most = max([1, *map(estimate, counts)])
+        is_direct = len(counts) == 1 and not self.symbols and most <= MOST_BLOCKS
+        blocks = most if is_direct else resident if self.symbols else min(most, resident)
+        grid = self.geometry.grid or (blocks, 1, 1)
+        with self._kernel(name, parameters, parts) as block:
+            if len(counts) == 1:
+                self._phase(block, parts, None if is_direct and not self.geometry.grid else grid)
+            elif counts:
+                self._queued(block, counts, prod(grid))
+        return Launch(name, grid, self.geometry.block, tuple(parameters))
+
+    @contextmanager
+    def _kernel(self, name: str, parameters: list[int], parts: Sequence[Part]) -> Iterator[Block]:
+        if len(parameters) > _MOST_PARAMETERS:
+            raise UnsupportedError(f"one CUDA launch takes at most {_MOST_PARAMETERS} arrays")
+        geometry = self.geometry
+        types = [I64 if slot > self.workspace else device.GLOBAL for slot in parameters]
+        fn = self.module.function(name, VOID, types, "ptx_kernel")
+        fn.attributes += f' "nvvm.maxntid"="{",".join(map(str, geometry.block))}"'
+        words = dict(zip(parameters, fn.parameters, strict=True))
+        thread = device.linear_number(fn, device.THREAD, geometry.block)
+        if geometry.threads < prod(geometry.block):
+            with fn.when(thread >= geometry.threads):
+                fn.ret()
+        size_words = (words[slot] for slot in self.size_slots)
+        sizes: dict[Atom, Reg] = dict(zip(self.symbols, size_words, strict=True))
+        pointers = {
+            buffer: words[self.slots.get(buffer, self.workspace)].offset(
+                I8, emit_index(fn, self.arena.offsets.get(buffer, 0), sizes)
+            )
+            for buffer in _buffers(parts)
+        }
+        written = {buffer for part in parts for buffer in part.step.writes}
+        shared = SharedMemory(fn.symbol(f"{name}_shared", device.SHARED))
+        constant = frozenset(pointers.keys() - written)
+        yield Block(fn, geometry.threads, thread, shared, pointers, constant, sizes)
+        if shared.size:
+            self.module.globals[f"{name}_shared"] = (
+                f"internal addrspace(3) global [{shared.size} x i8] undef, align {ACCESS_BYTES}"
+            )
+
+    def _phase(self, block: Block, parts: Sequence[Part], grid: Extents | None) -> None:
+        """Without a `grid`, there is a block for each tile. With one, blocks take turns."""
+        fn, blocks = block.fn, total(part.blocks for part in parts)
+        shape = grid or (estimate(blocks) if isinstance(blocks, int) else MOST_BLOCKS, 1, 1)
+        own = device.linear_number(fn, device.BLOCK, shape).convert("zext", I64)
+        if grid is None:
+            self._parts(block, parts, own)
+            return
+        end = emit_index(fn, blocks, block.sizes)
+        with fn.loop(own, end, prod(grid)) as number, block.shared.repeated():
+            self._parts(block, parts, number)
+
+    def _queued(self, block: Block, counts: Sequence[Size], blocks: int) -> None:
+        """All phases in one launch."""
+        starts = [emit_index(block.fn, n, block.sizes) for n in accumulate(counts, initial=0)]
+        with WorkQueue(block, starts, blocks).tickets() as ticket:
+            self._parts(block, [part for phase in self.phases for part in phase], ticket)
+
+    def _parts(self, block: Block, parts: Sequence[Part], number: Reg) -> None:
+        fn, start = block.fn, number.like(0)
+        for part in parts:
+            count, own = emit_index(fn, part.blocks, block.sizes), number - start
+            with fn.when(own.compare("ult", count)) if len(parts) > 1 else nullcontext():
+                _emit_part(block, part, own)
+            block.shared.leave()
+            start += count
+
+
+def _buffers(parts: Sequence[Part]) -> list[Buffer]:
+    return list(dict.fromkeys(b for part in parts for b in (*part.step.reads, *part.step.writes)))
+
+
+def _emit_part(block: Block, part: Part, number: Reg) -> None:
+    work = part.work
+    if isinstance(work, Invocation):
+        emit_invocation(block, work, number)
+        return
+    assert not isinstance(work, LibraryProduct)
+    integer = _index_type(work.kernel)
+    sizes = {symbol: size.convert("trunc", integer) for symbol, size in block.sizes.items()}
+    place = Place(replace(block, sizes=sizes), integer, work.kernel.limits)
+    number = number.convert("trunc", integer)
+    tiles: dict[Axis, Reg] = {}
+    counts = {axis: ceil_div(axis.extent, tile) for axis, tile in work.tiles.items()}
+    *faster, slowest = sorted(counts, key=lambda axis: counts[axis] != 1)
+    for axis in faster:
+        if counts[axis] == 1:
+            tiles[axis] = number.like(0)
+        else:
+            count = place.index(counts[axis])
+            tiles[axis], number = number.binary("urem", count), number.binary("udiv", count)
+    tiles[slowest] = number
+    if isinstance(work, ProductSchedule):
+        emit_product(place, work, tiles)
+    else:
+        emit_kernel(place, work, tiles)
+
+
+def _index_type(kernel: Kernel) -> Type:
+    """32 bits where every position, and everything that is divided or compared, is known to fit."""
+    sizes = [*(axis.extent for axis in kernel.axes), *(x.buffer.size for x in kernel.accesses)]
+    found: list[Index] = [*sizes, *indices(kernel), *kernel.limits.values()]
+    found += [side for x in found for atom in binaries(x) for side in (atom.left, atom.right)]
+    ends = [end for index in set(found) for end in bounds(index) or (None,)]
+    return I32 if all(isinstance(end, int) and abs(end) < _NARROW for end in ends) else I64

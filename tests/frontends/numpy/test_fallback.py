@@ -1,0 +1,136 @@
+"""What has no rule runs in NumPy, between kernels."""
+
+import hashlib
+
+import numpy as np
+import pytest
+import scipy.ndimage
+
+import fusewright as fw
+from fusewright.frontends.numpy import jitted, pace
+from fusewright.frontends.numpy.trace import RULES
+from tests.support.jitting import agree, assert_same, normal
+
+
+def with_a_sort(x):
+    shifted = np.exp(x) + 1
+    ordered = np.sort(shifted)
+    return ordered * 2 - shifted
+
+
+def with_a_mask(x):
+    return (x * 2)[x > 0].sum() + 1
+
+
+def with_a_branch(x):
+    y = x - 1
+    if y.sum() > 0:
+        y *= 2
+    return y + 1
+
+
+def with_a_library(x):
+    return scipy.ndimage.uniform_filter1d(x * 2, 3) + 1, hashlib.md5(x + 0).hexdigest()
+
+
+def with_a_method_that_writes(x):
+    y = x * 2
+    head = y[:4]
+    y.sort()
+    head += 1
+    x.flat[0] = 5
+    return y, x + 1
+
+
+def with_a_view_as_bits(x):
+    y = x + 1
+    bits = y.view(np.uint32)
+    bits &= 0xFFFF0000
+    return y * 2
+
+
+def with_complex_numbers(x):
+    return np.fft.ifft(np.fft.fft(x + 1) * 2).real.astype(np.float32) - 1
+
+
+def with_a_python_number(x):
+    return x / float(x.max()), x[: int((x > 0).sum())], x.tolist()[:2]
+
+
+@pytest.mark.parametrize("function", [f for name, f in globals().items() if name[:5] == "with_"])
+def test_the_result_is_right_and_strict_raises(function):
+    agree(function, (normal(12) * 8).round(), strict=False)
+    with pytest.raises(fw.FusewrightError, match=r"test_fallback.py:\d+: cannot compile"):
+        fw.jit(function, strict=True)(normal(12))
+
+
+def test_the_parts_around_it_fuse_and_are_reused(compiles):
+    agree(with_a_sort, normal(12), strict=False, calls=4)
+    assert len(compiles) == 2
+
+
+def test_masks_of_any_length_share_kernels(compiles):
+    compiled = fw.jit(with_a_mask)
+    for seed in range(20):
+        x = normal(50, dtype=float, seed=seed)
+        assert_same(compiled(x), with_a_mask(x))
+    assert len(compiles) <= 3
+
+
+def test_explain_names_the_line_and_changes_nothing():
+    x = normal(12)
+    summary = fw.explain(fw.jit(with_a_sort), x).split("\n\n")[0]
+    assert "sort is not compiled" in summary
+    assert "ordered = np.sort(shifted)" in summary
+    assert summary.count("1 kernel") == 2
+    assert "skip the Python" in fw.explain(lambda a: a.__iadd__(1), x)
+    assert_same(x, normal(12))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("subclass", [lambda a: np.ma.masked_less(a, 0), np.matrix])
+def test_subclasses(subclass):
+    def function(special, plain):
+        return special * (plain + 1), (plain * 2) * special, special.sum()
+
+    args = subclass(normal(3, 3)), normal(3, 3, seed=1)
+    got, expected = fw.jit(function)(*args), function(*args)
+    assert [repr(x) for x in got] == [repr(x) for x in expected]
+    assert "subclass of ndarray" in fw.explain(fw.jit(function), *args)
+    with pytest.raises(fw.FusewrightError, match="subclass"):
+        fw.jit(function, strict=True)(*args)
+
+
+def test_numpy_serves_small_calls_that_would_be_traced_again_and_again(monkeypatch, traces):
+    monkeypatch.setattr(pace, "_BYTES_FOR_A_STEP", 1_000_000)
+    monkeypatch.setattr(jitted, "_MOST_TRACES", 10)
+    compiled, pinning = fw.jit(with_a_sort), fw.jit(lambda x, rate: x * float(rate))
+    for length in range(64, 128):
+        assert_same(compiled(normal(length)), with_a_sort(normal(length)))
+    assert len(traces) == 1
+    for k in range(30):
+        assert_same(pinning(normal(12), k / 7), normal(12) * (k / 7))
+    assert len(traces) == 1 + 10
+
+
+def test_the_base_of_a_view():
+    agree(lambda x: x[::2].base is x, normal(4), strict=False)
+
+
+def test_work_on_constants_is_no_fallback():
+    def function(x):
+        taps = np.zeros(4)
+        taps[1] = 2
+        return x * np.sort(taps) if taps.any() else x
+
+    agree(function, normal(4))
+
+
+def test_a_fault_in_a_rule_leaves_the_call_to_numpy(monkeypatch):
+    monkeypatch.setitem(RULES, np.exp, lambda trace, x: {}["oops"])
+    agree(lambda x: np.exp(np.sort(x)) + 1, normal(5), strict=False)
+    assert "exp: 'oops'" in fw.explain(lambda x: np.exp(x), normal(5))
+
+
+def test_an_empty_slice_of_a_constant_is_writable():
+    agree(lambda x: np.ones(x.shape)[1:], normal(1), strict=False)

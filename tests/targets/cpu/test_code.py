@@ -1,0 +1,60 @@
+"""Cases that run several times slower if the schedule or the code takes its plainer form."""
+
+import dataclasses
+
+import pytest
+
+from fusewright.graph import views
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Graph, parameter
+from fusewright.graph.reductions import reduce
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from tests.support.random_graphs import signature_of
+
+
+def compiled(make, *shapes, dtype=DType.float32):
+    inputs = tuple(parameter(shape, dtype) for shape in shapes)
+    graph = Graph(inputs, (make(*inputs),))
+    return CpuCompilation(graph, signature_of(graph), Options(processor="avx512"))
+
+
+def transposed(shape, dtype=DType.float32):
+    order = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+    (schedule,) = compiled(
+        lambda x: views.transpose(x, order), shape, dtype=dtype
+    ).scheduled.schedules
+    return schedule
+
+
+@pytest.mark.parametrize(
+    ("make", "shapes"),
+    [
+        (lambda x, y: views.concatenate([x, y], 1), [(5000, 3), (5000, 5)]),
+        (lambda x: views.pad(x, [0, 1, 1], [0, 1, 1]), [(500, 7, 7)]),
+        (lambda x: views.transpose(x, [3, 0, 2, 1]), [(8, 3, 40, 64)]),
+    ],
+)
+def test_short_axes_are_moved_in_one_pass_of_whole_registers(make, shapes):
+    compilation = compiled(make, *shapes)
+    assert len(compilation.scheduled.schedules) == 1
+    code = str(compilation.module.ir)
+    assert "gather" not in code and "scatter" not in code
+
+
+def test_short_rows_share_registers_unless_a_tiling_cuts_them():
+    compilation = compiled(lambda x: reduce("add", x, [1]), (4096, 10))
+    assert len(compilation.scheduled.schedules[0].packed) == 2
+    options = dataclasses.replace(compilation.options, dim="0 1 5 5")
+    cut = CpuCompilation(compilation.graph, compilation.signature, options)
+    assert len(cut.scheduled.schedules[0].packed) < 2
+
+
+def test_a_transposition_streams_only_rows_that_would_evict_each_other():
+    assert transposed((1024, 1008)).streamed
+    assert not transposed((1008, 1008)).streamed
+
+
+def test_half_lines_from_memory_are_finished_first():
+    schedule = transposed((32, 676, 520), DType.float16)
+    assert schedule.outer[-1].axis not in schedule.packed
