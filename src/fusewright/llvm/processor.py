@@ -10,17 +10,50 @@ WAY = 4096  # lines that lie a multiple of this many bytes apart share a set of 
 
 @dataclass(frozen=True)
 class Processor:
-    """LLVM's names for a CPU, and its cache sizes in bytes.
+    """LLVM's names for a CPU, its caches, and the costs and thresholds that schedules rest on.
 
-    The number of threads is left out on purpose: results may not depend on it.
+    The defaults were measured on AMD Zen 5. The number of threads is left out on purpose, since
+    results may not depend on it.
     """
 
     triple: str
     cpu: str
     features: frozenset[str]  # all that it has, implied ones included
-    l1: int = 32 << 10
-    l2: int = 1 << 20
-    l3: int = 32 << 20
+
+    # Caches.
+    l1: int = 32 << 10  # bytes
+    l2: int = 1 << 20  # bytes
+    l3: int = 32 << 20  # bytes
+    l1_ways: int = 8  # lines that a set of the first cache holds
+
+    # One core.
+    instructions_per_ns: int = 8  # simple vector instructions
+    l2_bytes_per_ns: int = 90
+    accumulators: int = 4  # independent chains that hide the latency of an addition
+    heavy_body: int = 24  # instructions; a longer loop body overlaps with itself without unrolling
+
+    # Threads.
+    parallel_ns: int = 1600  # work below which waking a second thread does not pay
+    chunk_ns: int = 600  # work that makes a chunk of a reduction worth its partial results
+    wanted_blocks: int = 256  # blocks of a kernel, enough to share out evenly over 64 cores
+    wanted_chunks: int = 128  # tasks of a reduction, each of which leaves partial results
+
+    # Blocks, in bytes of one operand.
+    smallest_block_bytes: int = 1 << 10
+    largest_block_bytes: int = 16 << 10
+    staged_block_bytes: int = 4 << 10  # a larger buffer stops reads and writes from overlapping
+    accumulated_bytes: int = 8 << 10  # the sums of a strip of columns, held in the first cache
+    permuted_run_bytes: int = 512  # in a row, where operands lie in different orders
+    cached_run_bytes: int = 128  # in a row, for a transposition that fits the caches
+    transposed_side: int = 128  # elements; a larger square and the next outgrow the second cache
+
+    # Main memory.
+    prefetch_bytes: int = 2048  # how far ahead to fetch
+    prefetch_streams: int = 16  # runs of memory that the hardware follows at once
+    # Stores bypass the cache if the bytes moved, or those read, times these weights exceed `l3`.
+    streaming_moved_weight: float = 0.8
+    streaming_read_weight: float = 1.8
+    staging_from_l3s: float = 1.5  # multiples of `l3` from which a detour through a buffer pays
 
     @property
     def vector_bytes(self) -> int:

@@ -10,14 +10,9 @@ from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.kernel.sweeps import sweeps
 from fusewright.llvm.processor import LINE, Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic, walks
-from fusewright.targets.cpu.schedule.blocks import LARGEST_BLOCK, SMALLEST_BLOCK
 from fusewright.targets.cpu.schedule.model import Schedule, Tail
 from fusewright.targets.cpu.schedule.transposing import stores_collide
 from fusewright.targets.cpu.schedule.vectors import RegisterTile
-
-_AHEAD = 2048  # bytes
-# With a last cache of 32 MiB, streaming pays from about 40 MB moved, or 18 MB read.
-_MOVED_WEIGHT, _READ_WEIGHT = 0.8, 1.8
 
 
 def streams_from(kernel: Kernel, tile: RegisterTile, processor: Processor, company: int) -> Size:
@@ -30,9 +25,10 @@ def streams_from(kernel: Kernel, tile: RegisterTile, processor: Processor, compa
     read = moved - sum(
         footprint(store) for store in kernel.stores if store.buffer not in kernel.reads
     )
-    pressure = max(_MOVED_WEIGHT * moved, _READ_WEIGHT * read) * (moved + company) / moved
+    own = max(processor.streaming_moved_weight * moved, processor.streaming_read_weight * read)
+    pressure = own * (moved + company) / moved
     if isinstance(kernel.points, int):
-        if stores_collide(kernel, tile) and moved > 2 * processor.l2:
+        if stores_collide(kernel, tile, processor) and moved > 2 * processor.l2:
             return 0
         return min(int(pressure) - processor.l3, moved - processor.l2)
     return kernel.points * max(1, round(pressure / points)) - processor.l3
@@ -80,7 +76,7 @@ def fills_lines(store: Store, tile: RegisterTile) -> bool:
     return tile.lanes > 1 and run % per_line == 0 and are_aligned and None not in strides
 
 
-def fits_stage(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
+def fits_stage(kernel: Kernel, store: Store, schedule: Schedule, processor: Processor) -> bool:
     """Whether a block of the store is one small run of memory."""
     sizes = {loop.axis: minimum(loop.block, loop.axis.extent) for loop in schedule.outer}
     sizes |= {axis: axis.extent for axis in kernel.inner}
@@ -96,12 +92,13 @@ def fits_stage(kernel: Kernel, store: Store, schedule: Schedule) -> bool:
     strides = {axis: stride(store.offset, axis) or 0 for axis in sizes}
     span = 1 + sum((size - 1) * strides[axis] for axis, size in sizes.items())
     is_forward = all(estimate(step) > 0 for step in strides.values())
-    is_small = SMALLEST_BLOCK <= points * store.buffer.dtype.itemsize <= LARGEST_BLOCK
+    size = points * store.buffer.dtype.itemsize
+    is_small = processor.smallest_block_bytes <= size <= processor.largest_block_bytes
     return is_forward and span == points and is_small
 
 
 def prefetches(
-    kernel: Kernel, schedule: Schedule, is_large: bool
+    kernel: Kernel, schedule: Schedule, processor: Processor, is_large: bool
 ) -> tuple[tuple[int, Size | None], ...]:
     """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
     loads = [(k, x) for k, x in enumerate(kernel.loads) if _is_whole(kernel, x)]
@@ -112,7 +109,7 @@ def prefetches(
     needs_help = is_large and bool(kernel.inner or kernel.serial)
     found = []
     for k, load in loads:
-        ahead = _AHEAD // load.dtype.itemsize
+        ahead = processor.prefetch_bytes // load.dtype.itemsize
         if (jump := _jump(kernel, schedule, load, ahead)) or needs_help:
             found.append((k, jump or ahead))
     return tuple(found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fusewright.graph.index import Axis, Size, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel, Total
+from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import (
     Constraint,
     contiguous_axes,
@@ -14,15 +15,7 @@ from fusewright.schedule.tiling import (
 )
 from fusewright.targets.cpu.schedule.vectors import RegisterTile
 
-# Enough to share out evenly over 64 cores.
-_WANTED_BLOCKS = 256
-# In bytes of one operand.
-SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 10, 16 << 10
-_OPEN_BLOCK = 16 << 10  # where sizes are known only at launch
-_ACCUMULATED_BYTES, _FEWEST_STRIPS = 8 << 10, 16
-# Bytes in a row where operands lie in different orders, and for a transposition in the caches.
-_PERMUTED_RUN, _CACHED_RUN = 512, 128
-_TRANSPOSED_SIDE = 128  # elements; a larger square and its successor outgrow the second cache
+_FEWEST_STRIPS = 16  # of columns, where each has its accumulators in the first cache
 # NumPy's pairwise sums add this many values in a row.
 _SUM_STEPS = 16
 
@@ -37,27 +30,28 @@ def loop_order(kernel: Kernel, tile: RegisterTile, axes: tuple[Axis, ...]) -> li
 
 
 def outer_blocks(
-    kernel: Kernel, tile: RegisterTile, most_bytes: int, is_large: bool
+    kernel: Kernel, tile: RegisterTile, processor: Processor, most_bytes: int, is_large: bool
 ) -> dict[Axis, Size]:
     """Blocks in which each heavy operand is walked in long runs."""
     itemsize = max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
-    share = (
-        kernel.points * itemsize // _WANTED_BLOCKS
-        if isinstance(kernel.points, int)
-        else _OPEN_BLOCK
-    )
-    capacity = min(max(share, SMALLEST_BLOCK), most_bytes) // itemsize
+    share = most_bytes
+    if isinstance(kernel.points, int):
+        share = kernel.points * itemsize // processor.wanted_blocks
+    capacity = min(max(share, processor.smallest_block_bytes), most_bytes) // itemsize
     order = [a for a in reversed(loop_order(kernel, tile, kernel.outer)) if a not in kernel.serial]
     sizes: dict[Axis, Size] = {axis: tile.counts.get(axis, 1) for axis in order}
     whole = {axis: axis.extent for axis in kernel.serial}
     if kernel.serial and not kernel.inner:  # a block's accumulators stay in the first cache
         width = estimate(volume(axis.extent for axis in order)) // _FEWEST_STRIPS
-        width = min(max(width, SMALLEST_BLOCK // 4), _ACCUMULATED_BYTES // 4)
+        width = min(
+            max(width, processor.smallest_block_bytes // 4), processor.accumulated_bytes // 4
+        )
         return _lengthened(sizes, order[: len(tile.packed)], width) | whole
     if not kernel.inner and len(orders := walks(kernel)) > 1:
-        length = _PERMUTED_RUN // itemsize
+        length = processor.permuted_run_bytes // itemsize
         if tile.crossing is not None:
-            length = min(length, _TRANSPOSED_SIDE) if is_large else _CACHED_RUN // itemsize
+            cached = processor.cached_run_bytes // itemsize
+            length = min(length, processor.transposed_side) if is_large else cached
         for access in orders:
             sizes = _lengthened(sizes, contiguous_axes(access), min(capacity, length))
     row = volume(axis.extent for axis in (*kernel.inner, *kernel.serial))

@@ -9,14 +9,11 @@ from fusewright.llvm.processor import Processor
 from fusewright.schedule.split import split_serial, split_totals
 from fusewright.schedule.tiling import even_share, longest, tile_count, traffic
 from fusewright.targets.cpu.schedule.blocks import loop_order
-from fusewright.targets.cpu.schedule.solver import PARALLEL_WORK, work
+from fusewright.targets.cpu.schedule.solver import work
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, choose_tile
 
-_WANTED_TASKS = 128
-# Nanoseconds, and rows, that make a chunk worth its partial results.
-_CHUNK_WORK, _CHUNK_ROWS = 600, 64
-# Prefetchers follow about this many runs of memory at once.
-_STREAMS = 16
+# With this many rows in a chunk, its partial results are a small part of the bytes moved.
+_CHUNK_ROWS = 64
 
 
 def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
@@ -25,9 +22,9 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
     if not kernel.inner and not kernel.serial:
         return [kernel]
     tile = choose_tile(kernel, processor)
-    nanoseconds = estimate(work(kernel, tile))
+    nanoseconds = estimate(work(kernel, tile, processor))
     is_static = isinstance(kernel.points, int)
-    if is_static and nanoseconds < 2 * PARALLEL_WORK:
+    if is_static and nanoseconds < 2 * processor.parallel_ns:
         return [kernel]
     if kernel.serial:
         axis = longest(kernel.serial)
@@ -35,15 +32,16 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
     tasks = max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
     # Chunks of a slow axis leave the runs of memory whole.
     slow_first = loop_order(kernel, tile, kernel.inner)
-    ample = (a for a in slow_first if estimate(a.extent) * tasks >= _WANTED_TASKS)
+    ample = (a for a in slow_first if estimate(a.extent) * tasks >= processor.wanted_chunks)
     axis = next(ample, longest(kernel.inner))
     is_single_pass = len(sweeps(kernel)) == 1
     if _walks_columns(kernel, tile, processor, is_single_pass):
         parts = split_totals(kernel, axis, _chunk(axis, tile, _rows(kernel.inner, axis), 64), True)
     else:
         # Later sweeps would have to read the row again, so that needs a better reason.
-        wanted = _WANTED_TASKS // tasks if is_single_pass or tasks < 8 else 1
-        least = -(-_CHUNK_WORK * tasks * max(1, estimate(axis.extent)) // max(1, nanoseconds))
+        wanted = processor.wanted_chunks // tasks if is_single_pass or tasks < 8 else 1
+        steps = tasks * max(1, estimate(axis.extent))
+        least = -(-processor.chunk_ns * steps // max(1, nanoseconds))
         size = _chunk(axis, tile, least, max(1, wanted))
         has_open_rows = any(isinstance(a.extent, Expr) for a in kernel.outer)
         is_short = not is_single_pass or estimate(axis.extent) <= 4 * estimate(size)
@@ -61,7 +59,7 @@ def _walks_columns(
     if kernel.is_contraction or not tile.packed or not set(tile.packed) <= set(kernel.outer):
         return False
     columns, rows = tile.packed[0], estimate(volume(axis.extent for axis in kernel.inner))
-    if at_most(columns.extent, tile.counts[columns]) or rows <= _STREAMS:
+    if at_most(columns.extent, tile.counts[columns]) or rows <= processor.prefetch_streams:
         return False
     others = estimate(volume(axis.extent for axis in kernel.outer if axis not in tile.packed))
     # Rows that are counted only at launch may well outgrow the cache.

@@ -12,26 +12,14 @@ from fusewright.llvm.processor import Processor
 from fusewright.schedule.dim import Tiles
 from fusewright.schedule.tiling import traffic
 from fusewright.targets.cpu.schedule import bandwidth
-from fusewright.targets.cpu.schedule.blocks import (
-    LARGEST_BLOCK,
-    inner_blocks,
-    loop_order,
-    outer_blocks,
-)
+from fusewright.targets.cpu.schedule.blocks import inner_blocks, loop_order, outer_blocks
 from fusewright.targets.cpu.schedule.model import Loop, Schedule, Tail
 from fusewright.targets.cpu.schedule.overrides import cut_axes, outer_tiles, with_inner_tiles
 from fusewright.targets.cpu.schedule.row_buffers import kept_values
 from fusewright.targets.cpu.schedule.transposing import should_run_across
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, choose_tile
 
-# Nanoseconds of work below which waking a second thread does not pay.
-PARALLEL_WORK = 1600
-# One core, from its second cache.
-_BYTES_PER_NS, _INSTRUCTIONS_PER_NS = 90, 8
-# Larger blocks stop reads and writes from overlapping.
-_STAGED_BLOCK = 4 << 10
-# The detour through a buffer pays only for this many times the last cache.
-_STAGED_FROM = 1.5
+PARALLEL_WORK = Processor.parallel_ns
 # From this many instructions on, masks cost less than compiling the body twice.
 _MASKED_FROM_COST = 40
 
@@ -48,11 +36,13 @@ def call_schedule(step: Invocation) -> Schedule:
     return Schedule((Loop(Axis(0, step.callee.points), 1),), (), work=step.callee.work)
 
 
-def work(kernel: Kernel, tile: RegisterTile) -> Size:
+def work(kernel: Kernel, tile: RegisterTile, processor: Processor) -> Size:
+    """About the nanoseconds that one core needs, with the data in its second cache."""
     points = max(1, estimate(kernel.points))
     instructions = body_cost(kernel) + 4 * (tile.crossing is not None)
-    computing = points * instructions / (tile.lanes if tile.packed else 1) / _INSTRUCTIONS_PER_NS
-    nanoseconds = max(computing, traffic(kernel) / _BYTES_PER_NS) + computing / 4
+    lanes = tile.lanes if tile.packed else 1
+    computing = points * instructions / lanes / processor.instructions_per_ns
+    nanoseconds = max(computing, traffic(kernel) / processor.l2_bytes_per_ns) + computing / 4
     if isinstance(kernel.points, int):
         return int(nanoseconds)
     return kernel.points * max(1, int(1024 * nanoseconds / points)) // 1024
@@ -63,21 +53,21 @@ def solve(
 ) -> Schedule:
     """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's."""
     tile, moved = choose_tile(kernel, processor, cut_axes(tiles or {})), traffic(kernel)
-    nanoseconds, is_static = work(kernel, tile), isinstance(kernel.points, int)
+    nanoseconds, is_static = work(kernel, tile, processor), isinstance(kernel.points, int)
     is_large = 2 * (moved + company) > processor.l3
     streams_from = bandwidth.streams_from(kernel, tile, processor, company)
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
     tile = with_inner_tiles(kernel, tile, tiles) if tiles else tile
     direct = [store for store in streamable if bandwidth.fills_lines(store, tile)]
-    may_stage = moved + company > _STAGED_FROM * processor.l3
+    may_stage = moved + company > processor.staging_from_l3s * processor.l3
     indirect = [store for store in streamable if may_stage and store not in direct]
-    if not direct and should_run_across(kernel, tile, is_large):
+    if not direct and should_run_across(kernel, tile, processor, is_large):
         tile.innermost = tile.crossing
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
-    if not is_static or estimate(nanoseconds) * 4 >= PARALLEL_WORK:
-        most_bytes = _STAGED_BLOCK if indirect else LARGEST_BLOCK
-        blocks = outer_blocks(kernel, tile, most_bytes, is_large)
+    if not is_static or estimate(nanoseconds) * 4 >= processor.parallel_ns:
+        most_bytes = processor.staged_block_bytes if indirect else processor.largest_block_bytes
+        blocks = outer_blocks(kernel, tile, processor, most_bytes, is_large)
     blocks |= inner_blocks(kernel, tile) | outer_tiles(tiles or {})
 
     def loops(axes: tuple[Axis, ...]) -> tuple[Loop, ...]:
@@ -97,12 +87,14 @@ def solve(
         streamed=tuple(map(kernel.stores.index, direct)),
         streams_from=0 if is_static else streams_from,
     )
-    staged = [store for store in indirect if bandwidth.fits_stage(kernel, store, schedule)]
+    staged = [x for x in indirect if bandwidth.fits_stage(kernel, x, schedule, processor)]
     stays_near = moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2)
     return replace(
         schedule,
         staged=tuple(map(kernel.stores.index, staged)),
-        prefetches=() if stays_near else bandwidth.prefetches(kernel, schedule, is_large),
+        prefetches=()
+        if stays_near
+        else bandwidth.prefetches(kernel, schedule, processor, is_large),
     )
 
 

@@ -19,12 +19,8 @@ from fusewright.schedule.tiling import (
     walks,
 )
 
-# Independent chains that hide an addition's latency.
-_ACCUMULATORS = 4
 # Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
 _SHORT_ROW = 15
-# A body of more instructions than this is not unrolled: it overlaps with itself well enough.
-_HEAVY = 24
 _FUNCTION = 10  # from this many instructions on, an operation is one long chain of them
 _INTERLEAVED_FROM, _DOUBLED_FROM = 200_000, 1_000_000  # instructions run
 _INTERLEAVED_CODE = 400  # instructions compiled
@@ -73,7 +69,8 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
     elif not kernel.inner and not kernel.serial:
         lanes *= _interleaving(kernel, run[0], lanes, processor)
     # A transposition multiplies the registers by its rows, and a heavy body the code.
-    budget = 3 if across and across[0] not in run else 4 if body_cost(kernel) > _HEAVY else 9
+    is_heavy = body_cost(kernel) > processor.heavy_body
+    budget = 3 if across and across[0] not in run else 4 if is_heavy else 9
     tile = _pack(kernel, run, lanes, budget, {*cut, *kernel.limits})
     taken = barred.union(tile.counts)
     if across := list(takewhile(lambda axis: axis not in taken, across)):
@@ -126,7 +123,7 @@ def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) 
     instructions, extent = body_cost(kernel), estimate(axis.extent)
     run = estimate(kernel.points) * instructions // lanes
     has_function = any(cost(value) >= _FUNCTION for value in kernel.values)
-    if run < _INTERLEAVED_FROM or not (has_function or instructions > _HEAVY):
+    if run < _INTERLEAVED_FROM or not (has_function or instructions > processor.heavy_body):
         return 1
     most = processor.registers // (4 if has_function and run >= _DOUBLED_FROM else 8)
     most = min(most, _INTERLEAVED_CODE // instructions)
@@ -177,11 +174,11 @@ def _pack(kernel: Kernel, run: list[Axis], lanes: int, budget: int, cut: set[Axi
 
 
 def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
-    first, lanes = tile.packed[0], tile.lanes
-    vectors = -(-first.extent // lanes) if isinstance(first.extent, int) else _ACCUMULATORS
-    is_heavy = body_cost(kernel) > _HEAVY
+    first, lanes, most = tile.packed[0], tile.lanes, processor.accumulators
+    vectors = -(-first.extent // lanes) if isinstance(first.extent, int) else most
+    is_heavy = body_cost(kernel) > processor.heavy_body
     totals = sum(isinstance(value, Total) for value in kernel.values)
-    chains = 2 if is_heavy or totals * _ACCUMULATORS > processor.registers // 2 else _ACCUMULATORS
+    chains = 2 if is_heavy or totals * most > processor.registers // 2 else most
     if not kernel.inner:
         # From memory, one long run is fetched faster than pieces of several rows.
         is_cached = 2 * traffic(kernel) <= processor.l3
