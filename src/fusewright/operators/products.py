@@ -9,6 +9,7 @@ from fusewright.graph.index import Size, coordinates
 from fusewright.graph.nodes import Node, view
 from fusewright.graph.reductions import contract
 from fusewright.operators.arithmetic import widen
+from fusewright.operators.integer_products import integer_contraction
 from fusewright.operators.shapes import expand_dims
 
 Labels = Sequence[Hashable]
@@ -32,7 +33,7 @@ def labelled_product(a: Node, a_labels: Labels, b: Node, b_labels: Labels, kept:
     at = dict(zip(order, coordinates(shape), strict=True))
     left = view(widen(a), shape, [at[label] for label in a_labels])
     right = view(widen(b), shape, [at[label] for label in b_labels])
-    return contract(left, right, range(len(kept), len(order)))
+    return _sum_of_products(left, right, range(len(kept), len(order)))
 
 
 def matmul(a: Node, b: Node) -> Node:
@@ -41,5 +42,9 @@ def matmul(a: Node, b: Node) -> Node:
         raise GraphError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     a, b = widen(a), widen(b)  # here, where each element is converted only once
     if b.rank == 1:
-        return contract(a, b, [-1])
-    return contract(expand_dims(a, -1), b if a.rank == 1 else expand_dims(b, -3), [-2])
+        return _sum_of_products(a, b, [-1])
+    return _sum_of_products(expand_dims(a, -1), b if a.rank == 1 else expand_dims(b, -3), [-2])
+
+
+def _sum_of_products(a: Node, b: Node, axes: Sequence[int]) -> Node:
+    return integer_contraction(a, b, axes) or contract(a, b, axes)
