@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from fusewright.llvm.builder import I1, Reg, Variable
+from fusewright.llvm.builder import I1, I8, Reg, Type, Variable
 
 
 def any_lane(mask: Reg) -> Reg:
@@ -48,27 +49,58 @@ def in_registers(width: int, instruction: Callable[..., Reg], *operands: Reg) ->
 
 
 def redo_rare_lanes(
-    rare: Reg, results: Sequence[Reg], routine: Callable[..., Sequence[Reg]], *operands: Reg
+    rare: Reg,
+    results: Sequence[Reg],
+    routine: Callable[..., Sequence[Reg]],
+    *operands: Reg,
+    width: int = 1,
 ) -> list[Reg]:
     """`results`, but in the lanes marked `rare`, what `routine` makes of `operands`.
 
-    The routine is scalar code, emitted once a module. It must end for any operands, since it also
-    sees the neighbours of a rare lane. Operands and results have one type.
+    The routine takes up to `width` lanes at a time, and is emitted once a module. It must end for
+    any operands, since it also sees the neighbours of a rare lane. Operands and results have one
+    type.
     """
-    fn, scalar = rare.fn, operands[0].type.times(1)
-    name = f"math.{routine.__name__.strip('_')}.{scalar.suffix}"
-    packed = scalar.times(len(results))
+    fn, whole = rare.fn, operands[0].type
+    part = whole.times(math.gcd(width, whole.lanes))
+
+    def redone() -> list[Reg]:
+        if part == whole:
+            answers = _call(routine, operands, len(results))
+            return [rare.select(*pair) for pair in zip(answers, results, strict=True)]
+        # Taking a lane out of a register by a variable would store the whole register each time.
+        marks = _spilled(rare.convert("zext", I8))
+        sources, targets = ([*map(_spilled, side)] for side in (operands, results))
+        with fn.loop(0, whole.lanes // part.lanes) as k:
+            marked = marks.offset(part.of(I8), k).load(part.of(I8)).ne(0)
+            with fn.when(any_lane(marked)):
+                answers = _call(
+                    routine, [x.offset(part, k).load(part) for x in sources], len(targets)
+                )
+                for answer, target in zip(answers, targets, strict=True):
+                    place = target.offset(part, k)
+                    place.store(marked.select(answer, place.load(part)))
+        return [target.load(whole) for target in targets]
+
+    return fn.branch(any_lane(rare), redone, lambda: results, likely=False)
+
+
+def _spilled(value: Reg) -> Reg:
+    place = value.fn.alloca(value.type.lanes * value.type.bits // 8)
+    place.store(value)
+    return place
+
+
+def _call(routine: Callable[..., Sequence[Reg]], operands: Sequence[Reg], count: int) -> list[Reg]:
+    """Calls the routine as a function of the module, which returns `count` values."""
+    fn, type = operands[0].fn, operands[0].type
+    name = f"math.{routine.__name__.strip('_')}.{type.suffix}"
+    record = Type("{" + ", ".join([str(type)] * count) + "}")
     if name not in fn.module.functions:
-        helper = fn.module.function(name, packed, [scalar] * len(operands))
-        answer = helper.poison(packed)
-        for position, value in enumerate(routine(*helper.parameters)):
-            answer = answer.insert(value, position)
+        helper = fn.module.function(name, record, [type] * len(operands))
+        answer = helper.poison(record)
+        for k, value in enumerate(routine(*helper.parameters)):
+            answer = helper.emit(record, f"insertvalue {answer}, {value}, {k}")
         helper.ret(answer)
-    with variables(*results) as slots, fn.when(any_lane(rare), likely=False):
-        with fn.loop(0, rare.type.lanes) as lane:
-            answer = fn.call(name, packed, [operand.extract(lane) for operand in operands])
-            for position, slot in enumerate(slots):
-                slot.value = slot.value.insert(answer.extract(position), lane)
-        for slot, usual in zip(slots, results, strict=True):
-            slot.value = rare.select(slot.value, usual)
-    return [slot.value for slot in slots]
+    answer = fn.call(name, record, operands)
+    return [fn.emit(type, f"extractvalue {answer}, {k}") for k in range(count)]

@@ -27,6 +27,10 @@ _SHORT_REDUCTIONS = {
     (32, False): (2.0**12, (12, 12, 12, 24)),
     (64, False): (2.0**20, (33, 33, 33, 53)),
 }
+# The widths of the pieces of 2 / pi for any float32. They cover its 128 bits before the point, the
+# 30 that can cancel after it, and those of the result.
+_SINGLE_PIECES = (27,) * 7
+_SINGLE_LANES = 8
 
 
 def _quarter_turns(size: Reg) -> Reg:
@@ -53,8 +57,8 @@ def _quarter_turns(size: Reg) -> Reg:
 
 
 def _reduce_huge(x: Reg) -> list[Reg]:
-    """Like `_reduce`, for one scalar of any size."""
-    turns = _quarter_turns(absolute(x).convert("fpext", F64))
+    """Like `_reduce`, for one float64 of any size."""
+    turns = _quarter_turns(absolute(x))
     turns = (x < 0).select(-turns, turns)
     n = (turns + (1 << 125)).binary("lshr", 126).convert("trunc", x.type.as_integer)
     # What is left is a signed fraction of a quarter turn. Each third of it fits a float64.
@@ -65,9 +69,26 @@ def _reduce_huge(x: Reg) -> list[Reg]:
     )
     high, low = exact_sum(top, middle)
     r = pair_product(exact_sum(high, low + bottom), constant_pair(_HALF_PI, high))
-    rounded = (r.high + r.low).convert("fptrunc", x.type)
-    rest = ((r.high - rounded.convert("fpext", F64)) + r.low).convert("fptrunc", x.type)
+    rounded, rest = exact_sum(*r)
     return [n.bitcast(x.type), rounded + (x - x), rest]  # x - x is NaN for an infinity
+
+
+def _reduce_singles(x: Reg) -> list[Reg]:
+    """Like `_reduce`, for float32 lanes of any size.
+
+    In float64 their product with each piece of 2 / pi is exact. So is the sum of those products,
+    for as long as later ones could cancel it, if whole numbers are taken off at each step.
+    """
+    wide = x.convert("fpext", F64)
+    turns = fraction = wide.like(0)  # of whole turns, and of quarter turns
+    for piece in pieces(1 / _HALF_PI, *_SINGLE_PIECES):
+        sums = fma(wide, piece / 4, turns), fma(wide, piece, fraction)
+        turns, fraction = (total - total.intrinsic("roundeven") for total in sums)
+    n = nearest_whole(fma(turns, 4, -fraction).convert("fptrunc", x.type), 1)
+    r = fraction * float(_HALF_PI)
+    rounded = r.convert("fptrunc", x.type)
+    rest = (r - rounded.convert("fpext", F64)).convert("fptrunc", x.type)
+    return [n.bits.bitcast(x.type), rounded, rest]
 
 
 def _reduce(x: Reg) -> tuple[Reg, Pair]:
@@ -81,7 +102,8 @@ def _reduce(x: Reg) -> tuple[Reg, Pair]:
         high, lost = exact_sum(high, product)
         low = low + (lost + fma(n.value, -piece, -product) if has_fma(x) else lost)
     usual = [n.bits.bitcast(x.type), *exact_sum(high, low)]
-    quadrant, *r = redo_rare_lanes(absolute(x) > limit, usual, _reduce_huge, x)
+    routine, width = (_reduce_singles, _SINGLE_LANES) if x.type.bits == 32 else (_reduce_huge, 1)
+    quadrant, *r = redo_rare_lanes(absolute(x) > limit, usual, routine, x, width=width)
     return bits_of(quadrant), Pair(*r)
 
 
