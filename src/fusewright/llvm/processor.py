@@ -27,13 +27,20 @@ class Processor:
     l1_ways: int = 8  # lines that a set of the first cache holds
 
     # One core.
+    cycles_per_ns: float = 3.5
     instructions_per_ns: int = 8  # simple vector instructions
-    l2_bytes_per_ns: int = 90
+    fma_latency_cycles: int = 4
+    fmas_per_cycle: int = 2
+    loads_per_cycle: int = 2
+    l2_bytes_per_ns: int = 90  # loads and stores together
+    l2_bytes_per_cycle: int = 22  # loads alone
+    memory_bytes_per_cycle: int = 6
     accumulators: int = 4  # independent chains that hide the latency of an addition
     heavy_body: int = 24  # instructions; a longer loop body overlaps with itself without unrolling
 
     # Threads.
     parallel_ns: int = 1600  # work below which waking a second thread does not pay
+    launch_cycles: int = 1500  # a step of its own, and the wait for all threads after it
     chunk_ns: int = 600  # work that makes a chunk of a reduction worth its partial results
     wanted_blocks: int = 256  # blocks of a kernel, enough to share out evenly over 64 cores
     wanted_chunks: int = 128  # tasks of a reduction, each of which leaves partial results

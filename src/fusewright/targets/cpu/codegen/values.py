@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Index
-from fusewright.kernel.ir import Const, Load, Op, Position, Value
+from fusewright.kernel.ir import Buffer, Const, Load, Op, Position, Value
 from fusewright.llvm.scalar import constant, emit_primitive
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
@@ -29,7 +30,11 @@ def compute_ready(place: Place, values: Iterable[Value]) -> None:
 
 def access(place: Place, load: Load) -> Access:
     shift = place.known[load.shift] if load.shift else None
-    return Access(place, load.buffer, load.offset, place.layout(load.axes), shift, load.guarded)
+    buffer = load.buffer
+    if load.dtype is not buffer.dtype:
+        buffer = Buffer(buffer.name, load.dtype, buffer.nbytes // load.dtype.itemsize)
+        place = replace(place, pointers={buffer: place.pointers[load.buffer]})
+    return Access(place, buffer, load.offset, place.layout(load.axes), shift, load.guarded)
 
 
 def _compute(place: Place, value: Const | Load | Op | Position) -> Tile:
