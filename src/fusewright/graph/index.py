@@ -143,6 +143,26 @@ class Symbol(Atom):
         return f"s{self.number}"
 
 
+class Bounded(Symbol):
+    """A loop's counter, or a size from data. It has a value only inside a body (see `control`).
+
+    `most` may depend on the symbols around that body. None sets no limit.
+    """
+
+    def __init__(self, number: int, most: Size | None, least: int = 0, hint: int = 32) -> None:
+        Atom.__init__(self, f"k{number}>{least}~{hint}<({'' if most is None else _key(most)})")
+        self.number, self.most, self.least, self.hint = number, most, least, hint
+        self.leaves, self.axes = frozenset((self,)), frozenset()
+        outer = (leaf.depth for leaf in leaves_of(most or 0) if isinstance(leaf, Bounded))
+        self.depth: int = 1 + max(outer, default=0)
+
+    def arguments(self) -> tuple[object, ...]:
+        return self.number, self.most, self.least, self.hint
+
+    def __repr__(self) -> str:
+        return f"k{self.number}"
+
+
 class Axis(Atom):
     """A coordinate or loop variable in `range(extent)`."""
 
@@ -333,7 +353,43 @@ def _is_never_negative(size: Expr) -> bool:
         for product, k in size.terms.items()
     )
     terms = terms_of(shifted).items()
-    return all(k >= 0 and all(map(_is_nonnegative, product)) for product, k in terms)
+    if all(k >= 0 and all(map(_is_nonnegative, product)) for product, k in terms):
+        return True
+    return any(isinstance(leaf, Bounded) for leaf in size.leaves) and _holds_at_the_ends(size)
+
+
+def _holds_at_the_ends(size: Expr) -> bool:
+    """A size that only grows or only falls with an atom is least at one end of that atom's range.
+
+    Minima and maxima go first, and then the innermost symbol, whose limit may hold outer ones.
+    """
+    atoms = {
+        a: None for p in size.terms for a in p if any(isinstance(x, Bounded) for x in a.leaves)
+    }
+    atom = max(atoms, key=lambda a: (a.depth, a.number) if isinstance(a, Bounded) else (math.inf,))
+    if any(product.count(atom) > 1 for product in size.terms):
+        return False
+    rest = _from_terms({product: k for product, k in size.terms.items() if atom not in product})
+    slope = exact_quotient(size - rest, atom)
+    assert slope is not None
+    rises, falls = _is_nonnegative(slope), _is_nonnegative(-slope)
+
+    def holds(end: Size | None) -> bool:
+        return end is not None and _is_nonnegative(rest + slope * end)
+
+    if isinstance(atom, Bounded):
+        return (falls or holds(atom.least)) and (rises or holds(atom.most))
+    assert isinstance(atom, Binary)
+    if atom.name in ("min", "max"):
+        is_either = rises if atom.name == "max" else falls
+        return (any if is_either else all)(map(holds, (atom.left, atom.right)))
+    if atom.name == "mod":
+        return _is_nonnegative(atom.right - 1) and holds(0) and holds(atom.right - 1)
+    if not isinstance(atom.right, int) or not (rises or falls):
+        return False
+    # x - d + 1 <= x // d * d <= x
+    end = atom.left - (atom.right - 1 if rises else 0)
+    return _is_nonnegative(rest * atom.right + slope * end + atom.right - 1)
 
 
 def at_most(a: Index, b: Index) -> bool:

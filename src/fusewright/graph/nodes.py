@@ -1,14 +1,14 @@
 """The nodes of a graph. Each is a whole tensor, dense and row-major, and equal only to itself.
 
     Input | Constant | Iota | Elementwise | View | Mosaic | Gather | Reduce | Contract | Scan
-    | Scatter | Call and Result
+    | Scatter | Result of a Call, or of a Loop, an If or a Bind (see `control`)
 
 Build them with the functions here and in `views` and `reductions`, which check shapes and types.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
@@ -27,6 +27,7 @@ from fusewright.graph.index import (
 from fusewright.graph.primitives import PRIMITIVES, Array
 
 Operand: TypeAlias = "Node | Number"
+Results: TypeAlias = tuple[tuple[Shape, DType], ...]
 
 # Reshapes that do not simplify double a position with each step, so past this views stay apart.
 _MOST_DIVISIONS = 48
@@ -229,20 +230,29 @@ class Callee(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Call(Node):
+class Compound(Node):
     """Has no value itself, so its shape and type mean nothing: `Result`s read it.
 
-    The last `carried` operands are the first results, as they are before the callee changes them.
+    The last `carried` operands are the first results, as they are before it changes them.
     """
 
+    results: Results
+    carried: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Compound):
     callee: Callee
-    results: tuple[tuple[Shape, DType], ...]
-    carried: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Node):
     number: int
+
+    @property
+    def source(self) -> Compound:
+        assert isinstance(self.operands[0], Compound)
+        return self.operands[0]
 
 
 @dataclass(frozen=True)
@@ -297,12 +307,13 @@ class _HasOperands(Protocol):
 _Vertex = TypeVar("_Vertex", bound=_HasOperands)
 
 
-def topological(roots: Sequence[_Vertex]) -> list[_Vertex]:
+def topological(roots: Sequence[_Vertex], stop: Container[_Vertex] = ()) -> list[_Vertex]:
+    """Operands first. The operands of a vertex in `stop` are not visited."""
     order: dict[_Vertex, None] = {}
     stack = [(node, False) for node in reversed(roots)]
     while stack:
         node, is_ready = stack.pop()
-        if is_ready:
+        if is_ready or node in stop:
             order[node] = None
         elif node not in order:
             stack.append((node, True))
@@ -335,7 +346,7 @@ def call(
 ) -> list[Node]:
     """The carried results, and then the `new` ones."""
     results = (*((x.shape, x.dtype) for x in operands[len(operands) - carried :]), *new)
-    made = Call((), DType.bool, tuple(operands), callee, results, carried)
+    made = Call((), DType.bool, tuple(operands), results, carried, callee)
     return [Result(shape, dtype, (made,), k) for k, (shape, dtype) in enumerate(results)]
 
 

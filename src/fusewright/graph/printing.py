@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import struct
+import textwrap
 from collections.abc import Iterable
 
+from fusewright.graph.control import Loop, Nested
 from fusewright.graph.dtypes import Number
-from fusewright.graph.index import Index, Symbol
+from fusewright.graph.index import Bounded, Index, Symbol
 from fusewright.graph.nodes import (
     Call,
     Constant,
@@ -41,10 +43,13 @@ def format_graph(graph: Graph, origins: bool = False) -> str:
         line = f"{names[node]}: {node.dtype}{printer.indices(node.shape)} = {text}"
         origin = graph.origins.get(node) if origins else None
         lines.append(f"{line}  # {printable(origin)}" if origin else line)
+        for body in node.bodies if isinstance(node, Nested) else ():
+            lines += ["  {", textwrap.indent(format_graph(body, origins), "    "), "  }"]
     lines += [f"fail if {names[check]}" for check in graph.checks]
     lines += [f"update {names[target]} = {names[value]}" for target, value in graph.updates]
     lines.append(f"return {', '.join(names[output] for output in graph.outputs)}".rstrip())
-    symbols = sorted(printer.symbols, key=lambda symbol: (symbol.number, symbol.least))
+    free = (symbol for symbol in printer.symbols if not isinstance(symbol, Bounded))
+    symbols = sorted(free, key=lambda symbol: (symbol.number, symbol.least))
     return "\n".join([*(f"size {symbol} >= {symbol.least}" for symbol in symbols), *lines])
 
 
@@ -98,8 +103,19 @@ class _Printer:
             case Call():
                 results = [f"{dtype}{self.indices(shape)}" for shape, dtype in node.results]
                 return f"call {node.callee!r}({operands}) -> {', '.join(results)}"
+            case Nested():
+                return f"{self._heading(node)} ({operands}) carrying {node.carried}"
         assert isinstance(node, Result), node
         return f"result {node.number} of {operands}"
+
+    def _heading(self, node: Nested) -> str:
+        ranges = [
+            f"{x} from {x.least}"
+            + ("" if x.most is None else f" to {self.indices([x.most])[1:-1]}")
+            for x in node.symbols
+        ]
+        condition = ["while true"] if isinstance(node, Loop) and node.is_conditional else []
+        return " ".join([type(node).__name__.lower(), *ranges, *condition])
 
 
 def _number(value: Number) -> str:

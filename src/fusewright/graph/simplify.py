@@ -57,7 +57,7 @@ def _content(node: Node) -> tuple[object, ...]:
         return (node,)
     if isinstance(node, Constant):  # as text, since 0.0 == -0.0 and NaN != NaN
         return node.shape, node.dtype, repr(node.value), math.copysign(1, node.value)
-    return type(node), *(id(v) if k == "callee" else v for k, v in vars(node).items())
+    return type(node), *(id(v) if k in ("callee", "bodies") else v for k, v in vars(node).items())
 
 
 def _rewrite(node: Node) -> Node | None:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.graph.callees.draws import Draw
+from fusewright.graph.control import Nested
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import (
@@ -31,6 +32,8 @@ from fusewright.graph.nodes import (
     Result,
     Scan,
     Scatter,
+    View,
+    constant,
 )
 from fusewright.graph.primitives import PRIMITIVES, Array
 from fusewright.reference.interpreter import Interpreter, Values, compact
@@ -50,10 +53,14 @@ _ERRATIC_ON_INTEGERS = {"and", "or", "xor", "shl", "shr", "popcount", "rem", "po
 
 def bounds_of(graph: Graph, inputs: Sequence[Array], sizes: Mapping[Symbol, int]) -> Values:
     """Like `interpret`, but each array has a first axis of 2: the least and the greatest values."""
-    return _Encloser(sizes).run(graph, inputs)
+    return _IntervalInterpreter(sizes).run(graph, inputs)
 
 
-class _Encloser(Interpreter):
+class _UndecidedError(Exception):
+    """Rounding decides which way a branch goes, or how long a loop runs."""
+
+
+class _IntervalInterpreter(Interpreter):
     def __init__(self, sizes: Mapping[Symbol, int]) -> None:
         super().__init__(sizes, wide=False)
         self._in_float64 = Interpreter({}, wide=True)
@@ -77,6 +84,21 @@ class _Encloser(Interpreter):
             rounded = [end.astype(node.dtype.numpy).astype(np.float32) for end in (low, high)]
             return np.minimum(low, rounded[0]), np.maximum(high, rounded[1])
         return low, high
+
+    def nested(self, node: Nested, operands: list[Any]) -> list[Any]:
+        try:
+            return super().nested(node, operands)
+        except _UndecidedError:
+            zeros = [constant(0, dtype, shape) for shape, dtype in node.results]
+            return [
+                _widened(self.evaluate(zero, []), zero.dtype, k < node.first_check)
+                for k, zero in enumerate(zeros)
+            ]
+
+    def number(self, value: Any) -> int:
+        if _is_unsure(value):
+            raise _UndecidedError
+        return super().number(value[0])
 
     def _ends(self, node: Node, operands: list[Interval]) -> Interval:
         """The interval of a node that grows with each of its operands."""
@@ -114,6 +136,11 @@ class _Encloser(Interpreter):
         count = self._chain_length(node)
         steps = 4 + math.sqrt(count) if node.reducer == "add" else count
         slack = top * steps * _epsilon(node.dtype)
+        if isinstance(node, Contract) and all(map(_is_widened_bfloat16, node.operands)):
+            # The dot instructions take subnormal factors, products and sums as zero.
+            ones = np.broadcast_to(1.0, operands[0][0].shape)
+            sums = sum(combine([_magnitude(x), ones]) for x in operands)
+            slack = slack + (2 * count + sums) * np.finfo(np.float32).tiny
         if not is_monotone and ends[0] is not ends[1]:
             # Moving the factors within their intervals changes no more than growing all of them.
             grown = [_magnitude(x, grown=True) if _is_float(x) else x[0] for x in operands]
@@ -150,6 +177,14 @@ class _Encloser(Interpreter):
                 slack = slack + _width(operands[0]) ** 2
             result = _loosened(result, slack)
         return _widened(result, node.dtype, _undecided(node, operands))
+
+
+def _is_widened_bfloat16(node: Node) -> bool:
+    while isinstance(node, View) or (isinstance(node, Elementwise) and node.primitive == "cast"):
+        (node,) = node.operands
+        if node.dtype is DType.bfloat16:
+            return True
+    return False
 
 
 def _samples(x: Interval, with_zero: bool) -> list[Array]:

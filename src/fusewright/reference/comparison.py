@@ -60,7 +60,7 @@ class Reference:
 
 
 def outside(found: Array, interval: Array, dtype: DType) -> str | None:
-    """Says which elements lie outside an interval from `enclose`, if any do."""
+    """Says which elements lie outside an interval from `bounds_of`, if any do."""
     with np.errstate(all="ignore"):
         low, high = interval.astype(dtype.numpy).astype(dtype.widened.numpy)
     found = found.astype(dtype.widened.numpy, copy=False)

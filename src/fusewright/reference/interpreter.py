@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fusewright.graph.control import If, Loop, Nested
 from fusewright.graph.dtypes import DType
 from fusewright.graph.evaluation import index_value
-from fusewright.graph.index import Axis, Index, Shape, Symbol, coordinates, stride
+from fusewright.graph.index import Axis, Bounded, Index, Shape, Symbol, coordinates, stride
 from fusewright.graph.nodes import (
     Call,
     Constant,
@@ -28,6 +30,7 @@ from fusewright.graph.nodes import (
     Scan,
     Scatter,
     View,
+    constant,
 )
 from fusewright.graph.primitives import Array, compute, identity
 
@@ -73,22 +76,75 @@ class Interpreter:
             for size, count in zip(parameter.shape, array.shape, strict=False):
                 if isinstance(size, Symbol):
                     self.sizes.setdefault(size, count)
-        nodes = graph.nodes()
-        last_reader: dict[Node, Node | None] = {x: node for node in nodes for x in node.operands}
-        last_reader.update(dict.fromkeys(graph.roots))
-        values: dict[Node, Any] = {}
         with np.errstate(all="ignore"):
-            for node in nodes:
-                given = [arrays[node]] if node in arrays else [values[x] for x in node.operands]
-                values[node] = self.evaluate(node, given)
-                for operand in node.operands:
-                    if last_reader[operand] is node:
-                        values.pop(operand, None)
+            values = self._run(graph, {x: self.evaluate(x, [array]) for x, array in arrays.items()})
         return Values(
             [np.array(values[node], order="C") for node in graph.outputs],
             [np.array(values[node], order="C") for _, node in graph.updates],
             [bool(np.any(values[node])) for node in graph.checks],
         )
+
+    def _run(self, graph: Graph, values: dict[Node, Any]) -> dict[Node, Any]:
+        """From the values of the inputs to those of the roots."""
+        nodes = graph.nodes()
+        last_reader: dict[Node, Node | None] = {x: node for node in nodes for x in node.operands}
+        last_reader.update(dict.fromkeys(graph.roots))
+        for node in nodes:
+            if node in values:
+                continue
+            given = [values[x] for x in node.operands]
+            if isinstance(node, Nested):
+                values[node] = self.nested(node, given)
+            elif isinstance(node, Result) and isinstance(node.source, Nested):
+                values[node] = given[0][node.number]
+            else:
+                values[node] = self.evaluate(node, given)
+            for operand in node.operands:
+                if last_reader[operand] is node:
+                    values.pop(operand, None)
+        return values
+
+    def nested(self, node: Nested, operands: list[Any]) -> list[Any]:
+        """The value of each result."""
+        controls, arguments = operands[: len(node.controls)], operands[len(node.controls) :]
+        first = len(arguments) - node.carried
+        passed = self.evaluate(constant(False, DType.bool), [])
+        checks = [[passed] * len(body.checks) for body in node.bodies]
+        outputs: list[Any] = []
+        for number in self._rounds(node, controls, lambda: arguments[first]):
+            body = node.bodies[number]
+            values = self._run(body, dict(zip(body.inputs, arguments, strict=True)))
+            for target, value in body.updates:
+                arguments[body.inputs.index(target)] = values[value]
+            outputs = [values[output] for output in body.outputs]
+            checks[number] = [values[check] for check in body.checks]
+            if any(map(self.number, checks[number])):
+                break
+        return [*arguments[first:], *outputs, *itertools.chain(*checks)]
+
+    def _rounds(
+        self, node: Nested, controls: list[Any], condition: Callable[[], Any]
+    ) -> Iterator[int]:
+        """Gives the symbols their values, and yields the body to run with them."""
+        if isinstance(node, Loop):
+            for k in itertools.takewhile(self._most(node.counter).__ge__, itertools.count()):
+                if node.is_conditional and not self.number(condition()):
+                    return
+                self.sizes[node.counter] = k
+                yield 0
+        elif isinstance(node, If):
+            yield 0 if self.number(controls[0]) else 1
+        else:
+            for symbol, value in zip(node.symbols, controls, strict=True):
+                self.sizes[symbol] = max(symbol.least, min(self.number(value), self._most(symbol)))
+            yield 0
+
+    def _most(self, symbol: Bounded) -> int:
+        return 2**63 - 1 if symbol.most is None else int(index_value(symbol.most, self.sizes))
+
+    def number(self, value: Any) -> int:
+        """A scalar that steers control flow."""
+        return int(value.item())
 
     def evaluate(self, node: Node, operands: list[Any]) -> Any:
         """A node's value from those of its operands, or an input's from its argument."""
