@@ -28,6 +28,8 @@ from fusewright.graph.views import without_reshape
 # In simple vector instructions. A store and a load of the value cost about as much as the first.
 _CHEAP = 3
 _LARGEST_STAGE = 150
+# A contraction spends up to this many on reading quantised weights in their narrow form.
+_DECODING = 24
 _MOST_TANGLED = 200
 _DEEPEST = 64  # the inliner recurses, a few frames a node
 # Readers of separate parts each compute their own. The parts may overlap a little.
@@ -146,6 +148,9 @@ def _is_inlined(node: Node, effort: _Effort, demand: _Demand) -> bool:
     if isinstance(node, Mosaic) and not is_selectable(node):
         return False
     if effort.instructions <= _CHEAP and effort.traffic <= 1.5 * _bytes(node):
+        return True
+    is_decoded = effort.instructions <= _DECODING and 2 * effort.traffic <= _bytes(node)
+    if demand.is_multiplied and is_decoded:
         return True
     if demand.is_repeated:
         return False

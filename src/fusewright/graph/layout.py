@@ -74,7 +74,8 @@ def inverse(order: Order) -> Order:
 
 def _leader(node: Node, placed: set[Node]) -> Node | None:
     """The first operand that lies in memory, and is not broadcast. Inputs have the last say."""
-    followed = node.operands if type(node) in (Elementwise, Reduce, Mosaic) else ()
+    is_followed = isinstance(node, Elementwise | Mosaic) or type(node) is Reduce
+    followed = node.operands if is_followed else ()
     if isinstance(node, Gather):
         followed = node.operands[:1]
     for x in sorted(followed, key=lambda x: isinstance(_source(x), Input)):

@@ -109,8 +109,9 @@ def merge_contiguous(kernel: Kernel, numbers: Iterator[int] | None = None) -> Ke
 def footprint(access: Load | Store) -> int:
     """About how many bytes an access touches."""
     axes = axes_of(access.offset) | access.shift.axes if access.shift else axes_of(access.offset)
-    count = min(math.prod([estimate(axis.extent) for axis in axes]), estimate(access.buffer.size))
-    return count * access.buffer.dtype.itemsize
+    size = (access if isinstance(access, Load) else access.buffer).dtype.itemsize
+    count = math.prod([estimate(axis.extent) for axis in axes])
+    return min(count * size, estimate(access.buffer.size) * access.buffer.dtype.itemsize)
 
 
 def fastest_axis(offset: Index) -> Axis | None:

@@ -59,7 +59,11 @@ class Position(Value):
 @dataclass(frozen=True, eq=False, repr=False)
 class Load(Value):
     """`buffer[offset + shift]`. The offset of a `guarded` load may lie outside the buffer; memory
-    is then not touched, and the value is unspecified."""
+    is then not touched, and the value is unspecified.
+
+    A load of a wider type than the buffer's reads several elements as one word, and its offset
+    counts such words.
+    """
 
     buffer: Buffer
     offset: Index
@@ -280,11 +284,17 @@ class Values:
         return self._make(Position, DType.int64, (), index.axes, index)
 
     def load(
-        self, buffer: Buffer, offset: Index, guarded: bool = False, shift: Value | None = None
+        self,
+        buffer: Buffer,
+        offset: Index,
+        guarded: bool = False,
+        shift: Value | None = None,
+        *,
+        dtype: DType | None = None,
     ) -> Value:
         axes = axes_of(offset) | shift.axes if shift else axes_of(offset)
         return self._make(
-            Load, buffer.dtype, (shift,) if shift else (), axes, buffer, offset, guarded
+            Load, dtype or buffer.dtype, (shift,) if shift else (), axes, buffer, offset, guarded
         )
 
     def op(self, primitive: str, *operands: Value, dtype: DType | None = None) -> Value:
@@ -346,7 +356,8 @@ class Values:
                     return self.op(value.primitive, *operands, dtype=value.dtype)
                 case Load():
                     buffer = buffers.get(value.buffer, value.buffer)
-                    return self.load(buffer, moved(value.offset), value.guarded, *operands)
+                    offset = moved(value.offset)
+                    return self.load(buffer, offset, value.guarded, *operands, dtype=value.dtype)
                 case Const():
                     return self.const(value.dtype, value.value)
                 case Position():
