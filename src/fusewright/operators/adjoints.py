@@ -6,6 +6,7 @@ Convolutions here take and give `[batch, *positions, channels]`.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Shape, Size, ceil_div, coordinates, maximum
-from fusewright.graph.nodes import Iota, Node, Placement, constant, size_value, view, where
+from fusewright.graph.nodes import Iota, Node, Placement, cast, constant, size_value, view, where
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import mosaic, narrow, overwrite
 from fusewright.operators.products import labelled_product
@@ -74,10 +75,12 @@ def transposed_convolution(
     A position meets only the taps that equal it modulo the stride. So the phases within a stride
     are the further outputs of a plain convolution, and no zeros are put between y's elements.
     """
+    for number, slide in enumerate(slides):
+        if slide.stride != 1 and slide.dilation != 1:
+            return _interleaved_taps(y, weights, slides, groups, lengths, number)
     before: list[Size] = [0] * y.rank
     after, plain, runs = list(before), [], []
-    for axis, (given, length) in enumerate(zip(slides, lengths, strict=True), 2):
-        weights, slide = _strided_or_dilated(weights, axis, given)
+    for slide, length in zip(slides, lengths, strict=True):
         first = slide.before // slide.stride
         count = (length - 1 + slide.before) // slide.stride + 1 - first
         runs.append(_phase_runs(slide))
@@ -132,14 +135,34 @@ def _convolve_phases(
     )
 
 
-def _strided_or_dilated(weights: Node, axis: int, slide: Slide) -> tuple[Node, Slide]:
-    """A window that is both gets zeros between its taps."""
-    if slide.stride == 1 or slide.dilation == 1:
-        return weights, slide
-    shape, steps = list(weights.shape), [1] * weights.rank
-    shape[axis], steps[axis] = slide.span, slide.dilation
-    weights = overwrite(constant(0, weights.dtype, shape), weights, [0] * len(shape), steps)
-    return weights, replace(slide, size=slide.span, dilation=1)
+def _interleaved_taps(
+    y: Node, weights: Node, slides: Sequence[Slide], groups: Size, lengths: Shape, number: int
+) -> Node:
+    """For a slide that is both strided and dilated. Taps that lie a multiple of the stride apart
+    are a convolution without a stride, and each such set fills one phase of the result.
+
+    Zeros between the taps would be simpler, but they would turn an infinity in y into NaNs.
+    """
+    slide, length = slides[number], lengths[number]
+    shared = math.gcd(slide.stride, slide.dilation)
+    sets, dilation = slide.stride // shared, slide.dilation // shared
+    result = constant(0, y.dtype, [y.shape[0], *lengths, weights.shape[1] * groups])
+    for first in range(sets):
+        taps = maximum(ceil_div(slide.size - first, sets), 0)
+        before = ceil_div(slide.before - first * slide.dilation, slide.stride)
+        start = first * slide.dilation + before * slide.stride - slide.before
+        count = maximum(ceil_div(length - start, slide.stride), 0)
+        if 0 in (taps, count):
+            continue
+        own, counts = list(slides), list(lengths)
+        own[number], counts[number] = Slide(slide.axis, taps, 1, dilation, before), count
+        chosen = narrow(weights, 2 + number, first, taps, sets)
+        phase = transposed_convolution(y, chosen, own, groups, tuple(counts))
+        starts: list[Size] = [0] * y.rank
+        steps = [1] * y.rank
+        starts[slide.axis], steps[slide.axis] = start, slide.stride
+        result = overwrite(cast(result, phase.dtype), phase, starts, steps)
+    return result
 
 
 def _by_phase(weights: Node, axis: int, stride: int, run: _PhaseRun) -> Node:

@@ -7,18 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fusewright.errors import UnsupportedError
-from fusewright.frontends.torch.rules.registry import Site, as_node, rule
-from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Shape, Size, coordinates, exact_quotient, flatten, volume
-from fusewright.graph.nodes import Iota, Node, cast, constant, iota, size_value, where
+from fusewright.frontends.torch.rules.registry import Site, rule
+from fusewright.graph.index import Shape, Size, exact_quotient
+from fusewright.graph.nodes import Node, Operand
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import reshape
-from fusewright.operators import adjoints
-from fusewright.operators.arithmetic import clip, equal, isnan, widen
-from fusewright.operators.indexing import position_type
-from fusewright.operators.shapes import expand_dims, move_axis, split_axis, with_rank
-from fusewright.operators.statistics import mean
-from fusewright.operators.windows import Slide, convolution, pool, sliding_windows
+from fusewright.operators import adjoints, pooling
+from fusewright.operators.arithmetic import widen
+from fusewright.operators.shapes import move_axis
+from fusewright.operators.windows import Slide, convolution, pool
 
 Numbers = Sequence[int]
 
@@ -112,13 +108,6 @@ def _pool_slides(
     return [replace(slide, windows=pooled[slide.axis]) for slide in slides]
 
 
-def _places(shape: Shape, count: int) -> Node:
-    """The offset of each element within its own plane, in a shape that broadcasts."""
-    plane = shape[-count:]
-    offsets = Iota(plane, DType.int64, (), flatten(coordinates(plane), plane))
-    return with_rank(cast(offsets, position_type(volume(plane))), len(shape))
-
-
 def _max_pool(
     count: int,
     site: Site,
@@ -129,16 +118,8 @@ def _max_pool(
     dilation: Numbers = (1,),
     ceil_mode: bool = False,
 ) -> tuple[Node, Node]:
-    """The place of a window's first maximum, or of its last NaN."""
     slides = _pool_slides(count, x, site.shape, ceil_mode, size, stride, padding, dilation)
-    greatest, taps = pool("max", x, slides), range(x.rank, x.rank + count)
-    values = sliding_windows(x, slides, x.dtype.limits[0])
-    places = sliding_windows(_places(x.shape, count), slides, -1)
-    is_greatest = equal(values, reshape(greatest, [*greatest.shape, *[1] * count])) & (places >= 0)
-    # Ranks order the candidates: the maxima by falling place below zero, the NaNs from zero up.
-    ranks = where(isnan(values), places, where(is_greatest, ~places, places.dtype.limits[0]))
-    best = reduce("max", ranks, taps)
-    return greatest, where(best < 0, ~best, best)
+    return pooling.max_pool(x, slides)
 
 
 def _max_pool_gradient(
@@ -154,11 +135,7 @@ def _max_pool_gradient(
     chosen: Node,
 ) -> Node:
     slides = _pool_slides(count, x, gradient.shape, ceil_mode, size, stride, padding, dilation)
-    places = _places(x.shape, count)
-    own = reshape(places, [*places.shape, *[1] * count])
-    chosen = adjoints.covering_windows(cast(chosen, own.dtype), slides, x.shape, -1)
-    gradients = adjoints.covering_windows(widen(gradient), slides, x.shape, 0)
-    return reduce("add", where(equal(chosen, own), gradients, 0), range(x.rank, own.rank))
+    return pooling.max_pool_gradient(gradient, chosen, slides, x.shape)
 
 
 def _even_windows(count: int, x: Node, pooled: Shape) -> Numbers:
@@ -178,18 +155,10 @@ def _adaptive_max_pool_gradient(count: int, site: Site, y: Node, x: Node, chosen
     return _max_pool_gradient(count, site, y, x, sizes, sizes, [0], [1], False, chosen)
 
 
-def _divisors(x: Node, slides: Sequence[Slide], counts_padding: bool, fixed: int | None) -> Node:
-    """What each window's sum is divided by. Padding for a partial window never counts."""
-    divisors = constant(fixed or 1, x.dtype.widened)
-    for slide in () if fixed else slides:
-        length, margin = x.shape[slide.axis], slide.before if counts_padding else 0
-        shape = [slide.count(length) if k == slide.axis else 1 for k in range(x.rank)]
-        starts = iota(shape, slide.axis) * slide.stride - size_value(slide.before)
-        limits = size_value(-margin), size_value(length + margin)
-        lengths = clip(starts + size_value(slide.size), *limits) - clip(starts, *limits)
-        is_whole = slide.after == slide.before == margin
-        divisors = divisors * as_node(slide.size if is_whole else lengths, divisors.dtype)
-    return divisors
+def _divisors(x: Node, slides: Sequence[Slide], counts_padding: bool, fixed: int | None) -> Operand:
+    """Padding for a partial window never counts."""
+    margins = [(slide.before, slide.before) if counts_padding else (0, 0) for slide in slides]
+    return fixed or pooling.tap_counts(x, slides, margins)
 
 
 def _average_pool(
@@ -224,35 +193,12 @@ def _average_pool_gradient(
     return adjoints.spread_sum(shares, slides, x.shape)
 
 
-def _membership(length: Size, count: Size, dtype: DType) -> tuple[Node, Node]:
-    """Whether each of `count` adaptive windows holds each element, and how many each holds."""
-    window, element = iota([count, 1], 0), iota([1, length], 1)
-    start = window * size_value(length) / size_value(count)
-    end = ((window + 1) * size_value(length) + size_value(count - 1)) / size_value(count)
-    return (start <= element) & (element < end), cast(end - start, dtype)
-
-
 def _adaptive_pool(count: int, site: Site, x: Node, size: Sequence[Size]) -> Node:
-    x = widen(x)
-    for axis in range(x.rank - count, x.rank):
-        length, windows = x.shape[axis], site.shape[axis]
-        if (width := exact_quotient(length, windows)) is not None:
-            x = mean(split_axis(x, axis, [windows, width]), [axis + 1])
-            continue
-        is_inside, widths = _membership(length, windows, x.dtype)
-        rows = expand_dims(move_axis(x, axis, -1), -2)
-        sums = reduce("add", where(is_inside, rows, 0), [-1])
-        x = move_axis(sums / reshape(widths, [windows]), -1, axis)
-    return x
+    return pooling.adaptive_average(x, site.shape[-count:])
 
 
 def _adaptive_pool_gradient(count: int, site: Site, gradient: Node, x: Node) -> Node:
-    gradient = widen(gradient)
-    for axis in range(x.rank - count, x.rank):
-        is_inside, widths = _membership(x.shape[axis], gradient.shape[axis], gradient.dtype)
-        shares = expand_dims(move_axis(gradient, axis, -1), -1) / widths
-        gradient = move_axis(reduce("add", where(is_inside, shares, 0), [-2]), -1, axis)
-    return gradient
+    return pooling.adaptive_average_gradient(gradient, x.shape[-count:])
 
 
 _POOLS: dict[str, Callable[..., object]] = {

@@ -1,0 +1,97 @@
+"""Maximum, average and adaptive pooling in any number of dimensions, with their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Shape, Size, coordinates, exact_quotient, flatten, volume
+from fusewright.graph.nodes import Iota, Node, cast, constant, iota, size_value, where
+from fusewright.graph.reductions import reduce
+from fusewright.graph.views import reshape
+from fusewright.operators.adjoints import covering_windows
+from fusewright.operators.arithmetic import clip, equal, isnan, widen
+from fusewright.operators.indexing import position_type
+from fusewright.operators.shapes import expand_dims, move_axis, split_axis, with_rank
+from fusewright.operators.statistics import mean
+from fusewright.operators.windows import Slide, pool, sliding_windows
+
+
+def _places(shape: Shape, count: int) -> Node:
+    """The offset of each element within its own plane, in a shape that broadcasts."""
+    plane = shape[-count:]
+    offsets = Iota(plane, DType.int64, (), flatten(coordinates(plane), plane))
+    return with_rank(cast(offsets, position_type(volume(plane))), len(shape))
+
+
+def max_pool(x: Node, slides: Sequence[Slide]) -> tuple[Node, Node]:
+    """Over the last axes. The second result is the place, within the plane of those axes, of a
+    window's first maximum or of its last NaN."""
+    count = len(slides)
+    greatest, taps = pool("max", x, slides), range(x.rank, x.rank + count)
+    values = sliding_windows(x, slides, x.dtype.limits[0])
+    places = sliding_windows(_places(x.shape, count), slides, -1)
+    is_greatest = equal(values, reshape(greatest, [*greatest.shape, *[1] * count])) & (places >= 0)
+    # Ranks order the candidates: the maxima by falling place below zero, the NaNs from zero up.
+    ranks = where(isnan(values), places, where(is_greatest, ~places, places.dtype.limits[0]))
+    best = reduce("max", ranks, taps)
+    return greatest, where(best < 0, ~best, best)
+
+
+def max_pool_gradient(gradient: Node, chosen: Node, slides: Sequence[Slide], shape: Shape) -> Node:
+    places = _places(shape, len(slides))
+    own = reshape(places, [*places.shape, *[1] * len(slides)])
+    chosen = covering_windows(cast(chosen, own.dtype), slides, shape, -1)
+    gradients = covering_windows(widen(gradient), slides, shape, 0)
+    return reduce("add", where(equal(chosen, own), gradients, 0), range(len(shape), own.rank))
+
+
+def tap_counts(x: Node, slides: Sequence[Slide], margins: Sequence[tuple[Size, Size]]) -> Node:
+    """What an average divides by: the taps of each window that lie in x or in its `margins`."""
+    counts = constant(1, x.dtype.widened)
+    for slide, (before, after) in zip(slides, margins, strict=True):
+        if (before, after) == (slide.before, slide.after):
+            counts = counts * size_value(slide.size, counts.dtype)
+            continue
+        length = x.shape[slide.axis]
+        shape = [slide.count(length) if k == slide.axis else 1 for k in range(x.rank)]
+        starts = iota(shape, slide.axis) * slide.stride - size_value(slide.before)
+        first, end = (
+            clip((size_value(limit) - starts + (slide.dilation - 1)) / slide.dilation, 0, taps)
+            for taps in [size_value(slide.size)]
+            for limit in (-before, length + after)
+        )
+        counts = counts * cast(end - first, counts.dtype)
+    return counts
+
+
+def _membership(length: Size, count: Size, dtype: DType) -> tuple[Node, Node]:
+    """Whether each of `count` adaptive windows holds each element, and how many each holds."""
+    window, element = iota([count, 1], 0), iota([1, length], 1)
+    start = window * size_value(length) / size_value(count)
+    end = ((window + 1) * size_value(length) + size_value(count - 1)) / size_value(count)
+    return (start <= element) & (element < end), cast(end - start, dtype)
+
+
+def adaptive_average(x: Node, counts: Shape) -> Node:
+    """Averages the last axes over `counts` windows each, which are as even as they can be."""
+    x = widen(x)
+    for axis, windows in enumerate(counts, x.rank - len(counts)):
+        length = x.shape[axis]
+        if (width := exact_quotient(length, windows)) is not None:
+            x = mean(split_axis(x, axis, [windows, width]), [axis + 1])
+            continue
+        is_inside, widths = _membership(length, windows, x.dtype)
+        rows = expand_dims(move_axis(x, axis, -1), -2)
+        sums = reduce("add", where(is_inside, rows, 0), [-1])
+        x = move_axis(sums / reshape(widths, [windows]), -1, axis)
+    return x
+
+
+def adaptive_average_gradient(gradient: Node, lengths: Shape) -> Node:
+    gradient = widen(gradient)
+    for axis, length in enumerate(lengths, gradient.rank - len(lengths)):
+        is_inside, widths = _membership(length, gradient.shape[axis], gradient.dtype)
+        shares = expand_dims(move_axis(gradient, axis, -1), -1) / widths
+        gradient = move_axis(reduce("add", where(is_inside, shares, 0), [-2]), -1, axis)
+    return gradient
