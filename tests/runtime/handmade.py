@@ -12,7 +12,7 @@ import numpy as np
 
 from fusewright.graph.index import Symbol
 from fusewright.graph.signature import Echo, Failure, Port, Requirement, Signature
-from fusewright.llvm.builder import F32, I1, I8, I32, I64, PTR, Module
+from fusewright.llvm.builder import F32, I1, I8, I32, I64, PTR, VOID, Module
 from fusewright.runtime.abi import MEASURE, RUN, CpuModule
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
@@ -21,13 +21,14 @@ from tests.support import ROOT
 
 FLOAT, INT = np.dtype(np.float32), np.dtype(np.int64)
 N = Symbol(0, least=1)
+_THREAD = "GetCurrentThreadId" if sys.platform == "win32" else "pthread_self"
 
 
 class Draft:
     """`run` is the body of the kernel. `sizes` gives the values of `measured` from n."""
 
     def __init__(self, signature, measured=(), sizes=None, scratch=0, work=1):
-        self.module = Module(host_processor().features)
+        self.module = Module(host_processor().features, host_processor().triple)
         self.run = self.module.function(RUN, I32, [PTR, PTR, PTR], "")
         symbols = (N,) if any(N in port.shape for port in signature.inputs) else ()
         if symbols:
@@ -124,15 +125,22 @@ def untouched(size, scratch=0):
     return Draft(Signature("untouched", (), (result,)), scratch=scratch).finish()
 
 
-def deep(size):
+def pause_for(microseconds):
+    if sys.platform == "win32":
+        microseconds.fn.call("Sleep", VOID, [microseconds.binary("udiv", 1000)])
+    else:
+        microseconds.fn.call("usleep", I32, [microseconds])
+
+
+def deep(size, wanted=2):
     """Each of two tasks fills `size` bytes of its stack, and copies the first to its result."""
     result = Port("bytes", np.dtype(np.uint8), (2,))
     draft = Draft(Signature("deep", (), (result,)), scratch=64, work=10**9)
-    with draft.task(draft.run.const(I32, 2)) as fn:
+    with draft.task(draft.run.const(I32, wanted)) as fn:
         room = fn.alloca(size)
         fn.call("memset", PTR, [room, fn.const(I32, 7), fn.const(I64, size)])
         fn.call("memset", PTR, [draft.buffer(1, fn), fn.const(I32, 0), fn.const(I64, 64)])
-        fn.call("usleep", I32, [fn.const(I32, 2000)])  # so that a worker takes the other task
+        pause_for(fn.const(I32, 2000))  # so that a worker takes the other task
         draft.buffer(0, fn).offset(I8, fn.parameters[0]).store(room.load(I8))
         fn.ret(fn.const(I32, 0))
     return draft.finish()
@@ -149,9 +157,9 @@ def census(work=10**9):
         k, count = (value.convert("sext", I64) for value in fn.parameters[:2])
         delay, row = draft.buffer(1, fn).load(I32), draft.buffer(3, fn).offset(I8, k * 32)
         with fn.when(delay > 0):
-            fn.call("usleep", I32, [delay])
+            pause_for(delay)
         ratio = 1 / count.convert("sitofp", F32)
-        notes = row.load(I64) + 1, count, fn.call("pthread_self", I64, []), ratio.bitcast(I32)
+        notes = row.load(I64) + 1, count, fn.call(_THREAD, I64, []), ratio.bitcast(I32)
         for column, note in enumerate(notes):
             row.offset(I64, column).store(note)
         fn.ret(k.eq(count - 1).select(draft.buffer(2, fn).load(I32), 0))

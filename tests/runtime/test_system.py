@@ -3,12 +3,15 @@ import os
 import pytest
 
 from fusewright.runtime import system
+from fusewright.system import host
+
+linux = pytest.importorskip("fusewright.system.linux", exc_type=ImportError)
 
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    monkeypatch.setattr(system, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(system, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(linux, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(linux, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
@@ -37,7 +40,7 @@ V1 = {"own": "3:cpuset:/\n2:cpu,cpuacct:/docker/a", "cpu/cpu.cfs_period_us": "10
 )
 def test_cpu_quota(cgroups, files, count):
     cgroups(files)
-    assert system.available_threads() == count
+    assert host.available_threads() == count
 
 
 @pytest.mark.parametrize(
@@ -45,16 +48,16 @@ def test_cpu_quota(cgroups, files, count):
 )
 def test_omp_num_threads(cgroups, monkeypatch, text, count):
     monkeypatch.setenv("OMP_NUM_THREADS", text)
-    assert system.available_threads() == count
+    assert host.available_threads() == count
 
 
 @pytest.mark.parametrize(
     ("own", "file"), [("0::/a", "a/memory.max"), ("4:memory:/", "memory/memory.limit_in_bytes")]
 )
 def test_memory_limit(cgroups, own, file):
-    assert system.available_memory() > 1 << 26
+    assert linux.usable_memory() > 1 << 26
     cgroups({"own": own, file: str(1 << 26)})
-    assert system.available_memory() == 1 << 26
+    assert linux.usable_memory() == 1 << 26
 
 
 def test_cache_sizes(tmp_path, monkeypatch):
@@ -63,6 +66,6 @@ def test_cache_sizes(tmp_path, monkeypatch):
         (tmp_path / f"index{k}").mkdir()
         for name, value in zip(("type", "level", "size"), cache, strict=True):
             (tmp_path / f"index{k}" / name).write_text(f"{value}\n")
-    monkeypatch.setattr(system, "_CACHES", tmp_path)
+    monkeypatch.setattr(linux, "_CACHES", tmp_path)
     processor = system.host_processor.__wrapped__()
     assert (processor.l1, processor.l2, processor.l3) == (48 << 10, 2 << 20, 32 << 20)

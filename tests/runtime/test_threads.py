@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.errors import ArgumentError
 from fusewright.runtime import system, threads
+from fusewright.system.host import available_threads
 from tests.runtime.handmade import census, run_script, take_census, workers
 
 THREAD, RATIO = 2, 3  # columns of a census
@@ -116,7 +117,7 @@ COUNT_THREADS = "print(len(workers()), len(take_census(kernel, 300)), len(worker
 
 
 def test_threads_start_late_and_as_many_as_allowed():
-    count = min(len(os.sched_getaffinity(0)), system.available_threads(), 256)
+    count = min(len(os.sched_getaffinity(0)), available_threads(), 256)
     printed = run_script(f"kernel = census(); {COUNT_THREADS}", OMP_NUM_THREADS=str(count))
     assert printed == ["0", str(count), str(count - 1)]
 
@@ -142,7 +143,7 @@ def test_a_pinned_caller_narrows_neither_the_pool_nor_its_workers():
             other.submit(call).result()
         print(all(os.sched_getaffinity(int(w.name)) == os.sched_getaffinity(0) for w in workers()))
     """
-    count = str(min(system.available_threads(), 256))
+    count = str(min(available_threads(), 256))
     assert run_script(script, OMP_NUM_THREADS=count) == [count, "True"]
 
 
@@ -224,10 +225,8 @@ def test_launch_on_openmp_threads():
     assert " ".join(run_script(script)) == "4 4 6 6 1 1 1 1 failed 3 3 0"
 
 
-def test_a_library_without_openmp_is_refused():
-    for library in ("libc.so.6", "libnothing.so"):
-        with pytest.raises(UnsupportedError, match="no OpenMP runtime"):
-            threads.openmp_launcher(library)
+def test_a_library_without_openmp_gets_the_pool():
+    assert threads.openmp_launcher("libnothing.so") == threads.pool_launcher()
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")

@@ -10,7 +10,7 @@ from fusewright.graph import nodes, reductions, views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
 from fusewright.runtime import cache
-from fusewright.runtime.system import available_memory
+from fusewright.system.host import SYSTEM
 from fusewright.targets.options import Options
 from tests.runtime.handmade import resident_bytes
 from tests.stress.strain import SCALE, X, in_own_process, scaled_sums
@@ -21,7 +21,7 @@ ROWS, COLUMNS = 2**16 + 3, 2**15 + 5
 FLAT = 1 << 20  # bytes
 
 
-@pytest.mark.skipif(available_memory() < 8 << 30, reason="its results take 2 GiB")
+@pytest.mark.skipif(SYSTEM.usable_memory() < 8 << 30, reason="its results take 2 GiB")
 @pytest.mark.parametrize("shape", [(ROWS, COLUMNS), ("rows", "columns")])
 def test_more_elements_than_an_int32_counts(shape):
     def run(name, **attributes):

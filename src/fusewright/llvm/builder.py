@@ -440,12 +440,15 @@ class Function:
 
 
 class Module:
-    """`features` are LLVM's names for what the target has, such as "avx512f", or "nvptx"."""
+    """`features` are LLVM's names for what the target has, such as "avx512f", or "nvptx".
+
+    `triple` matters only to code that calls the operating system, which is Linux by default.
+    """
 
     STREAMING = "!nontemporal !2"
 
-    def __init__(self, features: frozenset[str] = frozenset()) -> None:
-        self.features = features
+    def __init__(self, features: frozenset[str] = frozenset(), triple: str = "") -> None:
+        self.features, self.triple = features, triple
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.globals: dict[str, str] = {}  # name: everything after "@name ="

@@ -22,6 +22,20 @@ _LOCK = held_across_forks(llvm.ffi.lib._lock._lock)
 # The loader reserves no room for the entries that stubs would need.
 _NO_STUBS = '\n!llvm.module.flags = !{!9999}\n!9999 = !{i32 7, !"RtLibUseGOT", i32 1}'
 
+# On Windows a stack grows only when its pages are touched in order, so a function with a large
+# frame first calls this, with the size in rax. The system's own would need a stub.
+_STACK_PROBE = "".join(
+    f'\nmodule asm "{line}"'
+    for line in (
+        "__chkstk:",
+        "push %rcx; push %rax; lea 24(%rsp), %rcx",
+        "1: cmp $4096, %rax; jb 2f",
+        "sub $4096, %rcx; test %eax, (%rcx); sub $4096, %rax; jmp 1b",
+        "2: sub %rax, %rcx; test %eax, (%rcx)",
+        "pop %rax; pop %rcx; ret",
+    )
+)
+
 
 @contextmanager
 def using_llvm() -> Iterator[None]:
@@ -82,6 +96,9 @@ def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
         processor.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
     )
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{processor.triple}"\n'
+    if "windows" in processor.triple:
+        llvm.initialize_native_asmparser()
+        header += _STACK_PROBE + "\n"
     return machine, header
 
 

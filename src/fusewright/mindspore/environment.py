@@ -12,7 +12,8 @@ from pathlib import Path
 
 from fusewright.errors import FusewrightError
 from fusewright.runtime.cache import COMPILER_VERSION
-from fusewright.runtime.system import host_processor, mapped_files
+from fusewright.runtime.system import host_processor
+from fusewright.system.host import SYSTEM
 
 KERNELS = "akg_kernel_meta"  # the folder that MindSpore makes under the root
 ROOT = "MS_COMPILER_CACHE_PATH"
@@ -44,7 +45,7 @@ def enable(*operators: str | os.PathLike[str]) -> None:
     for file in files:
         if not file.is_file():
             raise FusewrightError(f"there is no file {file}")
-    for library in mapped_files():
+    for library in SYSTEM.mapped_files():
         if library.parent.name == KERNELS and _FOLDER not in library.parts:
             raise FusewrightError(
                 f"MindSpore already takes its kernels from {library.parent}, and will not change: "

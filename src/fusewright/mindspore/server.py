@@ -20,7 +20,7 @@ from fusewright.frontends.description import Source, read_document
 from fusewright.frontends.description.registered import load_operators
 from fusewright.graph.printing import printable
 from fusewright.mindspore.environment import KERNELS, ROOT, operator_files
-from fusewright.runtime.system import available_threads
+from fusewright.system.host import available_threads
 from fusewright.system.workers import workers
 
 

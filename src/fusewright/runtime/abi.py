@@ -13,8 +13,14 @@ the kernel must then not be run. That function is left out if there are no symbo
 
 `launch` runs `task` once for each id in `range(count)`, in any order and on any threads, and
 returns when all are done. It picks the count; more than `wanted` tasks would not pay.
+It returns the greatest status of the tasks, compared without sign.
 
 The status is 0, or k + 1 if check k failed.
+
+Code that may run for long calls `int32 fusewright_poll(void)` on any of its threads, after about
+each millisecond of work, so that Python's signal handlers can run. Once one of them has raised,
+every poll of that call gives a number other than 0, and the code returns `INTERRUPTED`. The call
+then raises the handler's exception. Exported code must not poll.
 """
 
 from __future__ import annotations
@@ -25,6 +31,7 @@ from fusewright.graph.index import Size, Symbol
 from fusewright.llvm.builder import Module
 
 RUN, MEASURE = "fusewright_run", "fusewright_measure"
+POLL, INTERRUPTED = "fusewright_poll", -4
 
 
 @dataclass(frozen=True)

@@ -52,10 +52,16 @@ class Arguments:
             inputs.append(array if serves else array.astype(port.dtype, order="C"))
         return inputs, self._outputs if in_place else [None] * len(self._outputs)
 
+    def update(self, inputs: Sequence[Array]) -> None:
+        """Moves what went into the stand-ins of inputs to the caller's own arrays."""
+        for k in self._signature.written:
+            if self._inputs[k] is not inputs[k]:
+                self._inputs[k][...] = inputs[k]
+
     def deliver(self, inputs: Sequence[Array], results: Sequence[Array]) -> tuple[Any, ...]:
         """Moves what went into stand-ins to the caller's own objects, and returns those."""
-        updates = [(self._inputs[k], inputs[k]) for k in self._signature.written]
-        for array, stand_in in (*updates, *zip(self._outputs, results, strict=True)):
+        self.update(inputs)
+        for array, stand_in in zip(self._outputs, results, strict=True):
             if array is not None and array is not stand_in:
                 array[...] = stand_in
         own = zip(self._own_results, results, strict=True)

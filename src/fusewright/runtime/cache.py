@@ -19,7 +19,7 @@ import llvmlite
 import numpy as np
 import platformdirs
 
-from fusewright.runtime.system import is_private, user_id
+from fusewright.system.host import SYSTEM
 
 _Artefact = TypeVar("_Artefact")
 
@@ -77,7 +77,7 @@ def folder() -> Path:
     """Each user has a folder of their own, so that the one above it may be shared."""
     try:
         root = os.environ.get("FUSEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("fusewright")
-        return Path(root, f"compiled-{user_id()}").expanduser()
+        return Path(root, f"compiled-{SYSTEM.user_id()}").expanduser()
     except RuntimeError:  # the user has no home, as in some containers
         return Path(os.devnull)
 
@@ -121,10 +121,10 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 def _read(path: Path) -> bytes | None:
     # An entry is code, so it must be one that only this user can have written.
     with suppress(OSError):
-        if not is_private(path.parent.lstat()):
+        if not SYSTEM.is_private(path.parent):
             return None
         with open(path, "rb", buffering=0) as file:
-            content = file.read() if is_private(os.fstat(file.fileno())) else b""
+            content = file.read() if SYSTEM.is_private(file.fileno()) else b""
         payload = content[_CHECKSUM_BYTES:]
         if content[:_CHECKSUM_BYTES] == _checksum(path, payload):
             with suppress(OSError):
@@ -137,7 +137,7 @@ def _write(path: Path, payload: bytes) -> None:
     home, slack = path.parent, DISK_BYTES // 8
     for level in (home.parent, home):
         level.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not is_private(home.lstat()):
+    if not SYSTEM.is_private(home):
         return
     with open(home / _LEDGER, "ab", 0, opener=functools.partial(os.open, mode=0o600)) as ledger:
         ledger.write(bytes(_blocks(_CHECKSUM_BYTES + len(payload))))
@@ -170,7 +170,7 @@ def _files(home: Path) -> list[_File]:
     """The entries, and what killed writers have left."""
     files = []
     with suppress(OSError):
-        for file in list(os.scandir(home)) if is_private(home.lstat()) else ():
+        for file in list(os.scandir(home)) if SYSTEM.is_private(home) else ():
             with suppress(OSError):  # another process has removed it
                 if file.name.endswith((_ENTRY, _PARTIAL)):
                     status = file.stat()

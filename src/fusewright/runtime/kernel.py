@@ -7,12 +7,13 @@ from typing import Any, NoReturn, Self
 
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.graph.signature import Signature
-from fusewright.runtime.abi import MEASURE, RUN
+from fusewright.llvm.objects import using_llvm
+from fusewright.runtime.abi import MEASURE, POLL, RUN
 from fusewright.runtime.arguments import Arguments, Array
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import COMPILER_VERSION
 from fusewright.runtime.loader import Library
-from fusewright.runtime.native.shared import with_native_methods
+from fusewright.runtime.native.shared import runtime, with_native_methods
 from fusewright.runtime.native.table import Table, tabulate
 from fusewright.runtime.portable import Portable
 from fusewright.runtime.system import host_processor
@@ -55,7 +56,10 @@ class Kernel(_Entry, Portable):
         self: Self = object.__new__(with_native_methods(base))
         self.binary, self.library = binary, Library(binary.code)
         measure = self.library.address(MEASURE) if binary.symbols else None
-        self._table_owner = tabulate(binary, self.library.address(RUN), measure)
+        polls, stacks = POLL in self.library.imports, runtime().stacks
+        with using_llvm():  # as a lock
+            stacks.deepest = max(stacks.deepest, binary.stack)
+        self._table_owner = tabulate(binary, self.library.address(RUN), measure, polls)
         self._table = bytes(self._table_owner)
         return self
 
@@ -77,7 +81,12 @@ class Kernel(_Entry, Portable):
         arguments = Arguments(self.signature, inputs, out)
         for in_place in (True, False):  # the entry declines a written array that overlaps another
             fitted, outputs = arguments.fitted(in_place)
-            if (results := self.attempt_into(outputs, *fitted)) is not None:
+            try:
+                results = self.attempt_into(outputs, *fitted)
+            except BaseException:
+                arguments.update(fitted)  # what was written before the failure stands
+                raise
+            if results is not None:
                 return arguments.deliver(fitted, results)
         raise ArgumentError(f"kernel {self.signature.name!r}: its sizes overflow 64 bits")
 
@@ -90,6 +99,8 @@ class Kernel(_Entry, Portable):
 
 def _check_processor(binary: Binary) -> None:
     host, built = host_processor(), binary.processor
+    if ("windows" in built.triple) != ("windows" in host.triple):
+        raise UnsupportedError(f"kernel {binary.signature.name!r} was built for another system")
     architecture = built.triple.split("-")[0]
     missing = sorted(built.features - host.features)
     if not host.triple.startswith(architecture) or missing:

@@ -8,9 +8,17 @@ import llvmlite.binding as llvm
 
 from fusewright.llvm.objects import target, using_llvm
 from fusewright.runtime.elf import read_symbols
-from fusewright.runtime.system import host_processor, loaded_library
+from fusewright.runtime.system import host_processor, require_running
+from fusewright.system.host import SYSTEM
 
-_PROCESS = loaded_library(None)
+_provided: set[str] = set()
+
+
+@using_llvm()
+def provide(name: str, address: int) -> None:
+    """Lets all code that is loaded from now on call a function."""
+    llvm.add_symbol(name, address)
+    _provided.add(name)
 
 
 class Library:
@@ -18,10 +26,12 @@ class Library:
 
     @using_llvm()
     def __init__(self, code: bytes) -> None:
-        for symbol in read_symbols(code):
-            # LLVM would abort, or leave a jump to nowhere.
-            if symbol.name and not symbol.section and not hasattr(_PROCESS, symbol.name):
-                raise RuntimeError(f"generated code calls {symbol.name}, which this process lacks")
+        require_running()
+        self.imports = {s.name for s in read_symbols(code) if s.name and not s.section}
+        for name in self.imports - _provided:
+            if not (address := SYSTEM.function_address(name)):  # LLVM would abort
+                raise RuntimeError(f"generated code calls {name}, which this process lacks")
+            provide(name, address)
         with llvm.parse_assembly("") as nothing:
             # An engine frees its code only as a whole, so each library has one of its own.
             # llvmlite's memory manager keeps the sections within reach of 32-bit offsets.

@@ -8,10 +8,11 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
-__all__ = ["cached_property", "held_across_forks"]
+__all__ = ["after_fork", "before_fork", "cached_property", "held_across_forks"]
 
 _Lock = TypeVar("_Lock", bound=AbstractContextManager[Any])
 
@@ -20,6 +21,20 @@ _LONGEST_WAIT_SECONDS = 20
 
 _locks: list[AbstractContextManager[Any]] = []
 _forking = threading.local()
+
+
+def _register(**callbacks: Callable[[], object]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(**callbacks)
+
+
+def before_fork(callback: Callable[[], object]) -> None:
+    _register(before=callback)
+
+
+def after_fork(callback: Callable[[], object]) -> None:
+    """It is called in the child."""
+    _register(after_in_child=callback)
 
 
 def held_across_forks(lock: _Lock) -> _Lock:
@@ -52,9 +67,9 @@ def _is_importing_elsewhere() -> bool:
     return any(lock and lock.owner not in (None, threading.get_ident()) for lock in ours)
 
 
-os.register_at_fork(
-    before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks
-)
+before_fork(_take_locks)
+_register(after_in_parent=_release_locks)
+after_fork(_release_locks)
 
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 
-# A worker costs about as much to start and warm up as two small kernels do to compile.
-_KERNELS_EACH = 3
+# A fork saves importing the compiler again. Even so, a worker costs about as much to start and
+# warm up as two small kernels do to compile.
+_START, _KERNELS_EACH = ("fork", 3) if sys.platform == "linux" else ("spawn", 20)
 
 
 def workers(most: int, kernels: int) -> AbstractContextManager[Executor]:
@@ -22,9 +24,9 @@ def workers(most: int, kernels: int) -> AbstractContextManager[Executor]:
 
 @contextmanager
 def processes(count: int) -> Iterator[Executor]:
-    """They are forked, to save importing the compiler again. An exception ends them at once."""
+    """An exception ends them at once. On Windows they inherit nothing but the environment."""
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context(_START), _follow_parent)
     with _dropping_the_rest(pool):
         try:
             yield pool

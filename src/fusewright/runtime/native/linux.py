@@ -1,38 +1,40 @@
-"""All that generated code asks of the operating system."""
+"""`system.System` on Linux. Exports use it on any host, so no constant comes from Python."""
 
 from __future__ import annotations
 
-import mmap
-import signal
-import time
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from fusewright.llvm.builder import I32, I64, PTR, Function, Reg, Variable
-from fusewright.runtime.native.records import c_string, is_arm
+from fusewright.llvm.builder import I32, I64, PTR, VOID, Function, Reg, Variable
+from fusewright.runtime.native.records import c_bytes, c_string, is_arm
 
 _THREAD_NAME = "fusewright"
 _FUTEX_WAIT, _FUTEX_WAKE = 128, 129  # their forms that are private to a process
+_CLOCK_MONOTONIC, _SIG_SETMASK, _MADV_HUGEPAGE, _RTLD_NOW = 1, 2, 14, 2
 _MASK_BYTES = 128  # of sigset_t and of cpu_set_t
 _ATTRIBUTES_BYTES = 64  # of pthread_attr_t
-_WORKER_STACK = 8 << 20  # the default follows `ulimit -s`, and may be too small for a kernel
 
 
-def _futex(word: Reg, operation: int) -> None:
+def _futex(word: Reg, operation: int, timeout: Reg) -> None:
     fn = word.fn
     number = 98 if is_arm(fn.module) else 202
     fn.module.declarations["syscall"] = "declare i64 @syscall(i64, ...)"
-    arguments = f"i64 {number}, {word}, i64 {operation}, i64 1, ptr null"
+    arguments = f"i64 {number}, {word}, i64 {operation}, i64 1, {timeout}"
     fn.emit(I64, f"call i64 (i64, ...) @syscall({arguments})")
 
 
-def sleep_while_set(word: Reg) -> None:
-    """Sleeps until `wake`, unless the int32 is no longer 1. It may return early."""
-    _futex(word, _FUTEX_WAIT)
+def sleep_while_set(word: Reg, milliseconds: int | None = None) -> None:
+    fn = word.fn
+    timeout = fn.alloca(16) if milliseconds else fn.const(PTR, 0)
+    if milliseconds:
+        for k, part in enumerate(divmod(milliseconds * 10**6, 10**9)):
+            timeout.offset(I64, k).store(fn.const(I64, part))
+    _futex(word, _FUTEX_WAIT, timeout)
 
 
 def wake(word: Reg) -> None:
-    _futex(word, _FUTEX_WAKE)
+    _futex(word, _FUTEX_WAKE, word.fn.const(PTR, 0))
 
 
 def yield_core(fn: Function) -> None:
@@ -41,7 +43,7 @@ def yield_core(fn: Function) -> None:
 
 def nanoseconds(fn: Function) -> Reg:
     moment = fn.alloca(16)
-    fn.call("clock_gettime", I32, [fn.const(I32, time.CLOCK_MONOTONIC), moment])
+    fn.call("clock_gettime", I32, [fn.const(I32, _CLOCK_MONOTONIC), moment])
     return moment.load(I64) * 10**9 + moment.offset(I64, 1).load(I64)
 
 
@@ -53,7 +55,6 @@ def _process_affinity(fn: Function) -> tuple[Reg, Reg]:
 
 
 def permitted_cores(fn: Function, otherwise: int) -> Reg:
-    """How many cores the process may run on, as an int32."""
     (mask, is_known), count = _process_affinity(fn), Variable(fn.const(I64, 0))
     with fn.loop(0, _MASK_BYTES // 8) as k:
         count.value += mask.offset(I64, k).load(I64).intrinsic("ctpop")
@@ -65,10 +66,7 @@ def current_core(fn: Function) -> Reg:
 
 
 def leave_core(core: Reg) -> None:
-    """Moves the calling thread to another core that it may use, if it is on this one.
-
-    Linux often wakes a thread on its waker's core, and takes tens of milliseconds to part them.
-    """
+    """Linux often wakes a thread on its waker's core, and takes tens of ms to part them."""
     fn = core.fn
     with fn.when(current_core(fn).eq(core) & core.compare("ult", 8 * _MASK_BYTES), likely=False):
         mask = fn.alloca(_MASK_BYTES)
@@ -81,12 +79,11 @@ def leave_core(core: Reg) -> None:
                 fn.call("sched_setaffinity", I32, arguments)
 
 
-def start_thread(routine: Reg, argument: Reg) -> Reg:
-    """Whether a thread was started. It leaves signals to the program's own threads."""
+def start_thread(routine: Reg, argument: Reg, stack_bytes: int) -> Reg:
     fn = routine.fn
     attributes, thread = fn.alloca(_ATTRIBUTES_BYTES), fn.alloca(8)
     fn.call("pthread_attr_init", I32, [attributes])
-    fn.call("pthread_attr_setstacksize", I32, [attributes, fn.const(I64, _WORKER_STACK)])
+    fn.call("pthread_attr_setstacksize", I32, [attributes, fn.const(I64, stack_bytes)])
     with _signals_blocked(fn):
         started = fn.call("pthread_create", I32, [thread, attributes, routine, argument]).eq(0)
     fn.call("pthread_attr_destroy", I32, [attributes])
@@ -101,15 +98,22 @@ def start_thread(routine: Reg, argument: Reg) -> Reg:
 @contextmanager
 def _signals_blocked(fn: Function) -> Iterator[None]:
     everything, before = fn.alloca(_MASK_BYTES), fn.alloca(_MASK_BYTES)
-    replace = fn.const(I32, signal.SIG_SETMASK)
+    replace = fn.const(I32, _SIG_SETMASK)
     fn.call("sigfillset", I32, [everything])
     fn.call("pthread_sigmask", I32, [replace, everything, before])
     yield
     fn.call("pthread_sigmask", I32, [replace, before, fn.const(PTR, 0)])
 
 
+def thread_value(key: Reg) -> Reg:
+    return key.fn.call("pthread_getspecific", I64, [key])
+
+
+def set_thread_value(key: Reg, value: Reg) -> None:
+    key.fn.call("pthread_setspecific", I32, [key, value])
+
+
 def stack_floor(fn: Function) -> Reg:
-    """The lowest address of the calling thread's stack as an int64, or 0 if it is not known."""
     attributes, floor, size = fn.alloca(_ATTRIBUTES_BYTES), fn.alloca(8), fn.alloca(8)
     floor.store(fn.const(I64, 0))
     thread = fn.call("pthread_self", I64, [])
@@ -119,5 +123,28 @@ def stack_floor(fn: Function) -> Reg:
     return floor.load(I64)
 
 
+def on_stack(floor: Reg, top: Reg) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def allocate(size: Reg, alignment: Reg) -> Reg:
+    fn, found = size.fn, size.fn.alloca(8)
+    failed = fn.call("posix_memalign", I32, [found, alignment, size]).ne(0)
+    return failed.select(0, found.load(PTR))
+
+
+def free(allocation: Reg) -> None:
+    allocation.fn.call("free", VOID, [allocation])
+
+
 def prefer_huge_pages(start: Reg, size: Reg) -> None:
-    start.fn.call("madvise", I32, [start, size, start.fn.const(I32, mmap.MADV_HUGEPAGE)])
+    start.fn.call("madvise", I32, [start, size, start.fn.const(I32, _MADV_HUGEPAGE)])
+
+
+def find_function(fn: Function, library: str, name: str) -> Reg:
+    found, number = Variable(fn.const(PTR, 0)), len(fn.module.globals)
+    path = c_bytes(fn, f"library{number}", os.fsencode(library) + b"\0")
+    loaded = fn.call("dlopen", PTR, [path, fn.const(I32, _RTLD_NOW)])
+    with fn.when(loaded.ne(0)):
+        found.value = fn.call("dlsym", PTR, [loaded, c_string(fn, f"name{number}", name)])
+    return found.value

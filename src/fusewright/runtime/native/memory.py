@@ -28,8 +28,8 @@ from fusewright.llvm.builder import (
     Variable,
 )
 from fusewright.llvm.processor import LINE
-from fusewright.runtime.native import linux
 from fusewright.runtime.native.records import Record, return_if
+from fusewright.runtime.native.system import system_of
 
 TAKE, GIVE, TRIM = "fusewright_take", "fusewright_give", "fusewright_trim"
 BORROW = "fusewright_borrow"
@@ -81,7 +81,7 @@ def _locked(fn: Function) -> Iterator[Record]:
     with fn.repeat() as again:
         again.value = heap.update("locked", "xchg", 1).ne(0)
         with fn.when(again.value, likely=False):
-            linux.yield_core(fn)
+            system_of(fn).yield_core(fn)
     yield heap
     heap.unlock("locked")
 
@@ -126,14 +126,18 @@ def _emit_take(fn: Function) -> None:
     is_huge = capacity >= _HUGE_PAGE
     stagger = (heap.update("made", "add", 1) & _STAGGERS - 1) * _STAGGER
     offset = is_huge.select(stagger, 0) + LINE
-    found = fn.alloca(8)
-    request = [found, is_huge.select(size.like(_HUGE_PAGE), LINE), offset + capacity]
-    with fn.when(fn.call("posix_memalign", I32, request).ne(0), likely=False):
+    system, request = (
+        system_of(fn),
+        (offset + capacity, is_huge.select(size.like(_HUGE_PAGE), LINE)),
+    )
+    found = Variable(system.allocate(*request))
+    with fn.when(found.value.eq(0), likely=False):
         fn.call(TRIM, VOID, [])
-        return_if(fn.call("posix_memalign", I32, request).ne(0), null)
-    allocation = found.load(PTR)
+        found.value = system.allocate(*request)
+        return_if(found.value.eq(0), null)
+    allocation = found.value
     with fn.when(is_huge):
-        linux.prefer_huge_pages(allocation, offset + capacity)
+        system.prefer_huge_pages(allocation, offset + capacity)
     data = allocation.offset(I8, offset)
     header = _header(data)
     header["allocation"], header["capacity"], header["list"] = allocation, capacity, head
@@ -145,7 +149,7 @@ def _emit_give(fn: Function) -> None:
     header, heap = _header(data), Record.single(Heap, fn)
     size = header["capacity"] + LINE
     with fn.when(size > heap["cap"], likely=False):
-        fn.call("free", VOID, [header["allocation"]])
+        system_of(fn).free(header["allocation"])
         fn.ret()
     # Starting afresh at the cap drops the sizes that the program has stopped using.
     with fn.when(heap.observe("idle") + size > heap["cap"], likely=False):
@@ -165,7 +169,7 @@ def _emit_trim(fn: Function) -> None:
             with fn.when(block.value.ne(0)), fn.repeat() as again:
                 header = _header(block.value)
                 block.value = header["next"]
-                fn.call("free", VOID, [header["allocation"]])
+                system_of(fn).free(header["allocation"])
                 again.value = block.value.ne(0)
         heap["idle"] = 0
 

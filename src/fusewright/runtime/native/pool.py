@@ -25,8 +25,10 @@ from fusewright.llvm.builder import (
     Reg,
     Variable,
 )
-from fusewright.runtime.native import floats, linux
+from fusewright.runtime.abi import POLL
+from fusewright.runtime.native import floats
 from fusewright.runtime.native.records import Record, apart, pause, return_if
+from fusewright.runtime.native.system import system_of
 
 LAUNCH, LAUNCH_BRIEF = "fusewright_launch", "fusewright_launch_brief"
 MOST_THREADS = 256
@@ -35,6 +37,7 @@ _COUNT_BITS = 9  # a ticket is a serial number above the count of tasks
 _GRACE = 64  # pauses, 1 to 3 us, before the caller looks for tasks that nobody has started
 _SPINS = 1024  # pauses, 20 to 50 us, before a waiting thread starts to offer its core to others
 _IDLE_NS = 500_000  # then a worker sleeps
+_STACK = 8 << 20  # bytes for each worker; the default may be too few for a kernel
 _FAN_OUT = 4  # each thread wakes this many others, so that none makes all the system calls
 
 
@@ -97,7 +100,7 @@ def _limit(fn: Function) -> tuple[Reg, Reg]:
     limits = Record.single(Limits, fn)
     chosen, key = Variable(limits["chosen"]), limits["scoped_key"]
     with fn.when(key.ne(0)):
-        scoped = fn.call("pthread_getspecific", PTR, [key - 1]).convert("ptrtoint", I32)
+        scoped = system_of(fn).thread_value(key - 1).convert("trunc", I32)
         chosen.value = scoped.ne(0).select(scoped, chosen.value)
     allowed, is_chosen = limits["allowed"], chosen.value.ne(0)
     limit = is_chosen.select(chosen.value, allowed.ne(0).select(allowed, MOST_THREADS))
@@ -128,7 +131,9 @@ def _emit_launch(fn: Function) -> None:
             with fn.when(spins.value.eq(_GRACE), likely=False):
                 fn.call("pool_help", VOID, [ticket])
             with fn.when(spins.value > _SPINS, likely=False):
-                linux.yield_core(fn)
+                system_of(fn).yield_core(fn)
+                if POLL in fn.module.functions:
+                    fn.call(POLL, I32, [])
             pause(fn)
             spins.value += 1
             again.value = lane.observe("done").ne(ticket)
@@ -143,7 +148,7 @@ def _emit_launch_brief(fn: Function) -> None:
     pool = Record.single(Pool, fn)
     is_cold = pool["workers"].eq(0) | _lane(fn.const(I64, 1)).observe("asleep").ne(0)
     with fn.when(is_cold & (wanted > 1), likely=False):
-        now = linux.nanoseconds(fn)
+        now = system_of(fn).nanoseconds(fn)
         run_alone_if(now - pool.update("last_brief", "xchg", now) > _IDLE_NS, task, closure)
     fn.ret(fn.call(LAUNCH, I32, fn.parameters))
 
@@ -154,11 +159,13 @@ def _emit_grow(fn: Function) -> None:
     limit, is_chosen = _limit(fn)
     # A process often narrows its affinity late, as after a fork.
     with fn.when(~is_chosen):
-        allowed = limit.intrinsic("smin", linux.permitted_cores(fn, MOST_THREADS))
+        allowed = limit.intrinsic("smin", system_of(fn).permitted_cores(fn, MOST_THREADS))
         Record.single(Limits, fn)["allowed"] = allowed
         count.value = count.value.intrinsic("smin", allowed)
     with fn.loop(pool["workers"] + 1, count.value) as k:
-        started = linux.start_thread(fn.symbol("pool_worker"), k.convert("inttoptr", PTR))
+        started = system_of(fn).start_thread(
+            fn.symbol("pool_worker"), k.convert("inttoptr", PTR), _STACK
+        )
         return_if(~started, k)
         pool["workers"] = k
     fn.ret(count.value)
@@ -191,16 +198,16 @@ def _emit_await(fn: Function) -> None:
             pause(fn)
         with fn.when(pool.observe("busy").ne(0)):
             fn.call("pool_help", VOID, [seen])
-        deadline = linux.nanoseconds(fn) + _IDLE_NS
+        deadline = system_of(fn).nanoseconds(fn) + _IDLE_NS
         with fn.repeat() as again:
-            linux.yield_core(fn)
+            system_of(fn).yield_core(fn)
             poll()
-            again.value = linux.nanoseconds(fn) < deadline
+            again.value = system_of(fn).nanoseconds(fn) < deadline
         # Either this thread sees the new ticket, or the one that wakes it sees `asleep`.
         lane.update("asleep", "xchg", 1)
         with fn.when(~is_awaited(pool.observe("ticket"))):
-            linux.sleep_while_set(lane.at("asleep"))
-            linux.leave_core(lane.observe("waker_core"))
+            system_of(fn).sleep_while_set(lane.at("asleep"))
+            system_of(fn).leave_core(lane.observe("waker_core"))
         lane.update("asleep", "xchg", 0)
 
 
@@ -211,9 +218,9 @@ def _emit_wake(fn: Function) -> None:
     with fn.loop(first, (first + _FAN_OUT).intrinsic("smin", _count(ticket))) as other:
         lane = _lane(other)
         with fn.when(lane.observe("asleep").ne(0), likely=False):
-            lane.update("waker_core", "xchg", linux.current_core(fn))
+            lane.update("waker_core", "xchg", system_of(fn).current_core(fn))
             lane.update("asleep", "xchg", 0)
-            linux.wake(lane.at("asleep"))
+            system_of(fn).wake(lane.at("asleep"))
             woke.value = fn.const(I1, True)
     fn.ret(woke.value)
 

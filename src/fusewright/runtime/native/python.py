@@ -1,17 +1,23 @@
-"""What generated code knows of the objects of CPython and NumPy (1.26 and 2.x alike)."""
+"""What generated code knows of the objects of CPython and NumPy (see also `layouts`)."""
 
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_char, c_int32, c_uint8, c_void_p, py_object
+import sys
+from ctypes import PYFUNCTYPE, c_char, c_char_p, c_int32, c_uint8, c_void_p, py_object
+from typing import Any
+
+import numpy as np
 
 from fusewright.llvm.builder import I8, I64, PTR, VOID, Function, Reg
 from fusewright.runtime.native.records import Record
 
 HEAD = object.__basicsize__  # its last word is the type
+TUPLE_ITEMS, LIST_ITEMS, BYTES_DATA = tuple.__basicsize__, HEAD + 8, bytes.__basicsize__ - 1
 
 C_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
-NEW_FROM_DESCR, EQUIVALENT_TYPES = 94, 182  # places in NumPy's table of functions
+# Places in NumPy's table of functions.
+ABI_VERSION, NEW_FROM_DESCR, EQUIVALENT_TYPES, CURRENT_HANDLER = 0, 94, 182, 305
 
 
 class Array(ctypes.Structure):
@@ -58,6 +64,17 @@ class Objects(ctypes.Structure):
     )
 
 
+def numpy_core() -> Any:
+    """NumPy's C module, whose name differs between versions."""
+    return sys.modules[np.empty.__self__.__name__]  # type: ignore[attr-defined]
+
+
+def numpy_functions() -> int:
+    """The address of NumPy's table of functions."""
+    prototype = PYFUNCTYPE(c_void_p, py_object, c_char_p)
+    return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy_core()._ARRAY_API, None))
+
+
 def type_of(value: Reg) -> Reg:
     return value.offset(I8, HEAD - 8).load(PTR)
 
@@ -72,15 +89,15 @@ def length(sequence: Reg) -> Reg:
 
 
 def tuple_items(value: Reg) -> Reg:
-    return value.offset(I8, tuple.__basicsize__)
+    return value.offset(I8, TUPLE_ITEMS)
 
 
 def list_items(value: Reg) -> Reg:
-    return body(value).offset(I64, 1).load(PTR)
+    return value.offset(I8, LIST_ITEMS).load(PTR)
 
 
 def bytes_data(value: Reg) -> Reg:
-    return value.offset(I8, bytes.__basicsize__ - 1)
+    return value.offset(I8, BYTES_DATA)
 
 
 def retain(value: Reg) -> Reg:

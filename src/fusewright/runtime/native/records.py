@@ -82,7 +82,7 @@ class Record:
 
 
 def global_name(layout: type[ctypes.Structure]) -> str:
-    return f"fusewright_{layout.__name__.lower()}"
+    return f"fusewright_{layout.__name__.lower().lstrip('_')}"
 
 
 def c_string(fn: Function, name: str, text: str) -> Reg:
@@ -92,7 +92,7 @@ def c_string(fn: Function, name: str, text: str) -> Reg:
 
 def c_bytes(fn: Function, name: str, content: bytes) -> Reg:
     escaped = "".join(f"\\{byte:02X}" for byte in content)
-    fn.module.globals[name] = f'private constant [{len(content)} x i8] c"{escaped}"'
+    fn.module.globals[name] = f'private constant [{len(content)} x i8] c"{escaped}", align 8'
     return fn.symbol(name)
 
 

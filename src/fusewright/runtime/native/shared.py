@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import sys
+import threading
 from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_uint, c_void_p, py_object
 from typing import TypeVar
 
@@ -14,11 +14,14 @@ import numpy as np
 from fusewright.llvm.builder import Module
 from fusewright.llvm.objects import compile_module, using_llvm
 from fusewright.llvm.processor import Processor
-from fusewright.runtime import system
+from fusewright.runtime.abi import POLL
 from fusewright.runtime.cache import cached
-from fusewright.runtime.loader import Library
-from fusewright.runtime.native import memory, methods, openmp, pool, python, stacks
+from fusewright.runtime.loader import Library, provide
+from fusewright.runtime.native import memory, methods, openmp, pool, python, signals, stacks
 from fusewright.runtime.native.records import global_name
+from fusewright.runtime.system import host_processor
+from fusewright.system.forks import after_fork
+from fusewright.system.host import SYSTEM, available_threads
 
 _Layout = TypeVar("_Layout", bound=ctypes.Structure)
 
@@ -52,35 +55,34 @@ _new_type = PYFUNCTYPE(py_object, POINTER(_TypeSpec), py_object)(
 _new_capsule = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
-_open_capsule = PYFUNCTYPE(c_void_p, py_object, c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 # Threads, arrays and types point into these objects until the process is gone.
 _keep_forever = PYFUNCTYPE(None, py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 def build(processor: Processor) -> bytes:
-    module = Module(processor.features)
-    for part in (memory, pool, openmp, methods):
+    module = Module(processor.features, processor.triple)
+    for part in (memory, stacks, signals, pool, openmp, methods):
         part.emit(module)
     return compile_module(module, processor)
 
 
 class Runtime:
     def __init__(self) -> None:
-        processor = system.host_processor()
-        key = "runtime", processor, sys.version, sys.abiflags
+        processor = host_processor()
+        key = "runtime", processor, sys.version, python.HEAD
         self._library = Library(cached(key, lambda: build(processor)))
         self.address = self._library.address
         self.limits, self.heap = self.state(pool.Limits), self.state(memory.Heap)
-        self.scoped_limit = system.ThreadLocal()
-        self.limits.scoped_key = 1 + self.scoped_limit.key
-        self.limits.allowed = system.available_threads()
-        self.state(stacks.Stacks).floor_key = system.ThreadLocal().key
-        self.heap.cap = min(MOST_IDLE_BYTES, system.available_memory() // 8)
+        self.limits.scoped_key = 1 + SYSTEM.new_thread_key()
+        self.limits.allowed = available_threads()
+        self.heap.cap = min(MOST_IDLE_BYTES, SYSTEM.usable_memory() // 8)
+        self.stacks, self._signals = self.state(stacks.Stacks), self.state(signals.Signals)
+        self.stacks.floor_key, self._signals.key = SYSTEM.new_thread_key(), SYSTEM.new_thread_key()
+        self._signals.main_thread = threading.main_thread().ident
         self._pool, self._objects = self.state(pool.Pool), self.state(python.Objects)
         self._introduce_objects()
-        os.register_at_fork(after_in_child=self._forget_threads)
+        provide(POLL, self.address(POLL))
+        after_fork(self._forget_threads)
         _keep_forever(self)
 
     def state(self, layout: type[_Layout]) -> _Layout:
@@ -92,9 +94,8 @@ class Runtime:
         objects.none, objects.tuple, objects.list, objects.ndarray = None, tuple, list, np.ndarray
         objects.out = sys.intern("out")
         objects.call_carefully, objects.raise_failure = "_call_carefully", "_raise_failure"
-        core = sys.modules[np.empty.__self__.__name__]  # type: ignore[attr-defined]
-        objects.numpy_functions = _open_capsule(core._ARRAY_API, None)
-        objects.trace_domain = core.tracemalloc_domain
+        objects.numpy_functions = python.numpy_functions()
+        objects.trace_domain = python.numpy_core().tracemalloc_domain
         functions = tuple(map(self.address, memory.HANDLER))
         handler, label = python.Handler(b"fusewright", 1, None, functions), b"mem_handler"
         objects.handler = _new_capsule(ctypes.addressof(handler), label, None)
@@ -103,6 +104,7 @@ class Runtime:
     def _forget_threads(self) -> None:
         ctypes.memset(ctypes.addressof(self._pool), 0, ctypes.sizeof(self._pool))
         self.heap.locked = 0
+        self._signals.main_thread = threading.get_ident()
 
 
 _load = functools.cache(Runtime)

@@ -20,8 +20,7 @@ from fusewright.llvm.builder import (
     Reg,
     Variable,
 )
-from fusewright.llvm.processor import LINE
-from fusewright.runtime.native import memory, python, stacks
+from fusewright.runtime.native import memory, python, signals, stacks
 from fusewright.runtime.native.python import Array, known
 from fusewright.runtime.native.records import Record, return_if
 from fusewright.runtime.native.table import RESIDENT_FRAMES, Binding, Resident, Slot, Table, decode
@@ -30,11 +29,10 @@ MEASURE = "measure"  # bool (table, sizes): completes the sizes, and says whethe
 NEW_ARRAY = "new_array"  # array (slot, sizes, int64 *traffic): null with an exception
 EXECUTE = "execute"  # bool (kernel, frame, launch, traffic): false with an exception
 
-_FOREIGN_STACK = 1 << 20  # bytes of a lent stack that are for the user's C functions
+_HANDLER_STACK = 256 << 10  # bytes. Python checks its stack, so no handler may run on a lent one.
 
 
 def emit(module: Module) -> None:
-    stacks.emit(module)
     _emit_measure(module.function(MEASURE, I1, [PTR, PTR]))
     _emit_new_array(module.function(NEW_ARRAY, PTR, [PTR, PTR, PTR]))
     _emit_execute(module.function(EXECUTE, I1, [PTR, PTR, PTR, I64]))
@@ -109,9 +107,11 @@ def _emit_execute(fn: Function) -> None:
     kernel, frame, launch, traffic = fn.parameters
     table, null, failure = table_of(kernel), fn.const(PTR, 0), fn.const(I1, False)
     # One block holds the lent stack, if any, and above it the scratch memory.
-    stack = stacks.lacks(table["stack"]).select(table["stack"] + _FOREIGN_STACK & -LINE, 0)
+    stack = stacks.bytes_to_lend(table["stack"])
     size = decode(table["scratch"], sizes_in(frame, table)) + stack
-    block, thread, outcome = Variable(null), Variable(null), Variable(fn.const(I32, 0))
+    block, thread, polls = Variable(null), Variable(null), Variable(table["polls"].ne(0))
+    with fn.when(polls.value, likely=False):
+        polls.value = ~stacks.lacks(table["stack"] + _HANDLER_STACK)
     with fn.when(size.ne(0)):
         block.value = _take(memory.BORROW, size, failure)
     scratch = block.value.offset(I8, stack)
@@ -120,17 +120,15 @@ def _emit_execute(fn: Function) -> None:
     with _made_resident(frame, table, traffic >= table["shares_from"]) as shared:
         with fn.when(traffic >= table["releases_from"]):
             thread.value = fn.call("PyEval_SaveThread", PTR, [])
-        arguments = [shared, sizes_in(shared, table), launch]
-        with fn.when(stack.eq(0), likely=True):
-            outcome.value = fn.call(table["run"], I32, arguments)
-        with fn.when(stack.ne(0), likely=False):
-            outcome.value = fn.call(stacks.RUN_ON, I32, [scratch, table["run"], *arguments])
+        with signals.watching(polls.value, thread.value, launch) as (watched_launch, call):
+            arguments = [shared, sizes_in(shared, table), watched_launch]
+            status = stacks.call_on(block.value, stack, table["run"], arguments)
     with fn.when(thread.value.ne(0)):
         fn.call("PyEval_RestoreThread", VOID, [thread.value])
 
     with fn.when(block.value.ne(0)):
         fn.call(memory.GIVE, VOID, [block.value])
-    status = outcome.value
+    return_if(call["interrupted"].ne(0), failure)
     with fn.when(status.ne(0), likely=False):
         number = fn.call("PyLong_FromLong", PTR, [status.convert("sext", I64)])
         return_if(number.eq(0), failure)

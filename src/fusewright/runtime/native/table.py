@@ -70,6 +70,7 @@ class Table(ctypes.Structure):
         ("nonnegative", POINTER(c_int64)),  # a coded size for each condition
         ("scratch", c_int64),  # coded
         ("stack", c_int64),
+        ("polls", c_int64),  # whether the code calls `abi.POLL`
         ("shares_from", c_int64),  # the bytes of arrays from which a call may use threads,
         ("releases_from", c_int64),  # releases the GIL,
         ("wakes_from", c_int64),  # and wakes the pool for itself alone
@@ -84,7 +85,7 @@ def decode(coded: Reg, sizes: Reg) -> Reg:
     return size.value
 
 
-def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
+def tabulate(binary: Binary, run: int, measure: int | None, polls: bool) -> Table:
     """The table keeps alive all that it points to."""
     signature = binary.signature
     places = {size: k for k, size in enumerate((*binary.symbols, *binary.measured))}
@@ -132,8 +133,9 @@ def tabulate(binary: Binary, run: int, measure: int | None) -> Table:
         nonnegative=_array(c_int64, list(conditions)),
         scratch=code(binary.scratch),
         stack=binary.stack,
+        polls=polls,
         shares_from=bytes_after(_WORTH_SHARING_NS),
-        releases_from=bytes_after(_WORTH_THE_GIL_NS),
+        releases_from=0 if polls else bytes_after(_WORTH_THE_GIL_NS),
         wakes_from=bytes_after(WORTH_WAKING_NS),
     )
 
