@@ -12,7 +12,7 @@ from tests.support.ptx_interpreter.movement import LOCAL_WINDOW, MOVEMENT
 from tests.support.ptx_interpreter.syntax import functions, variables
 
 _UNSET = 0xDEADBEEFDEADBEEF
-_PARAMETER_BYTES = 32
+_PARAMETER_BYTES = 128
 _WAITING = {"bar", "shfl", "mma", "ldmatrix", "nanosleep"}
 
 
@@ -78,7 +78,7 @@ class _Activation:
             _join(self.ready, self.function.labels[instruction.operands[0]], threads)
         elif instruction.name in _WAITING:
             _join(self.waiting, at, threads)
-        elif instruction.name != "ret":
+        elif instruction.name not in ("ret", "exit"):
             self._execute(at, threads)
 
     def _release(self):
@@ -129,7 +129,7 @@ class Step:
     def __init__(self, activation, instruction, threads):
         self.activation, self.grid, self.threads = activation, activation.grid, threads
         self.name, self.modifiers, self.operands, *_ = instruction
-        self.type, self.sources = self.modifiers[-1], self.operands[1:]
+        self.type, self.sources = (self.modifiers or [None])[-1], self.operands[1:]
 
     @property
     def bits(self):

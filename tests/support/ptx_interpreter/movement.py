@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.support.ptx_interpreter.arithmetic import TYPES
+from tests.support.ptx_interpreter.memory import PtxFault
 
 LOCAL_WINDOW = 1 << 60  # where local memory appears among generic addresses
 
@@ -43,17 +44,24 @@ def _store(step):
     memory[indices] = rows
 
 
-def _add_atomically(step):
+_ATOMICS = {"add": np.add, "cas": lambda old, expected, new: np.where(old == expected, new, old)}
+
+
+def _atomic(step):
     """The threads take their turns in a scrambled order."""
-    assert "add" in step.modifiers
-    target, address, source = step.operands
+    (operation,) = (_ATOMICS[name] for name in step.modifiers if name in _ATOMICS)
+    target, address, *sources = step.operands
     memory, indices = step.locate(address, step.bits // 8, is_write=True)
-    terms = step.get(source)
-    old = np.empty_like(terms)
-    for k in np.random.default_rng(0).permutation(len(terms)):
-        (old[k],) = memory[indices[k]].view(terms.dtype)
-        memory[indices[k]] = (old[k : k + 1] + terms[k]).view(np.uint8)
+    operands = list(map(step.get, sources))
+    old = np.empty_like(operands[0])
+    for k in np.random.default_rng(0).permutation(len(old)):
+        (old[k],) = memory[indices[k]].view(old.dtype)
+        memory[indices[k]] = operation(old[k : k + 1], *(x[k] for x in operands)).view(np.uint8)
     step.put(target, old)
+
+
+def _trap(step):
+    raise PtxFault("trap")
 
 
 def _generic_address(step):
@@ -111,7 +119,8 @@ MOVEMENT = {
     "mov": _move,
     "ld": _load,
     "st": _store,
-    "atom": _add_atomically,
+    "atom": _atomic,
+    "trap": _trap,
     "cvta": _generic_address,
     "shfl": _shuffle,
     "ldmatrix": _load_matrices,

@@ -165,8 +165,11 @@ def mock_torch(monkeypatch):
 
 
 def mock_cupy(monkeypatch):
-    """The part of CuPy's interface that kernels use, over NumPy."""
-    current = [0]
+    """The part of CuPy's interface that kernels use, over NumPy. It is that of CuPy 12.
+
+    `cupy.made` lists the allocator behind each array.
+    """
+    current, allocators = [0], ["pool"]
 
     class Device(contextlib.AbstractContextManager):
         def __init__(self, number=None):
@@ -196,10 +199,24 @@ def mock_cupy(monkeypatch):
         array.device = Device(device)
         return array
 
+    def empty(shape, dtype):
+        cupy.made.append(allocators[-1])
+        return placed(np.empty(shape, dtype), current[-1])
+
+    @contextlib.contextmanager
+    def using_allocator(allocator):
+        allocators.append(allocator)
+        yield
+        allocators.pop()
+
+    def get_current_stream():
+        return SimpleNamespace(ptr=7 + current[-1], is_capturing=lambda: DRIVER.capturing)
+
     cupy = type(sys)("cupy")
     cupy.ndarray, cupy.matmul = Array, np.matmul
-    cupy.empty = lambda shape, dtype: placed(np.empty(shape, dtype), current[-1])
-    cupy.cuda = SimpleNamespace(Device=Device, get_current_stream=lambda d: Pointer(7 + d))
+    cupy.empty, cupy.made = empty, []
+    cupy.cuda = SimpleNamespace(Device=Device, get_current_stream=get_current_stream)
+    cupy.cuda.using_allocator, cupy.cuda.malloc_async = using_allocator, "graph"
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return placed
 

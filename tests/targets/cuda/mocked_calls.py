@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import fusewright as fw
 from fusewright.cli import app
 from fusewright.graph.callees.external import ExternalCall
 from tests.support.describing import Writer
-from tests.targets.cuda.mock_driver import mock_torch
+from tests.targets.cuda.mock_driver import mock_cupy, mock_torch
 
 
 def update(shape=(8, 4096), process="cuda"):
@@ -176,3 +177,28 @@ def test_a_check_is_read_back_but_cannot_be_captured(driver, on_device):
     driver.capturing = 1
     with pytest.raises(fw.FusewrightError, match="CUDA graph"):
         kernel(x, on_device(np.int32([3])))
+
+
+@pytest.mark.parametrize("capturing", [0, 1])
+def test_a_captured_graph_owns_the_temporaries_that_cupy_makes(driver, monkeypatch, capturing):
+    on_device, memory = mock_cupy(monkeypatch), numbers(2, 200_001)
+    kernel, driver.capturing = fw.build(update((2, "s0")), target="cuda"), capturing
+    strided, misaligned = memory[:, :100_000:2], numbers(100_001)[1:].reshape(2, -1)
+    _, sums = kernel(on_device(strided), on_device(misaligned))
+    np.testing.assert_array_equal(np.asarray(sums), strided.sum(1))
+    temporary = "graph" if capturing else "pool"  # two copies and the workspace; not the result
+    assert sys.modules["cupy"].made == [temporary, "pool", temporary, temporary]
+
+
+def test_cublas_may_not_round_partial_sums(monkeypatch):
+    on_device, torch = mock_torch(monkeypatch), pytest.importorskip("torch")
+    settings, seen = torch.backends.cuda.matmul, []
+    monkeypatch.setattr(
+        torch, "bmm", lambda *_, out: seen.append(settings.allow_fp16_reduced_precision_reduction)
+    )
+    d = Writer(process="cuda")
+    a = d.input([32, 32], "float16")
+    product = d.op("MatMul", a, a, shape=[32, 32], transpose_a=False, transpose_b=False)
+    fw.build(d.finish(product), target="cuda")(on_device(np.ones((32, 32), np.float16)))
+    assert seen == [False]
+    assert settings.allow_fp16_reduced_precision_reduction

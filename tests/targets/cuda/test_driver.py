@@ -21,12 +21,28 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
 """
 
 
-def test_calls_against_a_mock_driver(tmp_path):
+def built(source, folder):
     pytest.importorskip("cuda.bindings")
     compiler = shutil.which("cc") or pytest.skip("needs a C compiler")
-    library = tmp_path / "libcuda.so.1"
+    library = folder / "libcuda.so.1"
     command = [compiler, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
-    subprocess.run(command, input=LIBRARY, text=True, check=True)
+    subprocess.run(command, input=source, text=True, check=True)
+    return library
+
+
+def test_a_cuda_11_driver_is_called_too_old(tmp_path):
+    library = built("int cuInit(int flags) { return 0; }", tmp_path)
+    program = f"""
+import ctypes, fusewright as fw
+ctypes.CDLL({str(library)!r})
+fw.build("examples/gelu.json", target="cuda")
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
+    assert b"DeviceError: found no CUDA driver of version 12.0 or later" in result.stderr
+
+
+def test_calls_against_a_mock_driver(tmp_path):
+    library = built(LIBRARY, tmp_path)
     # A process has one driver for good, so these tests get their own.
     result = subprocess.run(
         [

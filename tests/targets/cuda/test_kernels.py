@@ -66,16 +66,18 @@ def test_long_reductions_use_many_blocks_and_no_atomics(target, reducer, shape, 
 
 
 @pytest.mark.parametrize("marked", [False, True])
-def test_float_atomics_only_where_the_description_allows(marked):
-    d = Writer(process="cuda")
+@pytest.mark.parametrize("asked", [None, False, True])
+def test_float_atomics_only_where_the_destination_is_promised_to_be_zero(marked, asked, tmp_path):
+    d, attrs = Writer(process="cuda"), {} if asked is None else {"enable_atomic_add": asked}
     x, total = d.input([2000, 64]), d.input([64])
     sums = d.op("ReduceSum", x, shape=[64], axis=[0], enable_atomic_add=marked)
     description = d.finish(d.op("Assign", total, sums))
-    assert ("atom." in fw.explain(description, target="cuda")) == marked
-    assert "atom." not in fw.explain(description, {"enable_atomic_add": False}, target="cuda")
+    assert ("atom." in fw.explain(description, attrs, target="cuda")) == bool(asked)
+    ptx, _ = fw.export_description(description, tmp_path, attrs, target="cuda")
+    assert ("add.f32 " in ptx.read_text()) == (marked if asked is None else asked)
     values = np.random.default_rng(0).integers(0, 9, (2000, 64)).astype(np.float32)
-    destination = np.full(64, 0 if marked else 5, np.float32)
-    fw.build(description, target="cuda-sim")(values, destination)
+    destination = np.full(64, 0 if asked else 5, np.float32)
+    fw.build(description, attrs, target="cuda-sim")(values, destination)
     np.testing.assert_array_equal(destination, values.sum(0))
 
 

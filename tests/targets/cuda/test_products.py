@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from fusewright.graph.dtypes import DType
@@ -7,7 +8,7 @@ from fusewright.graph.reductions import contract
 from fusewright.graph.views import pad, transpose
 from fusewright.operators.products import matmul
 from fusewright.targets.cuda.codegen.abi import Multiplication
-from tests.support.gpus import check, graph_of, launch_count, ptx_of
+from tests.support.gpus import check, compilation, graph_of, launch_count, ptx_of, runnable
 
 OURS = {"vendor_products": False}
 
@@ -82,3 +83,28 @@ def test_the_vendors_product_is_followed_by_our_epilogue(target, dtype):
 def test_the_vendor_is_not_asked_for_what_it_would_round(target):
     graph = graph_of(matmul(matrix(32, 32, DType.float16), matrix(32, 32, DType.float16)))
     assert "mma.sync" in ptx_of(check(graph, target, vendor_products=True))
+
+
+def product_of(left, right, target, **options):
+    graph = graph_of(matmul(*(parameter(x.shape, DType.of(x.dtype)) for x in (left, right))))
+    result = np.empty((len(left), right.shape[1]), np.float32)
+    runnable(compilation(graph, target, **OURS, **options))(left, right, out=[result])
+    return result
+
+
+@pytest.mark.parametrize("dtype", [DType.float16, DType.bfloat16, DType.float32])
+def test_long_sums_of_one_sign_do_not_drift(target, dtype):
+    rng = np.random.default_rng(0)
+    left, right = (rng.uniform(0.5, 1, x).astype(dtype.numpy) for x in ((16, 8192), (8192, 16)))
+    left[0], right[:, 0] = 0.1, 1
+    exact = left.astype(np.float64) @ right.astype(np.float64)
+    np.testing.assert_allclose(product_of(left, right, target, sm_count=1), exact, rtol=5e-6)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_simulated_tensor_cores_round_towards_zero(sign):
+    left, right = np.zeros((2, 16, 16), np.float16)
+    left[0, :3], right[:3, 0] = [sign * 4096, sign * 3 / 4096, sign / 8192], [1, 0.5, 0.5]
+    left[1, 0], left[2, 0] = np.inf, np.nan
+    found = product_of(left, right, "cuda-sim")[:4, 0]
+    np.testing.assert_array_equal(found, [sign * 4096, np.inf, np.nan, 0])

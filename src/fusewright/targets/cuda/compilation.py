@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from fusewright.errors import FusewrightError, ScheduleError
-from fusewright.graph.signature import Port
 from fusewright.kernel.ir import Program
 from fusewright.llvm.builder import Module
 from fusewright.runtime.system import host_processor
 from fusewright.system.forks import cached_property
 from fusewright.targets.cuda.codegen.abi import Action, Check, Extents, Launch, Launches
-from fusewright.targets.cuda.codegen.program import Geometry, emit_launches, emit_single_launch
+from fusewright.targets.cuda.codegen.export import emit_single_launch
+from fusewright.targets.cuda.codegen.program import Geometry, emit_launches
 from fusewright.targets.cuda.codegen.ptx import architecture, to_ptx
 from fusewright.targets.cuda.codegen.simulated import translate
 from fusewright.targets.cuda.runtime.driver import installed_gpu
@@ -84,16 +84,17 @@ class CudaCompilation(Compilation):
         grid = _extents("bind_block", self.options.bind_block, _LARGEST_GRID, MOST_BLOCKS)
         return Geometry(block or (block_threads(self.plan.program), 1, 1), grid)
 
-    def _scheduled(self, vendor_products: bool) -> ScheduledProgram:
-        atomics = self.options.enable_atomic_add
-        atomics = self._platform.enable_atomic_add if atomics is None else atomics
-        budget = Budget(self.gpu, self.geometry.threads, atomics, vendor_products)
+    def _scheduled(self, vendor_products: bool, float_atomics: bool) -> ScheduledProgram:
+        if self.options.enable_atomic_add is not None:
+            float_atomics = self.options.enable_atomic_add
+        budget = Budget(self.gpu, self.geometry.threads, float_atomics, vendor_products)
         return schedule_program(self.plan.program, budget, not self.options.schedule)
 
     @cached_property
     def scheduled(self) -> ScheduledProgram:
+        """A description's own `enable_atomic_add` speaks for MindSpore, and for no other caller."""
         chosen = self.options.vendor_products
-        return self._scheduled(self.has_vendor_library if chosen is None else chosen)
+        return self._scheduled(self.has_vendor_library if chosen is None else chosen, False)
 
     @cached_property
     def module(self) -> tuple[Module, Launches]:
@@ -102,13 +103,10 @@ class CudaCompilation(Compilation):
 
     @cached_property
     def single_launch(self) -> tuple[Module, Launches]:
-        """MindSpore's form: a parameter for each input and for each result, echoes included."""
         signature, name = self.signature, f"{identifier(self.signature.name)}_kernel0"
-        positions = iter(range(len(signature.ports)))
-        arguments = *signature.inputs, *signature.results
-        slots = [next(positions) if isinstance(x, Port) else None for x in arguments]
-        scheduled, count = self._scheduled(vendor_products=False), self.gpu.multiprocessors
-        return emit_single_launch(scheduled, signature, self.geometry, name, slots, count)
+        scheduled = self._scheduled(False, self._platform.enable_atomic_add)
+        count = self.gpu.multiprocessors
+        return emit_single_launch(scheduled, signature, self.geometry, name, count)
 
     def export(self) -> dict[str, bytes]:
         module, program = self.single_launch

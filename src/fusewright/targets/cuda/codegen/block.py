@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Atom
+from fusewright.graph.index import Atom, Size
 from fusewright.kernel.ir import Buffer
 from fusewright.llvm.builder import I8, Function, Reg
+from fusewright.llvm.indices import emit_index
 from fusewright.llvm.reducing import Combine, combiner
 from fusewright.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.targets.cuda.codegen import device
@@ -70,6 +71,9 @@ class Block:
     pointers: Mapping[Buffer, Reg]
     constant: frozenset[Buffer]
     sizes: Mapping[Atom, Reg]
+
+    def size(self, size: Size) -> Reg:
+        return emit_index(self.fn, size, self.sizes)
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,31 @@ from fusewright.errors import UnsupportedError
 from fusewright.graph.callees.draws import Draw
 from fusewright.graph.callees.nest import LoopNest
 from fusewright.kernel.ir import Invocation
-from fusewright.llvm.builder import I64, Reg
+from fusewright.llvm.builder import I8, I64, VOID, Reg
 from fusewright.llvm.draws import emit_draw
-from fusewright.llvm.indices import emit_index
 from fusewright.llvm.loops import emit_point
+from fusewright.targets.cuda.codegen import device
 from fusewright.targets.cuda.codegen.block import Block
+
+
+class Abort:
+    """Ends the launch with an error, if its operand is true."""
+
+    name, points = "abort", 1
 
 
 def emit_invocation(block: Block, step: Invocation, number: Reg) -> None:
     """Each thread of the step's block `number` runs one of the callee's points."""
     fn, callee = block.fn, step.callee
-    if not isinstance(callee, LoopNest | Draw):
+    if not isinstance(callee, LoopNest | Draw | Abort):
         raise UnsupportedError(f"{callee.name} runs on the host, so no single launch can hold it")
     pointers = [block.pointers[buffer] for buffer in step.arguments]
     point = number * block.threads + block.thread.convert("zext", I64)
-    with fn.when(point < emit_index(fn, callee.points, block.sizes)):
+    with fn.when(point < block.size(callee.points)):
         if isinstance(callee, Draw):
             emit_draw(callee, *pointers)
+        elif isinstance(callee, Abort):
+            with fn.when(device.load(pointers[0], I8).ne(0), likely=False):
+                fn.call(device.TRAP, VOID, [])
         else:
             emit_point(callee, pointers, block.sizes, point)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.graph.dtypes import DType
-from fusewright.llvm.builder import F16, F32, I32, I64, VOID, Function, Reg, Type
+from fusewright.llvm.builder import F16, F32, I1, I32, I64, VOID, Function, Reg, Type
 from fusewright.targets.cuda.schedule.model import ACCESS_BYTES
 
 GLOBAL, SHARED = Type("ptr addrspace(1)"), Type("ptr addrspace(3)")
@@ -13,6 +13,7 @@ GLOBAL, SHARED = Type("ptr addrspace(1)"), Type("ptr addrspace(3)")
 THREAD, BLOCK = "llvm.nvvm.read.ptx.sreg.tid.", "llvm.nvvm.read.ptx.sreg.ctaid."  # x, y or z
 BARRIER = "llvm.nvvm.barrier.cta.sync.aligned.all"
 SHUFFLE = "llvm.nvvm.shfl.sync.bfly.i32"
+TRAP = "llvm.trap"
 FENCE, SLEEP = "llvm.nvvm.membar.gl", "llvm.nvvm.nanosleep"
 MULTIPLY = {
     DType.float16: "llvm.nvvm.mma.m16n8k16.row.col.f32.f32",
@@ -98,6 +99,23 @@ def load(pointer: Reg, type: Type, is_constant: bool = False) -> Reg:
 
 def store(pointer: Reg, value: Reg) -> None:
     pointer.store(value, alignment(value.type))
+
+
+def load_volatile(pointer: Reg, type: Type) -> Reg:
+    """Sees what other blocks have written."""
+    return pointer.fn.emit(type, f"load volatile {type}, {pointer}, align {alignment(type)}")
+
+
+def store_volatile(pointer: Reg, value: Reg) -> None:
+    pointer.fn.do(f"store volatile {value}, {pointer}, align {alignment(value.type)}")
+
+
+def swap_if_equal(pointer: Reg, expected: Reg, value: Reg) -> Reg:
+    """An atomic compare-and-swap. Returns whether it stored the value."""
+    text = f"cmpxchg {pointer}, {expected}, {value} {DEVICE_SCOPE} monotonic monotonic"
+    text += f", align {alignment(value.type)}"
+    pair = pointer.fn.emit(Type(f"{{ {value.type}, i1 }}"), text)
+    return pointer.fn.emit(I1, f"extractvalue {pair}, 1")
 
 
 def add_atomically(pointer: Reg, value: Reg) -> Reg:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from fusewright.graph.index import Axis, exact_quotient
-from fusewright.llvm.builder import Reg, Variable
+from fusewright.graph.index import Axis, at_most, exact_quotient
+from fusewright.llvm.builder import F32, Reg, Variable
 from fusewright.llvm.math.lanes import variables
 from fusewright.llvm.scalar import constant, fused_multiply_add, memory_type
 from fusewright.targets.cuda.codegen import device
@@ -15,6 +16,8 @@ from fusewright.targets.cuda.codegen.block import Team
 from fusewright.targets.cuda.codegen.kernel import emit_stores
 from fusewright.targets.cuda.codegen.place import Place, pack, unpack
 from fusewright.targets.cuda.schedule.model import ACCESS_BYTES, WARP, Factor, ProductSchedule
+
+_LONGEST_CHAIN = 512  # of fused multiply-adds, about as in a BLAS library
 
 
 def emit_product(place: Place, schedule: ProductSchedule, tiles: Mapping[Axis, Reg]) -> None:
@@ -50,14 +53,17 @@ class _Product(ABC):
 
     def emit(self) -> None:
         fn, depth = self.fn, self.schedule.depth
-        zero = constant(fn, self.schedule.total.dtype, 0, self.lanes)
         steps = (self.place.end(self.inner) + (depth - 1)).binary("udiv", depth)
-        with variables(*[zero] * (len(self.rows) * len(self.columns))) as flat:
-            width = len(self.columns)
-            sums = [flat[first : first + width] for first in range(0, len(flat), width)]
-            with fn.when(steps > 0, likely=True):
-                self._accumulate(steps, sums)
+        with self._zeros() as sums, fn.when(steps > 0, likely=True):
+            self._accumulate(steps, sums)
         self._finish([[variable.value for variable in row] for row in sums])
+
+    @contextmanager
+    def _zeros(self) -> Iterator[list[list[Variable]]]:
+        """A sum for each of this thread's rows and groups of columns."""
+        zero, width = constant(self.fn, self.schedule.total.dtype, 0, self.lanes), len(self.columns)
+        with variables(*[zero] * (len(self.rows) * width)) as flat:
+            yield [flat[first : first + width] for first in range(0, len(flat), width)]
 
     def _at_step(self, factor: Factor, step: Reg) -> Place:
         tiles = {factor.axis: self.tiles[factor.axis], self.inner: step}
@@ -141,6 +147,16 @@ class _Registers(_Product):
         return {factor.axis: 1, self.inner: factor.tile + self.padding}
 
     def multiply(self, arrays: Sequence[Reg], sums: Sequence[Sequence[Variable]]) -> None:
+        """In a long sum of floats each tile's sums start from zero, which keeps errors small."""
+        if not self.type.is_float or at_most(self.inner.extent, _LONGEST_CHAIN):
+            self._add_products(arrays, sums)
+            return
+        with self._zeros() as fresh:
+            self._add_products(arrays, fresh)
+        for whole, part in zip(itertools.chain(*sums), itertools.chain(*fresh), strict=True):
+            whole.value += part.value
+
+    def _add_products(self, arrays: Sequence[Reg], sums: Sequence[Sequence[Variable]]) -> None:
         vector = self.type.times(self.lanes)
         with self.fn.loop(self.thread.like(0), self.schedule.depth) as level:
             lines = [
@@ -195,13 +211,16 @@ class _TensorCores(_Product):
         return device.load_tiles(start, is_turned=along == 1)
 
     def multiply(self, arrays: Sequence[Reg], sums: Sequence[Sequence[Variable]]) -> None:
-        for level in range(0, self.schedule.depth, 16):
-            lines = range(0, 8 * len(self.columns), 16)
-            squares = [self._square(1, arrays[1], line, level) for line in lines]
-            right = [words[half::2] for words in squares for half in range(2)]
-            for first in range(0, len(self.rows), 2):
-                left = self._square(0, arrays[0], 8 * first, level)
-                for b, upper, lower in zip(right, sums[first], sums[first + 1], strict=True):
-                    held = [*unpack(upper.value), *unpack(lower.value)]
-                    held = device.multiply_tiles(self.schedule.dtype, left, b, held)
-                    upper.value, lower.value = pack(held[:2]), pack(held[2:])
+        """Tensor cores round towards zero as they add, so a long sum in them drifts. Each tile's
+        sums therefore start from zero, and ordinary additions collect them."""
+        levels, lines = range(0, self.schedule.depth, 16), range(0, 8 * len(self.columns), 16)
+        squares = [[self._square(1, arrays[1], line, level) for level in levels] for line in lines]
+        right = [[words[half::2] for words in deep] for deep in squares for half in range(2)]
+        for first in range(0, len(self.rows), 2):
+            left = [self._square(0, arrays[0], 8 * first, level) for level in levels]
+            for column, upper, lower in zip(right, sums[first], sums[first + 1], strict=True):
+                fresh = [self.fn.const(F32, 0.0)] * 4
+                for a, b in zip(left, column, strict=True):
+                    fresh = device.multiply_tiles(self.schedule.dtype, a, b, fresh)
+                upper.value += pack(fresh[:2])
+                lower.value += pack(fresh[2:])

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from math import prod
 
 from fusewright.errors import UnsupportedError
-from fusewright.fuse.memory import allocate, phases
+from fusewright.fuse.memory import ALIGNMENT, Arena, allocate, phases
 from fusewright.graph.callees.draws import Draw
 from fusewright.graph.callees.external import ExternalCall
 from fusewright.graph.index import (
     Atom,
     Axis,
     Index,
-    Size,
     binaries,
     bounds,
     ceil_div,
@@ -44,7 +42,6 @@ from fusewright.targets.cuda.codegen.calls import emit_invocation
 from fusewright.targets.cuda.codegen.kernel import emit_kernel
 from fusewright.targets.cuda.codegen.place import Place
 from fusewright.targets.cuda.codegen.products import emit_product
-from fusewright.targets.cuda.codegen.queue import WorkQueue
 from fusewright.targets.cuda.schedule.model import (
     ACCESS_BYTES,
     MOST_BLOCKS,
@@ -58,7 +55,6 @@ from fusewright.targets.cuda.schedule.program import ScheduledProgram
 
 _MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
 _NARROW = (1 << 31) - (1 << 20)  # leaves room for the points past the end of the last tile
-_BLOCKS_PER_MULTIPROCESSOR = 8  # of 256 threads: all that can be resident
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ def emit_launches(
     scheduled: ScheduledProgram, signature: Signature, geometry: Geometry, name: str
 ) -> tuple[Module, Launches]:
     """A kernel for each phase of the program."""
-    emitter = _Emitter(scheduled, signature, geometry)
+    emitter = Emitter(scheduled, signature, geometry)
     actions: list[Action] = []
     for phase, checks in zip(emitter.phases, emitter.checks(), strict=True):
         own = []
@@ -95,22 +91,9 @@ def emit_launches(
     return emitter.module, emitter.launches(actions)
 
 
-def emit_single_launch(
-    scheduled: ScheduledProgram,
-    signature: Signature,
-    geometry: Geometry,
-    name: str,
-    slots: Sequence[int | None],
-    multiprocessors: int,
-) -> tuple[Module, Launches]:
-    """One kernel with a fixed grid. It takes the arrays of the frame that `slots` names, with None
-    for an unused parameter; then the workspace if there is one, and the symbols."""
-    emitter = _Emitter(scheduled, signature, geometry)
-    launch = emitter.single_launch(name, slots, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR)
-    return emitter.module, emitter.launches([launch])
+class Emitter:
+    """Places a program's buffers in the frame, and adds its kernels to a module."""
 
-
-class _Emitter:
     def __init__(
         self, scheduled: ScheduledProgram, signature: Signature, geometry: Geometry
     ) -> None:
@@ -123,6 +106,13 @@ class _Emitter:
         self.workspace = len(self.slots)
         self.symbols = tuple(signature.sources)
         self.size_slots = [self.workspace + 1 + k for k in range(len(self.symbols))]
+
+    def reserve(self, buffer: Buffer) -> Buffer:
+        """Gives a buffer memory of its own, at the end of the workspace."""
+        offsets, end = self.arena.offsets, self.arena.size
+        size = ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
+        self.arena = Arena(offsets | {buffer: end}, end + size)
+        return buffer
 
     def launches(self, actions: Sequence[Action]) -> Launches:
         callees = [step.callee for step in self.program.steps if isinstance(step, Invocation)]
@@ -146,8 +136,8 @@ class _Emitter:
         grid = self.geometry.grid
         if grid is None and isinstance(blocks, int) and blocks > MOST_BLOCKS:
             grid = MOST_BLOCKS, 1, 1
-        with self._kernel(name, parameters, parts) as block:
-            self._phase(block, parts, grid)
+        with self.kernel(name, parameters, parts) as block:
+            emit_phase(block, parts, grid)
         return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters))
 
     def checks(self) -> list[list[Check]]:
@@ -177,25 +167,11 @@ class _Emitter:
 
         return Multiplication(*map(view, (product.left, product.right, product.result)))
 
-    def single_launch(self, name: str, slots: Sequence[int | None], resident: int) -> Launch:
-        # An unused parameter may be given any word.
-        parameters = [self.workspace if slot is None else slot for slot in slots]
-        parameters += [*[self.workspace] * (self.arena.size != 0), *self.size_slots]
-        parts = [part for phase in self.phases for part in phase]
-        counts = [total(part.blocks for part in phase) for phase in self.phases]
-        most = max([1, *map(estimate, counts)])
-        is_direct = len(counts) == 1 and not self.symbols and most <= MOST_BLOCKS
-        blocks = most if is_direct else resident if self.symbols else min(most, resident)
-        grid = self.geometry.grid or (blocks, 1, 1)
-        with self._kernel(name, parameters, parts) as block:
-            if len(counts) == 1:
-                self._phase(block, parts, None if is_direct and not self.geometry.grid else grid)
-            elif counts:
-                self._queued(block, counts, prod(grid))
-        return Launch(name, grid, self.geometry.block, tuple(parameters))
-
     @contextmanager
-    def _kernel(self, name: str, parameters: list[int], parts: Sequence[Part]) -> Iterator[Block]:
+    def kernel(
+        self, name: str, parameters: list[int], parts: Sequence[Part], more: Sequence[Buffer] = ()
+    ) -> Iterator[Block]:
+        """The block has pointers to the buffers of `parts`, and to `more`."""
         if len(parameters) > _MOST_PARAMETERS:
             raise UnsupportedError(f"one CUDA launch takes at most {_MOST_PARAMETERS} arrays")
         geometry = self.geometry
@@ -213,7 +189,7 @@ class _Emitter:
             buffer: words[self.slots.get(buffer, self.workspace)].offset(
                 I8, emit_index(fn, self.arena.offsets.get(buffer, 0), sizes)
             )
-            for buffer in _buffers(parts)
+            for buffer in (*_buffers(parts), *more)
         }
         written = {buffer for part in parts for buffer in part.step.writes}
         shared = SharedMemory(fn.symbol(f"{name}_shared", device.SHARED))
@@ -224,32 +200,28 @@ class _Emitter:
                 f"internal addrspace(3) global [{shared.size} x i8] undef, align {ACCESS_BYTES}"
             )
 
-    def _phase(self, block: Block, parts: Sequence[Part], grid: Extents | None) -> None:
-        """Without a `grid`, there is a block for each tile. With one, blocks take turns."""
-        fn, blocks = block.fn, total(part.blocks for part in parts)
-        shape = grid or (estimate(blocks) if isinstance(blocks, int) else MOST_BLOCKS, 1, 1)
-        own = device.linear_number(fn, device.BLOCK, shape).convert("zext", I64)
-        if grid is None:
-            self._parts(block, parts, own)
-            return
-        end = emit_index(fn, blocks, block.sizes)
-        with fn.loop(own, end, prod(grid)) as number, block.shared.repeated():
-            self._parts(block, parts, number)
 
-    def _queued(self, block: Block, counts: Sequence[Size], blocks: int) -> None:
-        """All phases in one launch."""
-        starts = [emit_index(block.fn, n, block.sizes) for n in accumulate(counts, initial=0)]
-        with WorkQueue(block, starts, blocks).tickets() as ticket:
-            self._parts(block, [part for phase in self.phases for part in phase], ticket)
+def emit_phase(block: Block, parts: Sequence[Part], grid: Extents | None) -> None:
+    """Without a `grid`, there is a block for each tile. With one, blocks take turns."""
+    fn, blocks = block.fn, total(part.blocks for part in parts)
+    shape = grid or (estimate(blocks) if isinstance(blocks, int) else MOST_BLOCKS, 1, 1)
+    own = device.linear_number(fn, device.BLOCK, shape).convert("zext", I64)
+    if grid is None:
+        emit_parts(block, parts, own)
+        return
+    with fn.loop(own, block.size(blocks), prod(grid)) as number, block.shared.repeated():
+        emit_parts(block, parts, number)
 
-    def _parts(self, block: Block, parts: Sequence[Part], number: Reg) -> None:
-        fn, start = block.fn, number.like(0)
-        for part in parts:
-            count, own = emit_index(fn, part.blocks, block.sizes), number - start
-            with fn.when(own.compare("ult", count)) if len(parts) > 1 else nullcontext():
-                _emit_part(block, part, own)
-            block.shared.leave()
-            start += count
+
+def emit_parts(block: Block, parts: Sequence[Part], number: Reg) -> None:
+    """The work of one tile. The tiles of all parts are numbered in a row."""
+    start = number.like(0)
+    for part in parts:
+        count, own = block.size(part.blocks), number - start
+        with block.fn.when(own.compare("ult", count)) if len(parts) > 1 else nullcontext():
+            _emit_part(block, part, own)
+        block.shared.leave()
+        start += count
 
 
 def _buffers(parts: Sequence[Part]) -> list[Buffer]:

@@ -19,11 +19,13 @@ from fusewright.targets.cuda.codegen import device
 CHECK = "simulator.check"  # ptr (ptr address, i64 bytes, i64 alignment): the address to use
 
 _ACCESS = re.compile(
-    r"^(?P<head>(?:\S+ = load(?: volatile)?|store) (?P<type><.*?>|\w+).*?|\S+ = atomicrmw \w+ )"
+    r"^(?P<head>(?:\S+ = load|store)(?: volatile)? (?P<type><.*?>|\w+).*?"
+    r"|\S+ = (?P<atomic>atomicrmw \w+|cmpxchg) )"
     r"ptr addrspace\([13]\) (?P<address>[^\s,]+)(?P<middle>.*), align (?P<align>\d+).*$",
     re.MULTILINE,
 )
-_INTRINSIC = re.compile(r"^(?P<head>.*call .*)@(?P<name>llvm\.nvvm\.[\w.]+)", re.MULTILINE)
+_HOOKED = re.compile(rf"llvm\.nvvm\.[\w.]+|{re.escape(device.TRAP)}")
+_INTRINSIC = re.compile(rf"^(?P<head>.*call .*)@(?P<name>{_HOOKED.pattern})", re.MULTILINE)
 _GPU_ONLY = re.compile(rf' addrspace\(\d\)|"nvvm\S+|{re.escape(device.DEVICE_SCOPE)}')
 _MEMORY = re.compile(r"addrspace\((?P<space>[13])\) global \[(?P<size>\d+) x i8\]")
 
@@ -61,7 +63,7 @@ class _HostModule(Module):
 
 def translate(module: Module, processor: Processor) -> SimulatedCode:
     host = _HostModule([_translated(function) for function in module.functions.values()])
-    hooks = (CHECK, *(name for name in module.declarations if name.startswith("llvm.nvvm.")))
+    hooks = (CHECK, *filter(_HOOKED.fullmatch, module.declarations))
     host.globals = {hook(name): "protected global ptr null" for name in hooks}
     sizes: dict[str, dict[str, int]] = {"1": {}, "3": {}}
     for name, text in module.globals.items():
@@ -96,7 +98,7 @@ def _translated(function: Function) -> str:
         size = f"ptrtoint (ptr getelementptr ({type}, ptr null, i32 1) to i64)"
         arguments = f"ptr {access['address']}, i64 {size}, i64 {access['align']}"
         # NumPy's arrays need not be aligned: the check counts from the start of each.
-        align = access["align"] if "atomicrmw" in access["head"] else 1
+        align = access["align"] if access["atomic"] else 1
         return (
             f"{loading}{callee}.address = call ptr {callee}({arguments})\n"
             f"{access['head']}ptr {callee}.address{access['middle']}, align {align}"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +16,12 @@ from fusewright.graph.dtypes import DType
 
 if TYPE_CHECKING:
     from fusewright.targets.cuda.runtime.launcher import SizedView
+
+_REDUCED_PRECISION = {
+    "float16": "allow_fp16_reduced_precision_reduction",
+    "bfloat16": "allow_bf16_reduced_precision_reduction",
+}
+_SETTINGS_LOCK = threading.Lock()
 
 
 class Traits(NamedTuple):
@@ -39,6 +47,10 @@ class ArrayLibrary(Protocol):
 
     def maker(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Callable[[], Any]:
         """Makes arrays like this, in memory that is ordered by the device's current stream."""
+
+    def temporary(self, make: Callable[[], Any], device: int) -> Any:
+        """An array from a `maker`, to be dropped when the call returns. If the call is being
+        captured, the graph keeps its memory."""
 
     def copy(self, target: Any, source: Any) -> None: ...
 
@@ -73,6 +85,9 @@ class TorchArrays:
         place = torch.device("cuda", device)
         return functools.partial(torch.empty, shape, dtype=getattr(torch, dtype.name), device=place)
 
+    def temporary(self, make: Callable[[], Any], device: int) -> Any:
+        return make()  # during a capture, PyTorch allocates from the graph's own pool
+
     def copy(self, target: Any, source: Any) -> None:
         target.detach().copy_(source.detach())
 
@@ -89,14 +104,33 @@ class TorchArrays:
             return made.set_(array.untyped_storage(), start, view.shape, strides)
 
         left, right, result = map(strided, views)
-        self.torch.bmm(left, right, out=result)
+        with self._float32_sums(views[0].dtype):
+            self.torch.bmm(left, right, out=result)
+
+    @contextlib.contextmanager
+    def _float32_sums(self, dtype: np.dtype[Any]) -> Iterator[None]:
+        """By default, PyTorch lets cuBLAS round the partial sums of halves to halves."""
+        settings, name = self.torch.backends.cuda.matmul, _REDUCED_PRECISION.get(dtype.name)
+        with _SETTINGS_LOCK:
+            if name is None or not getattr(settings, name):
+                yield
+                return
+            setattr(settings, name, False)
+            try:
+                yield
+            finally:
+                setattr(settings, name, True)
 
 
 class _CuPyArrays:
     def __init__(self, cupy: Any) -> None:
         self.cupy, self.array_type = cupy, cupy.ndarray
         self.address: Callable[[Any], int] = operator.attrgetter("data.ptr")
-        self.stream = lambda device: cupy.cuda.get_current_stream(device).ptr
+        self.stream = lambda device: self._current_stream(device).ptr
+
+    def _current_stream(self, device: int) -> Any:
+        with self.cupy.cuda.Device(device):  # before CuPy 13, one cannot ask about another device
+            return self.cupy.cuda.get_current_stream()
 
     def traits(self, array: Any) -> tuple[Any, ...]:
         return array.shape, array.dtype, array.device.id, array.flags.c_contiguous
@@ -113,6 +147,16 @@ class _CuPyArrays:
                 return self.cupy.empty(shape, dtype)
 
         return make
+
+    def temporary(self, make: Callable[[], Any], device: int) -> Any:
+        """CuPy's pool would hand the memory to others while the graph still uses it. A
+        stream-ordered allocation is captured too, and so belongs to the graph."""
+        cuda = self.cupy.cuda
+        with cuda.Device(device):
+            if not cuda.get_current_stream().is_capturing():
+                return make()
+            with cuda.using_allocator(cuda.malloc_async):
+                return make()
 
     def copy(self, target: Any, source: Any) -> None:
         with target.device:

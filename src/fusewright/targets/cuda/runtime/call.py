@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,10 @@ class Call:
         self._nbytes = [math.prod(shape) * dtype.itemsize for shape, dtype in layouts]
         self._make_workspace = library.maker((self._sized.workspace,), np.dtype(np.uint8), device)
 
+    def temporary(self, make: Callable[[], Any]) -> Any:
+        """An array that the caller never sees."""
+        return self._library.temporary(make, self._device)
+
     def run(self, arrays: Sequence[Any], may_overlap: bool) -> None:
         """Each array's memory starts with its port's bytes, whatever its own shape is."""
         addresses = list(map(self._library.address, arrays))
@@ -47,14 +51,14 @@ class Call:
             self._launch(arrays, addresses, stream)
 
     def _launch(self, arrays: Sequence[Any], addresses: Sequence[int], stream: int) -> None:
-        workspace = self._make_workspace() if self._sized.workspace else None
+        workspace = self.temporary(self._make_workspace) if self._sized.workspace else None
         address = 0 if workspace is None else self._library.address(workspace)
         self._launcher.run(self._sized, [*arrays, workspace], [*addresses, address], stream)
 
     def _run_on_copies(
         self, given: Sequence[Any], origins: Sequence[int], stream: int, unfit: Sequence[int]
     ) -> None:
-        arrays = [self.makers[k]() if k in unfit else array for k, array in enumerate(given)]
+        arrays = [self.temporary(self.makers[k]) if k in unfit else x for k, x in enumerate(given)]
         addresses, copy = list(map(self._library.address, arrays)), self._launcher.module.copy
         for k in unfit:
             if k < self._inputs:

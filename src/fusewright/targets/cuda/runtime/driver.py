@@ -20,9 +20,10 @@ def _driver() -> Any:
         raise DeviceError("the target 'cuda' needs: pip install 'fusewright[cuda]'") from None
     try:
         (status,) = driver.cuInit(0)
-    except RuntimeError:
+    except RuntimeError:  # the library is missing, or lacks the entry point of CUDA 12
         raise DeviceError(
-            "found no CUDA driver; without one, use the target 'cuda-sim' or `fusewright build`"
+            "found no CUDA driver of version 12.0 or later (`nvidia-smi` shows the version); "
+            "without one, use the target 'cuda-sim' or `fusewright build`"
         ) from None
     if status:
         raise DeviceError(f"found no usable CUDA device: cuInit gave {status.name}")

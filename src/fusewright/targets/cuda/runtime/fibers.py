@@ -14,6 +14,7 @@ from ctypes import c_int32, c_int64, c_void_p
 from fusewright.graph.dtypes import DType
 from fusewright.llvm.builder import (
     F32,
+    F64,
     I1,
     I8,
     I16,
@@ -26,9 +27,11 @@ from fusewright.llvm.builder import (
     Reg,
     Variable,
 )
+from fusewright.llvm.reducing import combine_all
 from fusewright.llvm.scalar import emit_primitive
 from fusewright.runtime.native.records import Record, return_if
 from fusewright.targets.cuda.codegen import device
+from fusewright.targets.cuda.codegen.place import pack, unpack
 from fusewright.targets.cuda.codegen.simulated import CHECK
 from fusewright.targets.cuda.schedule.model import WARP
 
@@ -37,6 +40,7 @@ _SWITCH, _MAIN, _WAIT = "simulator.switch", "simulator.main", "simulator.wait"
 _ENDED, _AT_BARRIER, _IN_WARP = 1, 2, 4
 _JumpBuffer = c_int64 * 64  # room for the C library's jmp_buf
 _LETTER = 8  # words that a thread posts for its warp
+_GROUP, _KEPT_BITS = 8, 24  # see `_truncated_sum`
 _CONTEXT_BYTES, _STACK_FIELD = 8192, 16  # of a ucontext_t, on x86-64 and aarch64
 
 
@@ -46,6 +50,7 @@ class Fault(enum.IntEnum):
     DIVERGENT_WARP = 3
     DIVERGENT_BARRIER = 4
     DEADLOCK = 5
+    TRAP = 6
 
 
 class Fiber(ctypes.Structure):
@@ -79,7 +84,7 @@ class Machine(ctypes.Structure):
 
 def stand_in(name: str) -> str:
     """The function that does the work of a GPU intrinsic, or of `CHECK`."""
-    return name.replace("llvm.nvvm.", "simulator.")
+    return name.replace("llvm.", "simulator.")
 
 
 def emit(module: Module) -> None:
@@ -96,9 +101,8 @@ def emit(module: Module) -> None:
     _wait(module.function(stand_in(device.BARRIER), VOID, [I32], ""), _AT_BARRIER)
     module.function(stand_in(device.FENCE), VOID, [], "")
     # Blocks run one after another, so what a block waits for will never come.
-    sleep = module.function(stand_in(device.SLEEP), VOID, [I32], "")
-    _machine(sleep)["fault"] = Fault.DEADLOCK
-    _wait(sleep, _ENDED)
+    _fail(module.function(stand_in(device.SLEEP), VOID, [I32], ""), Fault.DEADLOCK)
+    _fail(module.function(stand_in(device.TRAP), VOID, [], ""), Fault.TRAP)
     _emit_shuffle(module.function(stand_in(device.SHUFFLE), I32, [I32] * 4, ""))
     for is_turned, name in device.LOAD_TILES.items():
         _emit_load_tiles(module.function(stand_in(name), device.FOUR_WORDS, [PTR], ""), is_turned)
@@ -121,6 +125,11 @@ def _extents(fn: Function, field: str) -> list[Reg]:
 
 def _wait(fn: Function, state: int) -> None:
     fn.call(_WAIT, VOID, [fn.const(I32, state)])
+
+
+def _fail(fn: Function, fault: Fault) -> None:
+    _machine(fn)["fault"] = fault
+    _wait(fn, _ENDED)
 
 
 def _emit_switch(fn: Function) -> None:
@@ -198,7 +207,7 @@ def _run_warp(fibers: Record, first: Reg, end: Reg) -> Reg:
                 state = fiber["state"]
                 states.value |= (state.ne(_ENDED) | (number < working)).select(state, 0)
         again.value = states.value.eq(_IN_WARP)
-    with fn.when((states.value & _IN_WARP).ne(0)):
+    with fn.when((states.value & _IN_WARP).ne(0) & machine["fault"].eq(0)):
         machine["fault"] = Fault.DIVERGENT_WARP
     return states.value
 
@@ -257,18 +266,41 @@ def _emit_multiply(fn: Function, dtype: DType) -> None:
     """Finds each element where PTX's manual says that a warp keeps it, by its row and column."""
     post = _Post([pair.bitcast(I32) for pair in fn.parameters[:6]])
 
-    def element(line: Reg, depth: Reg, word: Reg) -> Reg:
-        pair = post.read((line & 7) * 4 + ((depth & 7) >> 1), word)
-        half = pair.binary("lshr", (depth & 1) * 16).convert("trunc", I16)
-        return emit_primitive("cast", [half], dtype, DType.float32)
+    group, pair = post.lane >> 2, (post.lane & 3) * 2
 
-    sums = [Variable(start) for start in fn.parameters[6:]]
-    with fn.loop(fn.const(I32, 0), 16) as depth:
-        for k, held in enumerate(sums):
-            row, column = (post.lane >> 2) + 8 * (k // 2), (post.lane & 3) * 2 + k % 2
-            a = element(row, depth, (row >> 3) + (depth >> 3) * 2)
-            held.value += a * element(column, depth, (depth >> 3) + 4)
-    _return_all([held.value for held in sums])
+    def elements(lines: list[Reg], words: list[Reg], depth: Reg) -> Reg:
+        """A lane for each of the thread's four sums."""
+        places = zip(lines, words, strict=True)
+        pairs = pack([post.read((x & 7) * 4 + ((depth & 7) >> 1), word) for x, word in places])
+        halves = pairs.binary("lshr", ((depth & 1) * 16).splat(4)).convert("trunc", I16)
+        return emit_primitive("cast", [halves], dtype, DType.float32).convert("fpext", F64)
+
+    rows, columns = [group, group, group + 8, group + 8], [pair, pair + 1] * 2
+    sums = Variable(pack(fn.parameters[6:]).convert("fpext", F64))
+    with fn.loop(fn.const(I32, 0), 16 // _GROUP) as half:
+        terms = [sums.value]
+        for depth in (half * _GROUP + k for k in range(_GROUP)):
+            left = elements(rows, [(row >> 3) + half * 2 for row in rows], depth)
+            terms.append(left * elements(columns, [half + 4] * 4, depth))
+        sums.value = _truncated_sum(terms)
+    _return_all(unpack(sums.value.convert("fptrunc", F32)))
+
+
+def _truncated_sum(terms: list[Reg]) -> Reg:
+    """How an A100's tensor core adds eight exact products to a float32, here all as float64.
+
+    It keeps 24 bits of each term after the leading bit of the largest, and cuts off the rest. It
+    cuts the sum to float32 too, so every error is towards zero.
+    """
+    words = I64.times(4)
+    exponents = [term.bitcast(words) & 0x7FF << 52 for term in terms]
+    largest = combine_all(exponents, lambda a, b: a.intrinsic("smax", b))
+    # The limits lie outside all finite products but zero, and keep the unit a finite number.
+    largest = largest.intrinsic("smax", 512 << 52).intrinsic("smin", 1536 << 52)
+    unit = (largest - (_KEPT_BITS << 52)).bitcast(F64.times(4))
+    cut = [emit_primitive("trunc", [x / unit], DType.float64, DType.float64) for x in terms]
+    whole = combine_all(cut, Reg.__add__) * unit
+    return (whole.bitcast(words) & -1 << 29).bitcast(whole.type)
 
 
 def _emit_load_tiles(fn: Function, is_turned: bool) -> None:

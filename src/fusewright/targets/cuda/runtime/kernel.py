@@ -90,7 +90,7 @@ class CudaKernel(Portable):
 
         given = [*inputs, *(slots[k] for k in self._outputs)]
         arrays = [
-            array if found and found.is_dense else make()
+            make() if found is None else array if found.is_dense else call.temporary(make)
             for array, found, make in zip(given, traits, call.makers, strict=True)
         ]
         for array, original in zip(arrays, inputs, strict=False):

@@ -34,7 +34,8 @@ _LOCK = held_across_forks(threading.RLock())  # there is one simulated GPU
 
 
 class DeviceFault(RuntimeError):
-    """Generated code did what a GPU would not allow. This is a fault of the compiler."""
+    """Generated code did what a GPU would not allow. This is a fault of the compiler, unless it
+    is the trap by which an exported kernel reports a failed check."""
 
 
 class _Gpu:

@@ -21,7 +21,7 @@ _LARGE_TILE_COST = 60  # of the epilogue, or of a factor, for each point
 _DEPTH, _TENSOR_DEPTH = 16, 32  # 64 bytes of float32 and of halves
 _TENSOR_CORES_FROM = 80
 _LEAST_CHUNK_STEPS = 8  # shorter chunks would not pay for writing their partial sums
-_LONGEST_SUM = 1 << 14  # terms that one thread adds in a row; rounding errors grow with them
+_MOST_STEPS = 1024  # tiles whose sums one thread adds in a row; rounding errors grow with them
 
 
 def schedule_product(
@@ -55,7 +55,7 @@ def schedule_product(
     chunks = min(
         budget.gpu.multiprocessors // blocks, length // schedule.depth // _LEAST_CHUNK_STEPS
     )
-    chunks = max(chunks, -(-length // _LONGEST_SUM) if not schedule.dtype.is_half else 1)
+    chunks = max(chunks, -(-length // (_MOST_STEPS * schedule.depth)))
     if chunks < 2:
         return schedule, []
     head, *rest = split_totals(flat, inner, chunk_size(inner.extent, schedule.depth, chunks))
