@@ -1,13 +1,14 @@
 """Each family of kernel: its values, and the shape of its code."""
 
 import dataclasses
+from itertools import chain
 
 import numpy as np
 import pytest
 
 import fusewright as fw
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Symbol
+from fusewright.graph.index import Symbol, evaluate
 from fusewright.graph.nodes import apply, cast, parameter
 from fusewright.graph.reductions import reduce, scan, scatter
 from fusewright.graph.signature import Failure
@@ -136,17 +137,41 @@ def test_scatters_keep_their_order_unless_it_cannot_matter(target, reducer, dtyp
     assert ("atom." in ptx or "red." in ptx.replace("shared.", "")) == is_atomic
 
 
-@pytest.mark.parametrize(
-    ("rows", "length"), [(0, 8), (5, 1), (7, 64), (7, 67), (2, 4096), (2, 4099)]
-)
-def test_one_kernel_picks_its_tiling_at_launch(target, rows, length):
-    kernel = runnable(
-        compilation(graph_of(softmax(parameter([Symbol(0), Symbol(1)], F32))), target)
+@pytest.mark.parametrize("reducer", [None, "add"])
+@pytest.mark.parametrize(("count", "size", "width"), [(5000, 3000, 1), (700, 9, 5), (None, 300, 2)])
+def test_sorted_scatters_have_the_bits_of_a_loop(target, reducer, count, size, width):
+    length, rng = count or Symbol(0), np.random.default_rng(0)
+    operands = parameter([size, width], F32), parameter([length], DType.int64)
+    compiled = compilation(
+        graph_of(scatter(reducer, *operands, parameter([length, width], F32), 0)), target
     )
-    x = np.random.default_rng(0).random((rows, length), np.float32)
-    result = np.empty_like(x)
-    kernel(x, out=[result])
-    np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    assert "grouped_scatter" in dict(compiled.stages())["schedules"]
+    kernel = runnable(compiled)
+    for n in [count] if count else [0, 1, 64, 1001]:
+        base, updates = (rng.normal(size=(k, width)).astype(np.float32) for k in (size, n))
+        indices = np.where(rng.random(n) < 0.2, 1, rng.integers(-3, size + 3, n))
+        expected, result = base.copy(), np.empty_like(base)
+        for index, update in zip(indices, updates, strict=True):
+            if 0 <= index < size:
+                expected[index] = expected[index] + update if reducer else update
+        kernel(base, indices, updates, out=[result])
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize(("rows", "axis"), [(Symbol(0), 1), (3, 1), (Symbol(0), 0)])
+def test_one_kernel_picks_its_tiling_at_launch(target, rows, axis):
+    shape = [rows, Symbol(1)] if axis else [Symbol(1), rows]
+    compiled = compilation(graph_of(softmax(parameter(shape, F32), axis)), target)
+    kernel = runnable(compiled)
+    for length in (0, 1, 67, 128, 129, 512, 2049, 8192, 8193, 8196):
+        x = np.random.default_rng(0).random((3, length) if axis else (length, 3), np.float32)
+        result = np.empty_like(x)
+        kernel(x, out=[result])
+        np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(axis, keepdims=True), 2e-5)
+        sizes = compiled.signature.sizes([x])
+        chosen = [x for x in chain(*compiled.scheduled.parts) if evaluate(x.blocks, sizes)]
+        if axis and 0 < length <= 8192:
+            assert [part.work.holds_rows for part in chosen] == [True]
 
 
 @pytest.mark.parametrize("length", [3000, Symbol(0)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fusewright.errors import UnsupportedError
 from fusewright.graph.callees.draws import Draw
+from fusewright.graph.callees.external import ExternalCall
 from fusewright.graph.callees.nest import LoopNest
 from fusewright.kernel.ir import Invocation
 from fusewright.llvm.builder import I8, I64, VOID, Reg
@@ -11,6 +12,9 @@ from fusewright.llvm.draws import emit_draw
 from fusewright.llvm.loops import emit_point
 from fusewright.targets.cuda.codegen import device
 from fusewright.targets.cuda.codegen.block import Block
+from fusewright.targets.cuda.codegen.scatters import emit_count, emit_group, emit_sort
+from fusewright.targets.cuda.schedule.model import Threaded
+from fusewright.targets.cuda.schedule.scatters import CountDigits, GroupedScatter, SortByDigit
 
 
 class Abort:
@@ -22,15 +26,23 @@ class Abort:
 def emit_invocation(block: Block, step: Invocation, number: Reg) -> None:
     """Each thread of the step's block `number` runs one of the callee's points."""
     fn, callee = block.fn, step.callee
-    if not isinstance(callee, LoopNest | Draw | Abort):
+    if not isinstance(callee, Threaded) or isinstance(callee, ExternalCall):
         raise UnsupportedError(f"{callee.name} runs on the host, so no single launch can hold it")
     pointers = [block.pointers[buffer] for buffer in step.arguments]
     point = number * block.threads + block.thread.convert("zext", I64)
     with fn.when(point < block.size(callee.points)):
-        if isinstance(callee, Draw):
-            emit_draw(callee, *pointers)
-        elif isinstance(callee, Abort):
-            with fn.when(device.load(pointers[0], I8).ne(0), likely=False):
-                fn.call(device.TRAP, VOID, [])
-        else:
-            emit_point(callee, pointers, block.sizes, point)
+        match callee:
+            case Draw():
+                emit_draw(callee, *pointers)
+            case Abort():
+                with fn.when(device.load(pointers[0], I8).ne(0), likely=False):
+                    fn.call(device.TRAP, VOID, [])
+            case CountDigits():
+                emit_count(block, callee, point, *pointers)
+            case SortByDigit():
+                emit_sort(block, callee, point, *pointers)
+            case GroupedScatter():
+                emit_group(block, callee, point)
+            case _:
+                assert isinstance(callee, LoopNest)
+                emit_point(callee, pointers, block.sizes, point)

@@ -157,7 +157,8 @@ class _Sweeper:
     def _steps(self) -> Iterator[Place]:
         """Each tile of the row in turn. If there is only one, its values stay for later sweeps."""
         rows, loop, extent = self.rows, self.loop, self.axis.extent
-        if isinstance(extent, int) and extent <= loop.tile and not rows.limits:
+        is_short = isinstance(extent, int) and extent <= loop.tile and not rows.limits
+        if is_short or self.schedule.holds_rows:
             yield rows.along(loop, self.team, rows.index(0))
             return
         steps = (rows.end(self.axis) + (loop.tile - 1)).binary("udiv", loop.tile)
@@ -198,7 +199,8 @@ class _Sweeper:
         self._finish(partials)
 
     def _is_compensated(self, total: Total) -> bool:
-        return total.is_float_sum and not at_most(self.axis.extent, _LONGEST_CHAIN * self.loop.tile)
+        is_short = at_most(self.axis.extent, _LONGEST_CHAIN * self.loop.tile)
+        return total.is_float_sum and not (is_short or self.schedule.holds_rows)
 
     def _tile_total(self, place: Place, total: Total) -> Reg:
         """Over this thread's points of the tile, with a lane for each of its rows."""

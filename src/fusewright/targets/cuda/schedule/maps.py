@@ -1,13 +1,10 @@
-"""Schedules kernels without reductions: elementwise code, transpositions and scatters."""
+"""Schedules kernels without reductions: elementwise code and transpositions."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Axis, Index, Size, axes_of, estimate, exact_quotient, volume
+from fusewright.graph.index import Axis, Index, Size, axes_of, estimate, exact_quotient
 from fusewright.kernel.axes import footprint, with_axes
-from fusewright.kernel.ir import Kernel, Load, Store, Values, cost
+from fusewright.kernel.ir import Kernel, Load, Store, cost
 from fusewright.schedule.tiling import contiguous_axes, fastest_first, memory_order
 from fusewright.targets.cuda.schedule.axes import (
     heavy,
@@ -35,7 +32,6 @@ _MOST_UNROLLED = 8  # groups; each keeps an address and a mask in registers
 _UNROLLED_COST = 512  # instructions for all of a thread's points; more only slows the compiler
 _TAIL_FROM = 1 << 14  # points; below this a second body is not worth compiling
 _LONGEST_SIDE = 64  # of a transposed tile; its rows then fill whole cache lines of halves too
-_OWNERS = (2039, 509, 127, 31, 7)  # primes, so that few row lengths are multiples of them
 
 
 def body_cost(kernel: Kernel) -> int:
@@ -147,37 +143,3 @@ def tile_layout(fast: Axis, slow: Axis, tiles: dict[Axis, int], lanes: int, thre
     near = min(groups, threads)
     far = threads // near
     return Loop(fast, near, lanes, groups // near), Loop(slow, far, 1, tiles[slow] // far)
-
-
-def schedule_scatter(kernel: Kernel, budget: Budget) -> Schedule:
-    """Updates that may meet are added atomically, or else by one thread, in their order."""
-    (store,) = kernel.stores
-    if store.reducer == "add" and adds_atomically(store.buffer.dtype, budget):
-        flat = joined(kernel, [kernel.outer])
-        return Schedule(flat, (Loop(flat.outer[0], budget.threads),), atomic=flat.stores)
-    serial = [axis for axis in kernel.outer if axis in kernel.serial]
-    kept = [axis for axis in kernel.outer if axis not in kernel.serial]
-    width = max(1, estimate(volume(axis.extent for axis in kept)))
-    resident = budget.gpu.multiprocessors * 1024
-    most = min(resident, estimate(store.buffer.size), estimate(kernel.points)) // width
-    if owners := next((count for count in _OWNERS if count <= most), 0):
-        kept.insert(0, Axis(1 + max(axis.number for axis in kernel.outer), owners))
-        kernel = replace(kernel, stores=(_owned(store, kept[0]),))
-    flat = joined(kernel, [kept], serial)
-    steps = [Loop(axis, unroll=4) for axis in flat.inner]
-    return Schedule(flat, (Loop(flat.outer[0], budget.threads), *steps))
-
-
-def _owned(store: Store, owner: Axis) -> Store:
-    """Deals out the destinations: each owner reads every index, and acts on its own."""
-    assert store.shift and store.condition
-    values, unsigned = Values(), DType.uint32
-    count = values.const(unsigned, estimate(owner.extent))
-    dealt = values.op("rem", values.cast(store.shift, unsigned), count)
-    is_own = values.op("eq", dealt, values.cast(values.position(owner), unsigned))
-    return replace(store, condition=values.op("and", store.condition, is_own))
-
-
-def adds_atomically(dtype: DType, budget: Budget) -> bool:
-    """Integer sums do not depend on their order."""
-    return dtype.itemsize >= 4 and (budget.float_atomics or dtype.is_integer)

@@ -8,6 +8,7 @@ The tiles of an outer axis go to different blocks; those of the inner axis follo
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Shape, Size
@@ -69,7 +70,8 @@ class Schedule:
     """The kernel has at most one inner axis.
 
     The accesses in `crossing` are done in the layout `crossed` of the same tile, and pass through
-    shared memory. The stores in `atomic` add to what the buffer holds, in any order.
+    shared memory. The stores in `atomic` add to what the buffer holds, in any order. With
+    `holds_rows`, the schedule is chosen only where the inner axis has from one point to one tile.
     """
 
     kernel: Kernel
@@ -77,6 +79,7 @@ class Schedule:
     crossed: Layout = ()
     crossing: tuple[Load | Store, ...] = ()
     atomic: tuple[Store, ...] = ()
+    holds_rows: bool = False
 
     @property
     def tiles(self) -> dict[Axis, int]:
@@ -143,6 +146,14 @@ class LibraryProduct:
     left: Matrices
     right: Matrices
     result: Matrices
+
+
+@runtime_checkable
+class Threaded(Protocol):
+    """A callee that takes a thread for each of its points."""
+
+    @property
+    def points(self) -> Size: ...
 
 
 @dataclass(frozen=True)

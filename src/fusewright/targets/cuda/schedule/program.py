@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import cast
 
 from fusewright.graph.index import (
@@ -17,7 +18,6 @@ from fusewright.graph.index import (
     minimum,
     substitute,
 )
-from fusewright.graph.nodes import Callee
 from fusewright.kernel.axes import with_axes
 from fusewright.kernel.ir import Buffer, Kernel, Load, Program, Step, Store, Total
 from fusewright.kernel.sweeps import sweeps
@@ -26,20 +26,32 @@ from fusewright.schedule.tiling import fastest_first
 from fusewright.targets.cuda.schedule import products
 from fusewright.targets.cuda.schedule.axes import heavy, joined, widest_lanes
 from fusewright.targets.cuda.schedule.halves import with_narrow_scratch
-from fusewright.targets.cuda.schedule.maps import adds_atomically, schedule_map, schedule_scatter
-from fusewright.targets.cuda.schedule.model import Budget, LibraryProduct, Loop, Part, Schedule
+from fusewright.targets.cuda.schedule.maps import schedule_map
+from fusewright.targets.cuda.schedule.model import (
+    Budget,
+    LibraryProduct,
+    Loop,
+    Part,
+    Schedule,
+    Threaded,
+)
 from fusewright.targets.cuda.schedule.reductions import (
     for_chunks,
+    holding_rows,
     resident_points,
     row_length,
     schedule_reduction,
     wanted_chunk,
 )
 from fusewright.targets.cuda.schedule.scans import split_scan
+from fusewright.targets.cuda.schedule.scatters import adds_atomically, schedule_scatter
 
 _THREADS, _THREADS_FOR_LONG_ROWS = products.THREADS, 512
 # Rows whose length is known only at launch get one tiling up to this length, and one above.
 _SHORT_ROW, _TYPICAL_SHORT_ROW, _TYPICAL_LONG_ROW = 1024, 256, 8192
+# If they are swept several times, they get a tiling for each of these lengths that fits in
+# registers. Idle lanes then take at most three quarters of the arithmetic.
+_HELD_ROWS = (128, 512, 2048, 8192)
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ def schedule_program(program: Program, budget: Budget, plain: bool) -> Scheduled
 class _Scheduler:
     budget: Budget
     zeroed: set[Buffer]
+    rows_are_long: bool = False  # shorter ones are taken care of
 
     def plain(self, step: Step) -> Iterator[tuple[Part, ...]]:
         """A thread for each row, to tell a fault of scheduling from others."""
@@ -88,10 +101,14 @@ class _Scheduler:
 
     def steps(self, step: Step) -> Iterator[tuple[Part, ...]]:
         if not isinstance(step, Kernel):
-            assert isinstance(step.callee, Callee)
+            assert isinstance(step.callee, Threaded)
             yield (Part(step, ceil_div(step.callee.points, self.budget.threads)),)
         elif step.stores[0].shift:
-            yield (Part(schedule_scatter(step, self.budget)),)
+            scatter = schedule_scatter(step, self.budget)
+            if isinstance(scatter, Schedule):
+                yield (Part(scatter),)
+            else:
+                yield from chain.from_iterable(map(self.steps, scatter))
         elif not step.inner:
             for kernel, fits in _by_alignment(step) if len(step.outer) > 1 else [(step, 1)]:
                 yield tuple(Part(work, fits) for work in schedule_map(kernel, self.budget))
@@ -105,7 +122,24 @@ class _Scheduler:
         if product := products.schedule_product(kernel, self.budget):
             yield (Part(product[0]),)
             yield from self._finishing(product[1])
-            return
+        elif isinstance(row_length(kernel), int) or len(sweeps(kernel)) < 2 or self.rows_are_long:
+            yield from self._reducing(kernel)
+        else:
+            yield from self._holding_rows(kernel)
+
+    def _holding_rows(self, kernel: Kernel) -> Iterator[tuple[Part, ...]]:
+        """Rows of a length that is known only at launch are read once, if they fit."""
+        length, longest = row_length(kernel), 0
+        for wanted in _HELD_ROWS:
+            for most in (wanted, wanted // 2):
+                if schedule := holding_rows(kernel, self.budget, most):
+                    yield (Part(schedule, _exceeds(length, longest) - _exceeds(length, most)),)
+                    longest = most
+                    break
+        others = replace(self, rows_are_long=longest > 0)._reducing(kernel)
+        yield from _where(1 - _exceeds(length, 0) + _exceeds(length, longest), others)
+
+    def _reducing(self, kernel: Kernel) -> Iterator[tuple[Part, ...]]:
         schedule = schedule_reduction(kernel, self.budget)
         length = row_length(kernel)
         if not isinstance(length, int):
@@ -117,10 +151,10 @@ class _Scheduler:
             yield (Part(for_chunks(schedule, scans[2])),)
         elif size and not kernel.is_scan:
             yield from self._split(schedule, size)
-        elif isinstance(length, int):
+        elif isinstance(length, int) or self.rows_are_long:
             yield (Part(schedule),)
         else:
-            is_long = minimum(1, length // (_SHORT_ROW + 1))
+            is_long = _exceeds(length, _SHORT_ROW)
             yield (Part(schedule, is_long),)
             yield (Part(schedule_reduction(kernel, self.budget, _TYPICAL_SHORT_ROW), 1 - is_long),)
 
@@ -168,6 +202,11 @@ class _Scheduler:
 def _is_for_library(kernel: Kernel, budget: Budget) -> bool:
     product = products.schedule_product(kernel, budget) if budget.vendor_products else None
     return product is not None and isinstance(product[0], LibraryProduct)
+
+
+def _exceeds(size: Size, limit: int) -> Size:
+    """1 if it does, and otherwise 0."""
+    return minimum(1, size // (limit + 1))
 
 
 def _where(fits: Size, steps: Iterator[tuple[Part, ...]]) -> Iterator[tuple[Part, ...]]:

@@ -49,6 +49,18 @@ def schedule_reduction(kernel: Kernel, budget: Budget, length: int | None = None
     return Schedule(flat, arrange(flat, budget, length or max(1, estimate(flat.inner[0].extent))))
 
 
+def holding_rows(kernel: Kernel, budget: Budget, length: int) -> Schedule | None:
+    """Keeps in registers any row of up to this length, if that is possible."""
+    schedule = schedule_reduction(kernel, budget, length)
+    (loop,) = (x for x in schedule.layout if x.axis in schedule.kernel.inner)
+    whole = replace(loop, unroll=-(-length // (loop.threads * loop.lanes)))
+    lanes = max(x.lanes for x in schedule.layout)
+    if whole.unroll * lanes > resident_points(schedule.kernel):
+        return None
+    layout = tuple(whole if x is loop else x for x in schedule.layout)
+    return replace(schedule, layout=layout, holds_rows=True)
+
+
 def _along_rows(kernel: Kernel, budget: Budget, length: int) -> tuple[Loop, Loop]:
     rows, inner = kernel.axes
     lanes = vector_lanes(kernel.accesses, inner)
