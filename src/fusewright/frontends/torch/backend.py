@@ -25,6 +25,7 @@ from fusewright.frontends.torch.kinds import is_as_strided
 from fusewright.frontends.torch.launch import load
 from fusewright.frontends.torch.partition import Fallback, Partition, partition
 from fusewright.frontends.torch.region import Traced, describe
+from fusewright.frontends.torch.resizing import resizing_kept_whole
 from fusewright.frontends.torch.saving import split_joint
 from fusewright.frontends.torch.sharing import guard_gradients, guard_placement
 from fusewright.targets.options import Options
@@ -64,7 +65,6 @@ def compile_fx(
 ) -> Callable[..., Any]:
     """`mode` names a preset of Inductor's, and has no effect."""
     compiler = _Compiler(module, examples, Settings.read(options), observe)
-    workarounds.hide_byte_resizing(module)
     trace = aot_autograd(
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
@@ -73,7 +73,7 @@ def compile_fx(
         keep_inference_input_mutations=True,
     )
     try:
-        with collector_paused(), workarounds.scalar_tensors_kept():
+        with collector_paused(), workarounds.scalar_tensors_kept(), resizing_kept_whole():
             compiled = trace(module, examples)
     except _Mistraced as error:
         if compiler.settings.strict:

@@ -13,9 +13,7 @@ from fusewright.frontends.torch.kinds import makes_views
 from fusewright.frontends.torch.rules import find_rule
 
 # Core ATen keeps these whole.
-_BEYOND_CORE = """dist grid_sampler_2d narrow_copy permute_copy unbind_copy upsample_bicubic2d
-    upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-    _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d"""
+_BEYOND_CORE = "dist narrow_copy permute_copy unbind_copy"
 
 
 @functools.cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import fx
@@ -18,7 +17,6 @@ from torch._prims.rng_prims import run_with_rng_state
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_or_false
-from torch.nn.functional import interpolate, upsample, upsample_bilinear
 
 from fusewright.frontends.torch.kinds import base_of, is_as_strided
 
@@ -30,7 +28,6 @@ _SCATTERS = (
     aten.slice_scatter.default,
 )
 _COMMON_BASES = SyntheticBaseAOTInput, ViewBaseAOTInput
-_SMOOTH = ("bilinear", "bicubic")
 
 
 def reason_to_run_eagerly(
@@ -113,46 +110,3 @@ def describe_redraws(graph: fx.Graph) -> None:
         )
         with TracingContext.get().fake_mode:
             node.meta["val"] = operator(*args, **kwargs)
-
-
-def hide_byte_resizing(module: fx.GraphModule) -> None:
-    """Eager resizes uint8 images in fixed point, which tracing would turn into floats."""
-    bilinear = {"mode": "bilinear", "align_corners": True}
-    implied = {interpolate: {}, upsample: {}, upsample_bilinear: bilinear}
-    for node in module.graph.nodes:
-        if node.target in implied and node.meta["example_value"].dtype is torch.uint8:
-            node.target, node.kwargs = _interpolate_bytes, node.kwargs | implied[node.target]
-            module.recompile()
-
-
-def _interpolate_bytes(
-    input: torch.Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    *flags: Any,
-    **named_flags: Any,
-) -> Any:
-    if mode not in _SMOOTH:
-        return interpolate(input, size, scale_factor, mode, *flags, **named_flags)
-    size, scale_factor = (
-        x if isinstance(x, Sequence | None) else [x, x] for x in (size, scale_factor)
-    )
-    return _resize_op(input, size, scale_factor, mode, *flags, **named_flags)
-
-
-def _resize(
-    image: torch.Tensor,
-    size: Sequence[int] | None,
-    scale_factor: Sequence[float] | None,
-    mode: str,
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> torch.Tensor:
-    flags = align_corners, recompute_scale_factor, antialias
-    return interpolate(image, size, scale_factor, mode, *flags)
-
-
-_resize_op = torch.library.custom_op("fusewright::resize_bytes", _resize, mutates_args=())
-_resize_op.register_fake(_resize)

@@ -11,6 +11,7 @@ from fusewright.frontends.torch.rules import (
     normalisation,
     products,
     reductions,
+    resizing,
     windows,
 )
 from fusewright.frontends.torch.rules.registry import RULES, Site, find_rule, lower
@@ -30,5 +31,6 @@ __all__ = [
     "normalisation",
     "products",
     "reductions",
+    "resizing",
     "windows",
 ]

@@ -1,0 +1,89 @@
+"""`interpolate`, `grid_sample` and transposed convolutions agree with eager, gradients included."""
+
+import random
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tests.frontends.torch.comparing import assert_alike, compiled
+
+MODES = {1: ["linear"], 2: ["bilinear", "bicubic"], 3: ["trilinear"]}
+
+
+def with_gradient(function, x):
+    x = x.detach().requires_grad_()
+    y = function(x)
+    return y, *torch.autograd.grad(y, x, torch.arange(y.numel()).view(y.shape).cos())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_resizings_and_their_gradients(seed):
+    rng, cases = random.Random(seed), []
+    for _ in range(6):
+        rank = rng.choice([1, 1, 2, 2, 3])
+        mode = rng.choice(["nearest", "nearest-exact", *MODES[rank] * 2])
+        options = {"mode": mode, "align_corners": None if "near" in mode else rng.random() < 0.4}
+        if rng.random() < 0.5:
+            options["size"] = [rng.choice([1, 2, 7, 12, 23]) for _ in range(rank)]
+        else:
+            options["scale_factor"] = [rng.choice([0.4, 1.5, 2.0, 3.0, 3.7]) for _ in range(rank)]
+        cases.append(([rng.randint(3, 6) for _ in range(rank)], options))
+
+    def resized(x):
+        parts = [
+            F.interpolate(x[(..., *map(slice, n))][:, :, *[0] * (3 - len(n))], **o)
+            for n, o in cases
+        ]
+        return torch.cat([part.flatten() for part in parts])
+
+    x = torch.randn(2, 2, 6, 6, 6)
+    got, expected = with_gradient(compiled(resized), x), with_gradient(resized, x)
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_scale_that_leaves_a_length_unchanged_or_doubled(dynamic):
+    def resized(x):
+        modes = "nearest", "nearest-exact", "bilinear", "bicubic"
+        parts = [F.interpolate(x, scale_factor=s, mode=m) for s in (1.2, 2.2) for m in modes]
+        return torch.cat([part.flatten() for part in parts])
+
+    fast = compiled(resized, dynamic, strict=False)
+    for shape in [(2, 2, 3, 4), (2, 2, 4, 200)][: 2 - dynamic]:
+        x = torch.randn(shape)
+        torch.testing.assert_close(with_gradient(fast, x), with_gradient(resized, x))
+
+
+def test_resizing_compiles_once_for_all_sizes():
+    def resized(x):
+        return F.interpolate(F.interpolate(x, scale_factor=2), (5, 9), mode="bilinear")
+
+    fast = compiled(resized, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for shape in (2, 3, 4, 7), (3, 2, 11, 6):
+            x = torch.randn(shape)
+            torch.testing.assert_close(with_gradient(fast, x), with_gradient(resized, x))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_grid_sample(mode):
+    def sampled(x, grid):
+        paddings = "zeros", "border", "reflection"
+        return [F.grid_sample(x, grid, mode, p, flag) for p in paddings for flag in (False, True)]
+
+    assert_alike(sampled, torch.randn(2, 3, 5, 4), torch.randn(2, 4, 6, 2) * 1.5, tolerance=1e-4)
+
+
+def test_infinity_stays_in_its_window_of_a_strided_and_dilated_transposed_convolution():
+    def spread(x, w):
+        settings = (2, 2, 0), (2, 3, 1), (4, 6, 3), (3, 2, 2)
+        lines = [
+            F.conv_transpose1d(x[:, :, 1], w[:, :, 1], None, s, p, dilation=d)
+            for s, d, p in settings
+        ]
+        return *lines, F.conv_transpose2d(x, w, stride=(2, 3), padding=1, dilation=2)
+
+    x = torch.randn(1, 2, 3, 5)
+    x[0, 0, 1, 2] = torch.inf
+    assert_alike(spread, x, torch.randn(2, 2, 2, 3))
