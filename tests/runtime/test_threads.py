@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -71,14 +72,59 @@ def test_only_a_run_of_brief_calls_starts_threads():
     assert run_script(script) == ["1", "2"]
 
 
-def test_python_threads_share_the_pool(kernel):
-    def counts(limit):
-        with threads.num_threads(limit):
-            return {len(take_census(kernel, 100, delay=k % 50 == 0)) for k in range(500)}
+LONG = 1 << 20  # so many wanted tasks that each thread gets several
 
-    with ThreadPoolExecutor(8) as executor:
-        for limit, seen in enumerate(executor.map(counts, range(1, 9)), 1):
-            assert seen <= {1, limit}
+
+@pytest.mark.parametrize("limit", [2, 5, 64, 256])
+def test_a_long_job_has_more_tasks_than_threads(kernel, limit):
+    with threads.num_threads(limit):
+        for _ in range(20):
+            tasks = take_census(kernel, LONG, delay=50)
+            assert len(tasks) == min(8 * limit, 256) and len(set(tasks[:, THREAD])) <= limit
+
+
+@pytest.mark.parametrize("callers", [2, 12])
+def test_each_task_runs_once_whoever_else_is_calling(kernel, callers):
+    def call(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(2400 // callers):
+            limit, wanted = rng.choice([2, 3, 9, 20]), rng.choice([2, 7, 100, 8000, LONG])
+            status, delay = rng.random(2) < (0.1, 0.02)
+            failing = pytest.raises(IndexError) if status else nullcontext()
+            with threads.num_threads(limit), failing:
+                tasks = take_census(kernel, wanted, delay * 30, status)
+                assert len(set(tasks[:, THREAD])) <= limit
+
+    with ThreadPoolExecutor(callers) as executor:
+        list(executor.map(call, range(callers)))
+
+
+def test_a_second_caller_gets_the_workers_that_the_first_leaves(kernel):
+    def threads_used(wanted, delay):
+        with threads.num_threads(6):
+            return len(set(take_census(kernel, wanted, delay)[:, THREAD]))
+
+    with ThreadPoolExecutor(1) as other:
+        first = other.submit(threads_used, 6, 100_000)
+        time.sleep(0.03)
+        assert threads_used(LONG, 30_000) == 6 and first.result() > 1
+
+
+def test_workers_make_way_for_callers():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        import threading, time
+        from fusewright.runtime.threads import set_num_threads
+
+        set_num_threads(2)
+        kernel = census()
+        with ThreadPoolExecutor(1) as other:
+            other.submit(take_census, kernel, 1, 600_000)
+            time.sleep(0.1)
+            print(len(take_census(kernel, 2)), len(set(take_census(kernel, 1 << 20, 2000)[:, 2])))
+        print(len(take_census(kernel, 2)))
+    """
+    assert run_script(script, OMP_NUM_THREADS="2") == ["1", "1", "2"]
 
 
 def test_tasks_round_as_their_caller_does(kernel):

@@ -12,7 +12,8 @@ are dense and aligned to their elements, and none that is written overlaps anoth
 the kernel must then not be run. That function is left out if there are no symbols.
 
 `launch` runs `task` once for each id in `range(count)`, in any order and on any threads, and
-returns when all are done. It picks the count; more than `wanted` tasks would not pay.
+returns when all are done. It picks the count; more than `wanted` tasks would not pay. Ours
+pick at most 256, which may be more than there are threads.
 It returns the greatest status of the tasks, compared without sign.
 
 The status is 0, or k + 1 if check k failed.

@@ -99,8 +99,6 @@ class Kernel(_Entry, Portable):
 
 def _check_processor(binary: Binary) -> None:
     host, built = host_processor(), binary.processor
-    if ("windows" in built.triple) != ("windows" in host.triple):
-        raise UnsupportedError(f"kernel {binary.signature.name!r} was built for another system")
     architecture = built.triple.split("-")[0]
     missing = sorted(built.features - host.features)
     if not host.triple.startswith(architecture) or missing:
@@ -109,6 +107,8 @@ def _check_processor(binary: Binary) -> None:
             f"kernel {binary.signature.name!r} was built for another processor: this one "
             f"cannot run {lacks} code"
         )
+    if ("windows" in built.triple) != ("windows" in host.triple):
+        raise UnsupportedError(f"kernel {binary.signature.name!r} was built for another system")
 
 
 def _unpickle(cls: type[Kernel], version: str, binary: Binary) -> Kernel:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fusewright.errors import ArgumentError, UnsupportedError
-from fusewright.runtime.native import openmp, pool
+from fusewright.runtime.native import jobs, openmp, pool
 from fusewright.runtime.native.shared import runtime
 from fusewright.system.forks import after_fork, before_fork
 from fusewright.system.host import SYSTEM, available_threads
@@ -23,7 +23,7 @@ def get_num_threads() -> int:
     limits = runtime().limits
     limits.allowed = available_threads()
     count: int = SYSTEM.thread_value(limits.scoped_key - 1) or limits.chosen or limits.allowed
-    return min(count, pool.MOST_THREADS)
+    return min(count, jobs.MOST_THREADS)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -48,7 +48,7 @@ def num_threads(count: int) -> Iterator[None]:
 def _checked(count: object) -> int:
     if not isinstance(count, numbers.Integral) or int(count) < 1:
         raise ArgumentError(f"the number of threads must be a positive integer, not {count!r}")
-    return min(int(count), pool.MOST_THREADS)
+    return min(int(count), jobs.MOST_THREADS)
 
 
 def pool_launcher() -> int:

@@ -16,25 +16,20 @@ _MASK_BYTES = 128  # of sigset_t and of cpu_set_t
 _ATTRIBUTES_BYTES = 64  # of pthread_attr_t
 
 
-def _futex(word: Reg, operation: int, timeout: Reg) -> None:
+def _futex(word: Reg, operation: int) -> None:
     fn = word.fn
     number = 98 if is_arm(fn.module) else 202
     fn.module.declarations["syscall"] = "declare i64 @syscall(i64, ...)"
-    arguments = f"i64 {number}, {word}, i64 {operation}, i64 1, {timeout}"
+    arguments = f"i64 {number}, {word}, i64 {operation}, i64 1, ptr null"
     fn.emit(I64, f"call i64 (i64, ...) @syscall({arguments})")
 
 
-def sleep_while_set(word: Reg, milliseconds: int | None = None) -> None:
-    fn = word.fn
-    timeout = fn.alloca(16) if milliseconds else fn.const(PTR, 0)
-    if milliseconds:
-        for k, part in enumerate(divmod(milliseconds * 10**6, 10**9)):
-            timeout.offset(I64, k).store(fn.const(I64, part))
-    _futex(word, _FUTEX_WAIT, timeout)
+def sleep_while_set(word: Reg) -> None:
+    _futex(word, _FUTEX_WAIT)
 
 
 def wake(word: Reg) -> None:
-    _futex(word, _FUTEX_WAKE, word.fn.const(PTR, 0))
+    _futex(word, _FUTEX_WAKE)
 
 
 def yield_core(fn: Function) -> None:

@@ -29,7 +29,7 @@ from fusewright.llvm.builder import (
 )
 from fusewright.llvm.processor import LINE
 from fusewright.runtime.native.records import Record, return_if
-from fusewright.runtime.native.system import system_of
+from fusewright.runtime.native.system import spin_lock, system_of
 
 TAKE, GIVE, TRIM = "fusewright_take", "fusewright_give", "fusewright_trim"
 BORROW = "fusewright_borrow"
@@ -78,12 +78,8 @@ def _header(data: Reg) -> Record:
 @contextmanager
 def _locked(fn: Function) -> Iterator[Record]:
     heap = Record.single(Heap, fn)
-    with fn.repeat() as again:
-        again.value = heap.update("locked", "xchg", 1).ne(0)
-        with fn.when(again.value, likely=False):
-            system_of(fn).yield_core(fn)
-    yield heap
-    heap.unlock("locked")
+    with spin_lock(heap, "locked"):
+        yield heap
 
 
 def _size_class(size: Reg) -> tuple[Reg, Reg]:

@@ -1,83 +1,46 @@
 """The `launch` of the CPU ABI, on persistent threads. It needs the C library alone.
 
-The caller posts a job under a new ticket, and runs task 0. Worker k runs task k, so its data stays
-in its cache from call to call. Whoever raises a lane's `claim` to the ticket runs that lane's task,
-which lets others take over for a worker that is asleep or has lost its core. Tickets only grow, so
-a worker that comes late claims nothing.
-
-A warm launch moves two cache lines for each worker: the job, and the report.
-`launch` returns the greatest status of its tasks.
+The caller posts a job in a free slot, works on it, and waits for the workers. A warm launch moves
+two cache lines for each worker: the job, and the report that its lane is done.
 """
 
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_int32, c_int64, c_void_p
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_int32
 
-from fusewright.llvm.builder import (
-    I1,
-    I32,
-    I64,
-    PTR,
-    VOID,
-    Function,
-    Module,
-    Reg,
-    Variable,
-)
+from fusewright.llvm.builder import I1, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from fusewright.runtime.abi import POLL
-from fusewright.runtime.native import floats
-from fusewright.runtime.native.records import Record, apart, pause, return_if
+from fusewright.runtime.native import floats, jobs, workers
+from fusewright.runtime.native.jobs import MOST_THREADS, Pool
+from fusewright.runtime.native.records import Record, pause
 from fusewright.runtime.native.system import system_of
 
 LAUNCH, LAUNCH_BRIEF = "fusewright_launch", "fusewright_launch_brief"
-MOST_THREADS = 256
 
-_COUNT_BITS = 9  # a ticket is a serial number above the count of tasks
 _GRACE = 64  # pauses, 1 to 3 us, before the caller looks for tasks that nobody has started
-_SPINS = 1024  # pauses, 20 to 50 us, before a waiting thread starts to offer its core to others
-_IDLE_NS = 500_000  # then a worker sleeps
-_STACK = 8 << 20  # bytes for each worker; the default may be too few for a kernel
-_FAN_OUT = 4  # each thread wakes this many others, so that none makes all the system calls
+# A lane gets a task for each so many that are wanted: about a millisecond of work, beside which
+# it matters little that a task has to start up, or that its data is in another core's cache.
+_WANTED_EACH, _MOST_DEPTH = 1024, 8
 
 
 class Limits(ctypes.Structure):
     """On the number of threads. The first that is not 0 holds."""
 
     _fields_ = (
-        ("scoped_key", c_int32),  # 1 + the pthread key of the calling thread's own limit
+        ("scoped_key", c_int32),  # 1 + the key of the calling thread's own limit
         ("chosen", c_int32),
         ("allowed", c_int32),  # by the system; lowered to the CPU affinity when threads start
     )
 
 
-class _Lane(ctypes.Structure):
-    _fields_ = apart(
-        [("claim", c_int64)],
-        [("done", c_int64), ("status", c_int32)],
-        [("asleep", c_int32), ("waker_core", c_int32)],
-    )
-
-
-class Pool(ctypes.Structure):
-    """All zeros is a pool without threads, which is what the child of a fork needs."""
-
-    _fields_ = apart(
-        [("ticket", c_int64), ("task", c_void_p), ("closure", c_void_p), ("mode", c_int64)],
-        [("serial", c_int64), ("last_brief", c_int64), ("busy", c_int32), ("workers", c_int32)],
-        [("lanes", _Lane * MOST_THREADS)],
-    )
-
-
 def emit(module: Module) -> None:
+    jobs.emit(module)
+    workers.emit(module)
     _emit_launch(module.function(LAUNCH, I32, [PTR, PTR, I32], "protected"))
     _emit_launch_brief(module.function(LAUNCH_BRIEF, I32, [PTR, PTR, I32], "protected"))
-    _emit_grow(module.function("pool_grow", I32, [I32]))
-    _emit_worker(module.function("pool_worker", PTR, [PTR]))
-    _emit_await(module.function("pool_await", I64, [I64, I64]))
-    _emit_wake(module.function("pool_wake", I1, [I64, I64]))
-    _emit_run(module.function("pool_run", VOID, [I64, I64]))
-    _emit_help(module.function("pool_help", VOID, [I64]))
 
 
 def run_alone_if(condition: Reg, task: Reg, closure: Reg) -> None:
@@ -87,160 +50,135 @@ def run_alone_if(condition: Reg, task: Reg, closure: Reg) -> None:
         fn.ret(fn.call(task, I32, [fn.const(I32, 0), fn.const(I32, 1), closure]))
 
 
-def _lane(k: Reg) -> Record:
-    return Record(_Lane, Record.single(Pool, k.fn).at("lanes")).after(k)
+@contextmanager
+def counting_call(is_long: Reg) -> Iterator[None]:
+    """Goes around a kernel, so that the pool leaves its caller's core alone between launches."""
+    fn = is_long.fn
+    pool, system = Record.single(Pool, fn), system_of(fn)
+    with fn.when(is_long):
+        others = pool.update("calls", "add", 1).convert("trunc", I32)
+        # A thread that the GIL has just woken is often on the core of the one that let go of it.
+        with fn.when(others.ne(0) & (others < Record.single(Limits, fn)["allowed"]), likely=False):
+            system.leave_core(pool.observe("caller_core"))
+        pool.update("caller_core", "xchg", system.current_core(fn))
+    yield
+    with fn.when(is_long):
+        pool.update("calls", "sub", 1)
 
 
-def _count(ticket: Reg) -> Reg:
-    return ticket & (1 << _COUNT_BITS) - 1
+class _Threads:
+    """The limits on the number of threads, as int64, for the calling thread."""
 
-
-def _limit(fn: Function) -> tuple[Reg, Reg]:
-    """The most threads for this caller, and whether the program has chosen that number."""
-    limits = Record.single(Limits, fn)
-    chosen, key = Variable(limits["chosen"]), limits["scoped_key"]
-    with fn.when(key.ne(0)):
-        scoped = system_of(fn).thread_value(key - 1).convert("trunc", I32)
-        chosen.value = scoped.ne(0).select(scoped, chosen.value)
-    allowed, is_chosen = limits["allowed"], chosen.value.ne(0)
-    limit = is_chosen.select(chosen.value, allowed.ne(0).select(allowed, MOST_THREADS))
-    return limit.intrinsic("smin", MOST_THREADS), is_chosen
+    def __init__(self, fn: Function) -> None:
+        limits, scoped = Record.single(Limits, fn), Variable(fn.const(I32, 0))
+        with fn.when(limits["scoped_key"].ne(0)):
+            word = system_of(fn).thread_value(limits["scoped_key"] - 1)
+            scoped.value = word.convert("trunc", I32)
+        own, chosen, allowed = (
+            x.convert("zext", I64) for x in (scoped.value, limits["chosen"], limits["allowed"])
+        )
+        allowed = allowed.ne(0).select(allowed, MOST_THREADS).intrinsic("smin", MOST_THREADS)
+        process = chosen.ne(0).select(chosen, allowed)
+        self.is_chosen = (own | chosen).ne(0)
+        self.of_job = own.ne(0).select(own, process)
+        self.of_pool = self.of_job.intrinsic("smax", process)
+        self.cores = self.of_job.intrinsic("smax", allowed)
 
 
 def _emit_launch(fn: Function) -> None:
-    task, closure, wanted = fn.parameters
-    pool = Record.single(Pool, fn)
-    count = Variable(wanted.intrinsic("smin", _limit(fn)[0]))
+    task, closure, wanted = *fn.parameters[:2], fn.parameters[2].convert("sext", I64)
+    pool, threads = Record.single(Pool, fn), _Threads(fn)
+    count = Variable(wanted.intrinsic("smin", threads.of_job))
     run_alone_if(count.value <= 1, task, closure)
-    run_alone_if(pool.update("busy", "xchg", 1).ne(0), task, closure)
-    with fn.when(count.value > pool["workers"] + 1, likely=False):
-        count.value = fn.call("pool_grow", I32, [count.value])
-    tasks = count.value.convert("zext", I64)
+    with fn.when(~threads.is_chosen & (count.value > pool.observe("started") + 1), likely=False):
+        # A process often narrows its affinity late, as after a fork.
+        permitted = system_of(fn).permitted_cores(fn, MOST_THREADS)
+        with fn.when(permitted.convert("zext", I64) < threads.of_job):
+            Record.single(Limits, fn)["allowed"] = permitted
+            fn.ret(fn.call(LAUNCH, I32, fn.parameters))
+    depth = Variable(wanted.like(1))
+    with fn.when(wanted >= count.value * (2 * _WANTED_EACH), likely=False):
+        tasks = (wanted.binary("udiv", _WANTED_EACH)).intrinsic("smin", MOST_THREADS)
+        depth.value = tasks.binary("udiv", count.value).intrinsic("smin", _MOST_DEPTH)
 
-    serial, mode = pool["serial"] + 1, floats.current_mode(fn)
-    ticket = serial << _COUNT_BITS | tasks
-    pool["serial"], pool["task"], pool["closure"], pool["mode"] = serial, task, closure, mode
-    pool.update("ticket", "xchg", ticket)
-    were_asleep = fn.call("pool_wake", I1, [tasks.like(0), ticket])
-    status = Variable(fn.call(task, I32, [fn.const(I32, 0), count.value, closure]))
+    slot = _take_slot(fn)
+    run_alone_if(slot.eq(jobs.SLOTS), task, closure)
+    others = jobs.callers(fn) - 1
+    with fn.when(depth.value.eq(1)):
+        count.value = count.value.intrinsic("smin", threads.cores - others).intrinsic("smax", 1)
+    # Each slot has workers of its own, as far as there are enough.
+    first = Variable((slot * (count.value - 1)).intrinsic("smin", threads.of_pool - count.value))
+    with fn.when(first.value + count.value > pool.observe("started") + 1, likely=False):
+        fn.call(workers.GROW, VOID, [first.value + count.value - 1])
+        available = pool.observe("started") + 1
+        count.value = count.value.intrinsic("smin", available)
+        first.value = first.value.intrinsic("smin", available - count.value)
+    with fn.when(count.value.eq(1), likely=False):
+        pool.update("taken", "and", ~(slot.like(1) << slot))
+    run_alone_if(count.value.eq(1), task, closure)
 
-    spins = Variable(were_asleep.select(tasks.like(_GRACE), 0))
-    with fn.loop(1, tasks) as k:
-        lane = _lane(k)
+    job = jobs.job_in(slot)
+    job["serial"] += 1
+    ticket, mode = job["serial"] << jobs.COUNT_BITS | count.value, floats.current_mode(fn)
+    job["task"], job["closure"], job["mode"], job["status"] = task, closure, mode, 0
+    job["first"], job["depth"], job["cores"] = first.value, depth.value, threads.cores
+    with _posted(job, slot, ticket):
+        # Workers that are busy with another job would not pass the word on.
+        sleepers = others.eq(0).select(others.like(jobs.FAN_OUT), MOST_THREADS)
+        own = [job.pointer, ticket, ticket.like(0)]
+        were_asleep = fn.call(jobs.WAKE, I1, [*own, sleepers])
+        fn.call(jobs.RUN_OWN, VOID, own)
+        _await_lanes(job, ticket, were_asleep)
+        status = job.observe("status")
+    fn.ret(status)
+
+
+def _take_slot(fn: Function) -> Reg:
+    """The first that is free, or `SLOTS`."""
+    pool, slot = Record.single(Pool, fn), Variable(fn.const(I64, -1))
+    with fn.repeat() as again:
+        slot.value += 1
+        bit = slot.value.like(1) << slot.value & (1 << jobs.SLOTS) - 1
+        again.value = (pool.update("taken", "or", bit) & bit).ne(0)
+    return slot.value
+
+
+@contextmanager
+def _posted(job: Record, slot: Reg, ticket: Reg) -> Iterator[None]:
+    """Shows a job to the workers, and frees its slot afterwards."""
+    fn, bit, front = slot.fn, slot.like(1) << slot, jobs.job_in(slot.like(0))
+    job.update("ticket", "xchg", ticket)
+    with fn.when(slot.ne(0), likely=False):
+        front.update("later_slots", "or", bit.convert("trunc", I32))
+    yield
+    with fn.when(slot.ne(0), likely=False):
+        front.update("later_slots", "and", ~bit.convert("trunc", I32))
+    Record.single(Pool, fn).update("taken", "and", ~bit)
+
+
+def _await_lanes(job: Record, ticket: Reg, were_asleep: Reg) -> None:
+    fn = ticket.fn
+    spins = Variable(were_asleep.select(ticket.like(_GRACE), 0))
+    with fn.loop(0, jobs.lane_count(ticket)) as k:
+        lane = jobs.lane_of(job, k)
         with fn.when(lane.observe("done").ne(ticket)), fn.repeat() as again:
             with fn.when(spins.value.eq(_GRACE), likely=False):
-                fn.call("pool_help", VOID, [ticket])
-            with fn.when(spins.value > _SPINS, likely=False):
+                fn.call(jobs.HELP, VOID, [job.pointer, ticket, ticket.like(0)])
+            with fn.when(spins.value > workers.SPINS, likely=False):
                 system_of(fn).yield_core(fn)
                 if POLL in fn.module.functions:
                     fn.call(POLL, I32, [])
             pause(fn)
             spins.value += 1
             again.value = lane.observe("done").ne(ticket)
-        status.value = status.value.intrinsic("umax", lane["status"])
-    pool.unlock("busy")
-    fn.ret(status.value)
 
 
 def _emit_launch_brief(fn: Function) -> None:
     """For a job that is over about as soon as a worker has woken: only a run of them wakes any."""
     task, closure, wanted = fn.parameters
-    pool = Record.single(Pool, fn)
-    is_cold = pool["workers"].eq(0) | _lane(fn.const(I64, 1)).observe("asleep").ne(0)
+    pool, worker = Record.single(Pool, fn), jobs.worker(fn.const(I64, 1))
+    is_cold = pool.observe("started").eq(0) | worker.observe("asleep").ne(0)
     with fn.when(is_cold & (wanted > 1), likely=False):
         now = system_of(fn).nanoseconds(fn)
-        run_alone_if(now - pool.update("last_brief", "xchg", now) > _IDLE_NS, task, closure)
+        run_alone_if(now - pool.update("last_brief", "xchg", now) > workers.IDLE_NS, task, closure)
     fn.ret(fn.call(LAUNCH, I32, fn.parameters))
-
-
-def _emit_grow(fn: Function) -> None:
-    """Starts workers for a count of tasks, and returns the count that there are threads for."""
-    pool, count = Record.single(Pool, fn), Variable(fn.parameters[0])
-    limit, is_chosen = _limit(fn)
-    # A process often narrows its affinity late, as after a fork.
-    with fn.when(~is_chosen):
-        allowed = limit.intrinsic("smin", system_of(fn).permitted_cores(fn, MOST_THREADS))
-        Record.single(Limits, fn)["allowed"] = allowed
-        count.value = count.value.intrinsic("smin", allowed)
-    with fn.loop(pool["workers"] + 1, count.value) as k:
-        started = system_of(fn).start_thread(
-            fn.symbol("pool_worker"), k.convert("inttoptr", PTR), _STACK
-        )
-        return_if(~started, k)
-        pool["workers"] = k
-    fn.ret(count.value)
-
-
-def _emit_worker(fn: Function) -> None:
-    k, ticket = fn.parameters[0].convert("ptrtoint", I64), Variable(fn.const(I64, 0))
-    with fn.repeat():
-        ticket.value = fn.call("pool_await", I64, [k, ticket.value])
-        fn.call("pool_wake", I1, [k, ticket.value])
-        fn.call("pool_run", VOID, [k, ticket.value])
-
-
-def _emit_await(fn: Function) -> None:
-    """Waits for a ticket after `seen` that has a task for worker k."""
-    k, seen = fn.parameters
-    pool, lane = Record.single(Pool, fn), _lane(k)
-
-    def is_awaited(ticket: Reg) -> Reg:
-        return ticket.ne(seen) & (k < _count(ticket))
-
-    def poll() -> None:
-        ticket = pool.observe("ticket")
-        with fn.when(is_awaited(ticket)):
-            fn.ret(ticket)
-
-    with fn.repeat():
-        with fn.loop(0, _SPINS):
-            poll()
-            pause(fn)
-        with fn.when(pool.observe("busy").ne(0)):
-            fn.call("pool_help", VOID, [seen])
-        deadline = system_of(fn).nanoseconds(fn) + _IDLE_NS
-        with fn.repeat() as again:
-            system_of(fn).yield_core(fn)
-            poll()
-            again.value = system_of(fn).nanoseconds(fn) < deadline
-        # Either this thread sees the new ticket, or the one that wakes it sees `asleep`.
-        lane.update("asleep", "xchg", 1)
-        with fn.when(~is_awaited(pool.observe("ticket"))):
-            system_of(fn).sleep_while_set(lane.at("asleep"))
-            system_of(fn).leave_core(lane.observe("waker_core"))
-        lane.update("asleep", "xchg", 0)
-
-
-def _emit_wake(fn: Function) -> None:
-    """Wakes those that thread k answers for, and returns whether any slept."""
-    k, ticket = fn.parameters
-    first, woke = k * _FAN_OUT + 1, Variable(fn.const(I1, False))
-    with fn.loop(first, (first + _FAN_OUT).intrinsic("smin", _count(ticket))) as other:
-        lane = _lane(other)
-        with fn.when(lane.observe("asleep").ne(0), likely=False):
-            lane.update("waker_core", "xchg", system_of(fn).current_core(fn))
-            lane.update("asleep", "xchg", 0)
-            system_of(fn).wake(lane.at("asleep"))
-            woke.value = fn.const(I1, True)
-    fn.ret(woke.value)
-
-
-def _emit_run(fn: Function) -> None:
-    """Runs task k, unless another thread has claimed it."""
-    k, ticket = fn.parameters
-    pool, lane = Record.single(Pool, fn), _lane(k)
-    return_if(lane.update("claim", "max", ticket) >= ticket)
-    arguments = [k.convert("trunc", I32), _count(ticket).convert("trunc", I32), pool["closure"]]
-    with floats.under_mode(pool["mode"]):
-        status = fn.call(pool["task"], I32, arguments)
-    lane["status"] = status
-    lane.update("done", "xchg", ticket)
-
-
-def _emit_help(fn: Function) -> None:
-    """Runs the tasks that nobody has started, from the last, whose worker wakes latest."""
-    (ticket,) = fn.parameters
-    with fn.loop(1, _count(ticket)) as step:
-        k = _count(ticket) - step
-        with fn.when(_lane(k).observe("claim") < ticket):
-            fn.call("pool_run", VOID, [k, ticket])

@@ -6,6 +6,7 @@ import ctypes
 from typing import Any
 
 from fusewright.llvm.builder import (
+    I1,
     I8,
     I32,
     I64,
@@ -73,6 +74,12 @@ class Record:
         operand = self._zero(name).like(value)
         text = f"atomicrmw {operation} {self.at(name)}, {operand} seq_cst"
         return self.pointer.fn.emit(operand.type, text)
+
+    def replace(self, name: str, old: Reg, new: Reg) -> Reg:
+        """Sets a field atomically if it still has the old value, and gives whether it did."""
+        fn = self.pointer.fn
+        pair = fn.emit(I1, f"cmpxchg {self.at(name)}, {old}, {new} seq_cst seq_cst")
+        return fn.emit(I1, f"extractvalue {{{old.type}, i1}} {pair.ref}, 1")
 
     def unlock(self, name: str) -> None:
         zero = self._zero(name)

@@ -17,7 +17,7 @@ from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import POLL
 from fusewright.runtime.cache import cached
 from fusewright.runtime.loader import Library, provide
-from fusewright.runtime.native import memory, methods, openmp, pool, python, signals, stacks
+from fusewright.runtime.native import jobs, memory, methods, openmp, pool, python, signals, stacks
 from fusewright.runtime.native.records import global_name
 from fusewright.runtime.system import host_processor
 from fusewright.system.forks import after_fork
@@ -79,7 +79,7 @@ class Runtime:
         self.stacks, self._signals = self.state(stacks.Stacks), self.state(signals.Signals)
         self.stacks.floor_key, self._signals.key = SYSTEM.new_thread_key(), SYSTEM.new_thread_key()
         self._signals.main_thread = threading.main_thread().ident
-        self._pool, self._objects = self.state(pool.Pool), self.state(python.Objects)
+        self._pool, self._objects = self.state(jobs.Pool), self.state(python.Objects)
         self._introduce_objects()
         provide(POLL, self.address(POLL))
         after_fork(self._forget_threads)

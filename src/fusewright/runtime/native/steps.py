@@ -20,7 +20,7 @@ from fusewright.llvm.builder import (
     Reg,
     Variable,
 )
-from fusewright.runtime.native import memory, python, signals, stacks
+from fusewright.runtime.native import memory, pool, python, signals, stacks
 from fusewright.runtime.native.python import Array, known
 from fusewright.runtime.native.records import Record, return_if
 from fusewright.runtime.native.table import RESIDENT_FRAMES, Binding, Resident, Slot, Table, decode
@@ -117,7 +117,8 @@ def _emit_execute(fn: Function) -> None:
     scratch = block.value.offset(I8, stack)
     frame.offset(PTR, table["buffers"]).store(scratch)
 
-    with _made_resident(frame, table, traffic >= table["shares_from"]) as shared:
+    may_share = traffic >= table["shares_from"]
+    with _made_resident(frame, table, may_share) as shared, pool.counting_call(may_share):
         with fn.when(traffic >= table["releases_from"]):
             thread.value = fn.call("PyEval_SaveThread", PTR, [])
         with signals.watching(polls.value, thread.value, launch) as (watched_launch, call):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 from fusewright.llvm.builder import Function, Reg
 from fusewright.runtime.native import linux, windows
+from fusewright.runtime.native.records import Record
 
 
 class System(Protocol):
-    def sleep_while_set(self, word: Reg, milliseconds: int | None = None) -> None:
+    def sleep_while_set(self, word: Reg) -> None:
         """Sleeps until `wake`, unless the int32 is no longer 1. It may return early."""
 
     def wake(self, word: Reg) -> None: ...
@@ -57,3 +59,15 @@ def system_of(fn: Function) -> System:
     if "windows" in fn.module.triple:
         return windows
     return linux
+
+
+@contextmanager
+def spin_lock(record: Record, name: str) -> Iterator[None]:
+    """Holds a field of a record as a lock. The body must not return."""
+    fn = record.pointer.fn
+    with fn.repeat() as again:
+        again.value = record.update(name, "xchg", 1).ne(0)
+        with fn.when(again.value, likely=False):
+            system_of(fn).yield_core(fn)
+    yield
+    record.unlock(name)

@@ -17,10 +17,10 @@ _THREAD_BLOCK = Type("ptr addrspace(256)")  # the segment gs
 _STACK_FIELDS = (0x8, 0x10, 0x1478)
 
 
-def sleep_while_set(word: Reg, milliseconds: int | None = None) -> None:
+def sleep_while_set(word: Reg) -> None:
     fn, unwanted = word.fn, word.fn.alloca(4)
     unwanted.store(fn.const(I32, 1))
-    limit = fn.const(I32, milliseconds or _FOREVER)
+    limit = fn.const(I32, _FOREVER)
     fn.call("WaitOnAddress", I32, [word, unwanted, fn.const(I64, 4), limit])
 
 
