@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +26,13 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True)
 
 
+def refuse_read_only(path: Path) -> None:
+    """Renaming over a file ignores its permissions, and so does `os.access` for the superuser."""
+    any_writer = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+    if path.exists() and not (path.stat().st_mode & any_writer and os.access(path, os.W_OK)):
+        raise PermissionError(errno.EACCES, f"{path.name} is read-only")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, and its permissions, once it is complete.
@@ -41,6 +50,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def _beside(target: Path) -> Iterator[BinaryIO]:
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    refuse_read_only(target)
     make_folder(target.parent)
     try:
         with open(partial, "xb") as file:

@@ -18,7 +18,7 @@ import msgspec
 from fusewright.errors import FusewrightError, RepositoryError
 from fusewright.runtime import cache
 from fusewright.runtime.system import locked, user_id
-from fusewright.system.files import make_folder, real_path, replacing
+from fusewright.system.files import make_folder, real_path, refuse_read_only, replacing
 from fusewright.targets.options import Options
 from fusewright.tuning.keys import Keys
 
@@ -142,6 +142,7 @@ def require_writable(path: Path) -> None:
 def _writers_lock(path: Path) -> Iterator[None]:
     try:
         target = real_path(path)
+        refuse_read_only(target)
         make_folder(target.parent)
         with locked(target.with_name(f".{target.name}.lock")):
             yield
