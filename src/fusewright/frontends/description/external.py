@@ -14,6 +14,7 @@ from fusewright.graph.callees.external import ExternalCall, find_function
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape
 from fusewright.graph.nodes import Node, call
+from fusewright.graph.signature import Failure
 from fusewright.operators.arithmetic import not_equal
 
 
@@ -72,7 +73,7 @@ class External:
         new += [((), DType.int32)] * callee.reports
         made = call(callee, [operands[k] for k in order], new, len(changed))
         if callee.reports:
-            op.checks[not_equal(made[-1], 0)] = callee.failure
+            op.checks[not_equal(made[-1], 0)] = Failure(FusewrightError, callee.failure)
         first = len(operands) - len(changed)
         return [made[place - first] for place, _, _ in parameters[len(operands) :]]
 

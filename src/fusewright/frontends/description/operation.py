@@ -22,6 +22,7 @@ from fusewright.frontends.description.sizes import Sizes
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Size
 from fusewright.graph.nodes import Node, cast
+from fusewright.graph.signature import Failure
 from fusewright.graph.views import reshape
 from fusewright.system.forks import cached_property
 
@@ -41,7 +42,7 @@ class Operation:
 
     To assign, a row fills `stores`, from the position of a data operand to its new value, and
     `echoes`, from the position of an output that is never written to the operand it stands for.
-    In `checks` it gives the message for each bool scalar that fails the call, and in `indices`
+    In `checks` it gives the error for each bool scalar that fails the call, and in `indices`
     what an operand's values mean, so that a test can make up sensible ones.
     """
 
@@ -54,7 +55,7 @@ class Operation:
     target: str
     stores: dict[int, Node] = field(default_factory=dict)
     echoes: dict[int, int] = field(default_factory=dict)
-    checks: dict[Node, str] = field(default_factory=dict)
+    checks: dict[Node, Failure] = field(default_factory=dict)
     indices: dict[int, Indices] = field(default_factory=dict)
 
     @property

@@ -81,7 +81,7 @@ class _Reader:
         self.types: dict[str, str] = {}
         self.echoes: dict[str, str] = {}  # from a fake output to the tensor that it stands for
         self.origins: dict[Node, str] = {}
-        self.checks: dict[Node, str] = {}
+        self.checks: dict[Node, Failure] = {}
         self.indices: dict[str, Indices] = {}
 
     def read(self) -> tuple[Graph, Signature]:
@@ -101,7 +101,7 @@ class _Reader:
         updates = tuple((inputs[k], final[k]) for k in written)
         graph = Graph(inputs, outputs, updates, tuple(self.checks), self.origins)
         requirements = tuple(sizes.requirements.values())
-        failures = tuple(Failure(FusewrightError, message) for message in self.checks.values())
+        failures = tuple(self.checks.values())
         signature = Signature(document.op, ports, results, written, requirements, failures)
         if document.dynamic_input_index:
             sizes.place = "dynamic_input_index"

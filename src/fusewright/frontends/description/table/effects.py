@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from fusewright.errors import FusewrightError
 from fusewright.frontends.description.operation import Operation
 from fusewright.frontends.description.registry import operator
 from fusewright.frontends.description.table.movement import filled_shape
-from fusewright.graph.nodes import Node
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Node, cast
+from fusewright.graph.printing import printable
+from fusewright.graph.reductions import reduce
+from fusewright.graph.signature import Failure
 from fusewright.graph.views import reshape
 from fusewright.operators.noise import standard_normal
+
+_ERRORS = {error.__name__: error for error in (IndexError, ValueError, ZeroDivisionError)}
 
 
 @operator("Assign", "dst v", "stores v in dst, for later operators too; the output is dst itself")
@@ -24,6 +31,15 @@ def assign_and_pass(op: Operation, target: Node, value: Node, passed: Node) -> N
     elif passed.size == 1 and -1 not in op.result.shape:
         return op.sizes.stretch(reshape(passed, ()), filled_shape(op))
     return passed
+
+
+@operator("Assert", "c", "gives c; the call raises `error` with `message` unless all of c is true")
+def require(op: Operation, condition: Node) -> Node:
+    error = _ERRORS.get(op.setting("error", str, ""), FusewrightError)
+    message = printable(op.setting("message", str, "an Assert operator failed"))
+    is_failed = reduce("max", ~cast(condition, DType.bool), range(condition.rank))
+    op.checks[is_failed] = Failure(error, message)
+    return condition
 
 
 @operator("StandardNormal", "[shape]", "normal noise, new on each call; a `seed` makes it repeat")
