@@ -12,17 +12,17 @@ from fusewright.errors import UnsupportedError
 from fusewright.frontends.description.writer.builder import Builder, Json, Step, Tensor
 from fusewright.frontends.description.writer.nodes import NodeWriter
 from fusewright.graph.index import estimate, terms_of, volume
-from fusewright.graph.nodes import Graph
-from fusewright.graph.signature import Signature
+from fusewright.graph.nodes import Constant, Graph, size_value
+from fusewright.graph.signature import Failure, Requirement, Signature
 from fusewright.graph.simplify import simplify
 
 _LONGEST_NAME = 80
+_EFFECTS, _FORGIVING = ("Assign", "Assert"), ("Gather", "TensorScatterAdd")
 _THREADS_A_BLOCK, _MOST_BLOCKS = 1024, 256
 _ATTRIBUTE_TYPES = {bool: "bool", int: "int", float: "float", str: "str", list: "listInt"}
 
 
 def write_description(graph: Graph, signature: Signature, process: str, target: Json) -> Json:
-    """The graph's checks are left out, since a description cannot fail."""
     for requirement in signature.requirements:
         if any(factor < 0 for product, factor in terms_of(requirement.size).items() if product):
             raise UnsupportedError(
@@ -30,7 +30,7 @@ def write_description(graph: Graph, signature: Signature, process: str, target: 
             )
     builder = Builder()
     inputs = [Tensor(f"input_{k}", x.shape, x.dtype) for k, x in enumerate(graph.inputs)]
-    outputs = _write_graph(builder, simplify(graph), inputs)
+    outputs = _write_graph(builder, simplify(graph), signature, inputs)
     steps = _needed(builder.steps, outputs)
     is_dynamic = not all(isinstance(size, int) for x in inputs for size in x.shape)
     spell = _Speller(builder, is_dynamic)
@@ -54,7 +54,9 @@ def write_description(graph: Graph, signature: Signature, process: str, target: 
     }
 
 
-def _write_graph(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _write_graph(
+    builder: Builder, graph: Graph, signature: Signature, inputs: Sequence[Tensor]
+) -> list[Tensor]:
     writer = NodeWriter(builder)
     for given, tensor in zip(graph.inputs, inputs, strict=True):
         writer.tensors[given] = builder.reshape(tensor, tensor.shape)
@@ -67,6 +69,7 @@ def _write_graph(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> li
             made[k] = x if is_own else builder.copy(x, node.shape)
     # An operator sees the assignments before it, so all values are worked out first.
     values = [builder.copy(x, x.shape) if x in inputs else x for x in map(writer.whole, updated)]
+    _write_checks(writer, graph, signature)
     targets = [inputs[graph.inputs.index(target)] for target, _ in graph.updates]
     stores = [
         builder.op("Assign", pair, pair[0].shape) for pair in zip(targets, values, strict=True)
@@ -74,10 +77,23 @@ def _write_graph(builder: Builder, graph: Graph, inputs: Sequence[Tensor]) -> li
     return [made.get(k) or stores[updated.index(x)] for k, x in enumerate(graph.outputs)] or stores
 
 
+def _write_checks(writer: NodeWriter, graph: Graph, signature: Signature) -> None:
+    """A description's Gather reads 0 outside its array, so what keeps it inside is asserted."""
+    checks = list(zip(graph.checks, signature.failures, strict=True))
+    if any(step.name in _FORGIVING for step in writer.builder.steps):
+        needs = [Requirement(s - s.least, f"a size is below {s.least}") for s in signature.sources]
+        for need in (*needs, *signature.requirements):
+            checks.append((size_value(need.size) < 0, Failure(ValueError, need.message)))
+    for is_failed, failure in checks:
+        if not isinstance(is_failed, Constant) or is_failed.value:
+            settings = {"error": failure.error.__name__, "message": failure.message}
+            writer.builder.op("Assert", [writer.whole(~is_failed)], (1,), None, **settings)
+
+
 def _needed(steps: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
     live, kept = {x.name for x in outputs}, []
     for step in reversed(steps):
-        if step.result.name in live or step.name == "Assign":
+        if step.result.name in live or step.name in _EFFECTS:
             live.update(x.name for x in step.operands)
             kept.append(step)
     return kept[::-1]

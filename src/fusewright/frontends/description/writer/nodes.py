@@ -25,9 +25,11 @@ from fusewright.graph.nodes import (
     View,
     broadcast_shapes,
     cast,
+    size_value,
     topological,
 )
 from fusewright.graph.reductions import reduce, scan
+from fusewright.operators.arithmetic import clip
 
 _SAME_NAME = (
     "add sub mul pow neg abs exp expm1 log sqrt erf tanh sin cos asin atan asinh acosh atan2"
@@ -99,7 +101,9 @@ class NodeWriter:
                 name = f"Cum{_REDUCERS[node.reducer]}"
                 return builder.op(name, operands, node.shape, exclusive=False, reverse=False)
             case Gather():
-                source, indices = map(self.whole, node.operands)
+                last = size_value(node.operands[0].shape[node.axis] - 1)
+                inside = clip(node.operands[1], 0, last)  # a description would read 0 outside
+                source, indices = map(self.whole, (node.operands[0], inside))
                 shape = (*source.shape[: node.axis], *indices.shape, *source.shape[node.axis + 1 :])
                 return builder.reshape(
                     builder.op("Gather", [source, indices, integers([node.axis])], shape),

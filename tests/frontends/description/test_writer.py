@@ -1,0 +1,56 @@
+"""What `fw.describe` writes raises where the function would, or is refused."""
+
+import numpy as np
+import pytest
+
+import fusewright as fw
+
+X = np.arange(1.0, 5.0)
+
+
+def added_at(x, i):
+    y = x.copy()
+    np.add.at(y, i, 1.0)
+    return y
+
+
+@pytest.mark.parametrize("function", [lambda x, i: x[i], lambda x, i: np.take(x * 2, i), added_at])
+@pytest.mark.parametrize("bad", [4, -5])
+def test_an_index_out_of_range_raises(function, bad):
+    kernel = fw.build(fw.describe(function, X, np.array([0, 1])))
+    good = np.array([-4, 3])
+    assert kernel(X, good)[0].tolist() == function(X, good).tolist()
+    with pytest.raises(IndexError):
+        kernel(X, np.array([0, bad]))
+
+
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+def test_an_index_that_numpy_mends_is_mended(mode):
+    i = np.array([-7, 9])
+    kernel = fw.build(fw.describe(lambda x, i: np.take(x, i, mode=mode), X, i * 0))
+    assert kernel(X, i)[0].tolist() == np.take(X, i, mode=mode).tolist()
+
+
+def test_a_failed_call_leaves_its_arguments():
+    def update(x, i):
+        x += x[i]
+
+    x = X.copy()
+    with pytest.raises(IndexError):
+        fw.build(fw.describe(update, X, np.arange(4)))(x, np.arange(1, 5))
+    assert x.tolist() == X.tolist()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[-3:] * 1, lambda x: x[2] * x, lambda x: np.roll(x, 3, 0)],
+)
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_size_below_the_examples_is_right_or_raises(function, rows):
+    kernel = fw.build(fw.describe(function, np.ones((4, 2)), also=[(np.ones((5, 2)),)]))
+    x = X.reshape(2, 2)[:rows]
+    try:
+        (found,) = kernel(x)
+    except (ValueError, IndexError, fw.FusewrightError):
+        return
+    assert found.tolist() == function(x).tolist()
