@@ -1,7 +1,8 @@
 from . import composite, mindspore, ops
-from .api.descriptions import build, explain, get_tiling_space
-from .api.exporting import export_description, export_function
-from .api.functions import describe, jit
+from .api.descriptions import build, get_tiling_space
+from .api.explaining import explain
+from .api.exporting import describe, export_description, export_function
+from .api.functions import jit
 from .errors import FusewrightError
 from .frontends.description.external import External
 from .frontends.description.registered import find_op, register_op

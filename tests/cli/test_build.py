@@ -136,12 +136,50 @@ def test_a_name_cannot_lead_outside_the_folder(fusewright, name):
     assert os.listdir() == ["a.info"]
 
 
-def test_a_link_in_the_folder_is_replaced_and_not_followed(tmp_path):
+def test_a_link_in_the_folder_is_not_followed(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "precious").write_text("kept")
     (tmp_path / "out/negate.so").symlink_to(tmp_path / "precious")
-    fw.export_description(negation(), tmp_path / "out")
+    with pytest.raises(fw.FusewrightError, match="in the way"):
+        fw.export_description(negation(), tmp_path / "out")
     assert (tmp_path / "precious").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("target", "suffix"), [("cpu", ".so"), ("cpu", ".h"), ("cuda", ".ptx"), ("ascend", ".mlir")]
+)
+@pytest.mark.parametrize("was_exported", [False, True])
+def test_a_file_that_another_wrote_is_kept(fusewright, target, suffix, was_exported):
+    command = "build", save("a.info", negation()), "--target", target
+    if was_exported:
+        assert fusewright(*command)[0] == 0
+    (other := Path(f"negate{suffix}")).write_bytes(theirs := Path(sys.executable).read_bytes())
+    before = sorted(os.listdir())
+    status, _, errors = fusewright(*command)
+    assert (status, other.read_bytes(), sorted(os.listdir())) == (1, theirs, before)
+    assert f"negate{suffix} is in the way" in errors
+
+
+def test_akgs_own_json_is_kept(fusewright):
+    save("negate.json", theirs := {"kernelName": "negate_kernel", "sha256": "00"})
+    assert fusewright("build", save("a.info", negation()))[0] == 1
+    assert about("negate.json") == theirs
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_an_earlier_export_is_replaced_unless_it_is_read_only(fusewright, target):
+    for size in (4, 5):
+        assert fusewright("build", save("a.info", negation(size=size)), "--target", target)[0] == 0
+    os.chmod("negate.json", 0o444)
+    status, _, errors = fusewright("build", save("a.info", negation(size=6)), "--target", target)
+    assert (status, about("negate.json")["inputs"][0]["shape"]) == (1, [5])
+    assert "negate.json is read-only" in errors
+
+
+def test_a_library_without_its_json_is_still_ours(fusewright):
+    assert fusewright("build", save("a.info", negation()))[0] == 0
+    os.remove("negate.json")
+    assert fusewright("build", save("a.info", negation(size=5)))[0] == 0
 
 
 def test_a_description_is_never_overwritten(fusewright):

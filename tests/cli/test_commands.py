@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright.api import units
 from fusewright.system.files import replacing
 from tests.support import ROOT
 from tests.support.describing import Writer
@@ -130,7 +131,7 @@ def test_the_examples_pass_their_check(fusewright, switches):
 
 
 def test_check_reports_a_wrong_kernel(fusewright, monkeypatch):
-    monkeypatch.setattr(fw, "build", lambda *_, **__: lambda a, b, out: np.add(a, b, out=out[0]))
+    monkeypatch.setattr(units, "build", lambda *_, **__: lambda a, b, out: np.add(a, b, out=out[0]))
     status, _, errors = fusewright("check", difference())
     assert status == 1 and "'output_0': 3 of 3 elements are wrong" in errors
 
@@ -169,3 +170,24 @@ def test_the_operator_page_is_current():
     command = [sys.executable, "-m", "fusewright", "ops", "--markdown"]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "| Conv2D |" in table and table in (ROOT / "docs/operators.md").read_text()
+
+
+@pytest.mark.parametrize(("command", "name"), [("run", "out.npz"), ("explain", "out.html")])
+def test_a_read_only_file_is_kept(fusewright, command, name):
+    Path(name).write_text("kept")
+    os.chmod(name, 0o444)
+    status, _, errors = fusewright(command, difference(), "-o", name)
+    assert (status, Path(name).read_text()) == (1, "kept")
+    assert "read-only" in errors
+
+
+def test_a_report_does_not_replace_its_description(fusewright):
+    before = Path(difference()).read_text()
+    assert fusewright("explain", "sub.json", "-o", "./sub.json")[0] == 1
+    assert Path("sub.json").read_text() == before
+
+
+def test_a_size_can_be_given_by_name(fusewright):
+    path = ROOT / "examples/dynamic_softmax.json"
+    assert "float32[5, 300]" in fusewright("run", path, "--size", 5, "--size", "s1=300")[1]
+    assert "it has s0, s1" in fusewright("run", path, "--size", "rows=3")[2]

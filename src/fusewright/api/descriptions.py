@@ -1,11 +1,9 @@
-"""Builds and explains kernel descriptions, and lists their tilings."""
+"""Builds kernel descriptions, and lists their tilings."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fusewright.compiler.targets import compilation_of, compile_cached, graph_key
 from fusewright.errors import ArgumentError
@@ -21,16 +19,9 @@ from fusewright.frontends.description import (
 from fusewright.targets.cuda.runtime.arrays import is_on_device
 from fusewright.targets.options import Attributes, Options, read_options
 from fusewright.targets.pipeline import Compilation
-from fusewright.targets.platform import Platform
 from fusewright.targets.reproducer import reproducible
-from fusewright.tuning.advice import look_up
 from fusewright.tuning.space import listed_space
 from fusewright.tuning.tuner import advice_for
-
-if TYPE_CHECKING:
-    from fusewright.explaining.measure import Stopwatch
-    from fusewright.explaining.model import Flow
-    from fusewright.explaining.report import Report
 
 
 def build(
@@ -51,55 +42,6 @@ def _build(source: Source, options: Options, target: str | None) -> Any:
     if target is None:
         kernel.redirect = _ToDevice(source, options)
     return kernel
-
-
-def explain(subject: DescriptionLike | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """What the compiler makes of a description, or of one call of a function or a PyTorch model.
-
-    `explain(description, attrs, target=...)` takes what `build` takes. `explain(function, *args)`
-    runs the function once, on copies of the NumPy arrays among its arguments.
-    """
-    if not callable(subject):
-        return _explain_description(subject, *args, **kwargs)
-    if _is_for_pytorch(subject, (args, kwargs)):
-        from fusewright.frontends.torch import explain as explain_model
-
-        return explain_model(subject, *args, **kwargs)
-    from fusewright.frontends.numpy.explain import explain_call
-
-    return explain_call(subject, args, kwargs)
-
-
-def _is_for_pytorch(function: object, arguments: object) -> bool:
-    from fusewright.frontends.numpy.jitted import Jitted
-    from fusewright.frontends.numpy.trees import leaves
-
-    torch = sys.modules.get("torch")
-    if torch is None or isinstance(function, Jitted):
-        return False
-    return any(isinstance(x, torch.nn.Module | torch.Tensor) for x in leaves((function, arguments)))
-
-
-def _explain_description(
-    description: DescriptionLike, attrs: Attributes = None, *, target: str | None = None
-) -> Report:
-    from fusewright.explaining.regions import Subject, flow
-    from fusewright.explaining.report import Report
-    from fusewright.verify import description_inputs
-
-    options, chosen = read_options(attrs), target or "cpu"
-    read = read_description(description, chosen)
-    unsteered = _compilation(read, options, chosen)
-    with reproducible(unsteered):
-        compilation, tiling = look_up(read.source, options).explain(unsteered)
-    subject = Subject(compilation, lambda: description_inputs(read))
-
-    def survey(stopwatch: Stopwatch | None) -> list[Flow]:
-        whole = flow("description", "", [subject], stopwatch)
-        whole.regions[0].stages["tiling"] = tiling
-        return [whole]
-
-    return Report.of(read.signature.name, survey)
 
 
 def get_tiling_space(
@@ -177,5 +119,4 @@ def _start(source: Source, options: Options, target: str) -> Compilation:
 
 
 def _compilation(read: Description, options: Options, target: str) -> Compilation:
-    platform = Platform(enable_atomic_add=read.enable_atomic_add)
-    return compilation_of(target)(read.graph, read.signature, options, platform)
+    return compilation_of(target)(read.graph, read.signature, options)

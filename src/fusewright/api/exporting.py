@@ -1,31 +1,35 @@
-"""Exports descriptions and jitted functions as files."""
+"""Exports any program as files, or as a kernel description."""
 
 from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fusewright.api.export_files import Exported
-from fusewright.compiler.debugging.switches import exported_files
-from fusewright.compiler.targets import compilation_of
-from fusewright.errors import UnsupportedError
-from fusewright.frontends.description import (
-    Description,
-    DescriptionLike,
-    Source,
-    load_description,
-    read_description,
-)
+from fusewright.api.units import is_python, name_of, read_unit
+from fusewright.compiler.exports import exported_files
+from fusewright.compiler.unit import Unit
+from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.frontends.description import DescriptionLike, load_description
 from fusewright.llvm.processor import Processor
 from fusewright.runtime.system import host_processor
 from fusewright.targets.options import Attributes, Options, read_options
-from fusewright.targets.platform import Platform
 from fusewright.tuning.advice import Advice
 from fusewright.tuning.tuner import advice_for
+
+# The `process` and the `target_info` of a description.
+_X86 = {"system": "linux", "arch": "x86_64", "feature": "avx", "cpu": "core-avx2"}
+_ARM = {"system": "linux", "arch": "aarch64", "feature": "neon"}
+_DESCRIBED_TARGETS: dict[str, tuple[str, Mapping[str, Any]]] = {
+    "cpu": ("cpu", _ARM if platform.machine() == "aarch64" else _X86),
+    "cuda": ("cuda", {"compute_capability": "8.0", "sm_count": 108}),
+    "ascend": ("aicore", {}),
+}
 
 
 def export_description(
@@ -40,26 +44,56 @@ def export_description(
 
 
 def export_function(
-    function: Callable[..., Any],
+    function: Any,
     folder: str | os.PathLike[str],
-    *examples: Sequence[Any],
+    *examples: Sequence[Any] | Mapping[str, Any],
     name: str | None = None,
     attrs: Attributes = None,
     target: str | None = None,
 ) -> list[Path]:
-    """Writes the same files for a NumPy function, jitted or not.
+    """Writes the same files, and one of weights, for a function or a model.
 
+    It takes a NumPy function, a PyTorch module, function or ExportedProgram, or an ONNX file.
     Each example is a tuple of arguments. Dimensions that differ between them become run-time sizes.
     """
-    from fusewright.frontends.numpy.whole import trace_whole
+    options, chosen = read_options(attrs), target or "cpu"
+    return export_unit(read_unit(function, examples, name, chosen), options, chosen).write(folder)
 
-    name = name or getattr(function, "__name__", "kernel").strip("<>")
+
+def describe(
+    function: Any, /, *args: Any, also: Sequence[Sequence[Any]] = (), target: str = "cpu"
+) -> dict[str, Any]:
+    """One call of a NumPy or PyTorch function as a kernel description, which `build` compiles.
+
+    Its inputs are the arrays among the arguments. `also` holds the arguments of other calls, and
+    dimensions that differ between calls become symbols.
+    """
+    from fusewright.frontends.description.writer import write_description
+
+    if target not in _DESCRIBED_TARGETS:
+        choices = ", ".join(_DESCRIBED_TARGETS)
+        raise UnsupportedError(f"unknown target {target!r}: choose from {choices}")
+    if not is_python(function):
+        raise ArgumentError(f"describe takes a function or a model, not {type(function).__name__}")
+    process, info = _DESCRIBED_TARGETS[target]
+    unit = read_unit(function, [args, *also] if args or callable(function) else also)
     try:
-        graph, signature = trace_whole(function, examples, name)
+        unit = unit.inlined()
+        return write_description(unit.graph, unit.signature, process, dict(info))
     except UnsupportedError as error:
-        raise UnsupportedError(f"cannot export {name}: {error}") from None
-    compilation = compilation_of(target or "cpu")(graph, signature, read_options(attrs))
-    return Exported(name, exported_files(compilation)).write(folder)
+        raise UnsupportedError(f"cannot describe {name_of(function)}: {error}") from None
+
+
+def export_unit(
+    unit: Unit,
+    options: Options,
+    target: str,
+    advice: Advice | None = None,
+    host: Processor | None = None,
+) -> Exported:
+    compilation = unit.compilation(options, target, replace(unit.platform, host=host))
+    steered = (advice or Advice()).steer(compilation).compilation
+    return Exported(unit.signature.name, exported_files(unit, steered))
 
 
 def exported(description: DescriptionLike, attrs: Attributes, target: str) -> Exported:
@@ -76,17 +110,6 @@ def export_task(
 
 
 def _export(
-    source: Source, options: Options, target: str, advice: Advice, host: Processor
+    source: DescriptionLike, options: Options, target: str, advice: Advice, host: Processor
 ) -> Exported:
-    description = read_description(source, target)
-    graph, signature = description.graph, description.signature
-    platform = _platform(description, host)
-    compilation = compilation_of(target)(graph, signature, options, platform)
-    return Exported(signature.name, exported_files(advice.steer(compilation).compilation))
-
-
-def _platform(description: Description, host: Processor) -> Platform:
-    document, is_zeroed = description.document, description.enable_atomic_add
-    stated = asdict(document.target_info) if document.target_info else {}
-    stated["compute_capability"] = stated.get("compute_capability") or document.compute_capability
-    return Platform(**stated, process=document.process, enable_atomic_add=is_zeroed, host=host)
+    return export_unit(read_unit(source, target=target), options, target, advice, host)

@@ -38,7 +38,11 @@ class _Commands(click.Group):
 )
 @click.pass_context
 def app(context: click.Context, /, files: tuple[Path, ...]) -> None:
-    """Compiles, runs, checks and times fused-kernel descriptions."""
+    """Compiles, runs, checks, times and exports tensor programs.
+
+    A FILE is a kernel description, an ONNX model, a folder of those, or PROGRAM.py:NAME, where NAME
+    is a tuple of a NumPy function or a PyTorch model and its arguments.
+    """
     context.obj = files
     for file in files:
         load_operators(file)

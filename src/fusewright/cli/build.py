@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import click
 
 from fusewright.api.export_files import Exported
-from fusewright.api.exporting import export_task
+from fusewright.api.exporting import export_task, export_unit
 from fusewright.cli import options
+from fusewright.cli.programs import is_description, unit_of
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
 from fusewright.errors import FusewrightError
 from fusewright.llvm.processor import PROCESSORS
-from fusewright.runtime.system import available_threads
+from fusewright.system.host import available_threads
 from fusewright.system.workers import workers
 from fusewright.targets.options import Options
 
@@ -45,10 +47,10 @@ def build(
     target: str,
     attrs: Options,
 ) -> None:
-    """Export descriptions as code that needs no Python."""
+    """Export programs as code that needs no Python."""
     if processor:
         attrs = replace(attrs, processor=_SPELLINGS.get(processor, processor))
-    written: dict[str, tuple[Path, bytes]] = {}
+    written: dict[str, tuple[Path, bytes | memoryview]] = {}
 
     def write_one(path: Path, kernel: Exported) -> None:
         first, manifest = written.get(kernel.name, (path, kernel.files[".json"]))
@@ -60,4 +62,10 @@ def build(
     count = jobs or available_threads()
     local = Workers(functools.partial(workers, count, len(files)), window=2 * count)
     builders = on_cluster(scheduler, len(files)) if scheduler else local
-    spread(files, lambda path: export_task(builders.load(path), attrs, target), write_one, builders)
+
+    def prepare(path: Path) -> Callable[[], Exported]:
+        if is_description(path):
+            return export_task(builders.load(path), attrs, target)
+        return lambda: export_unit(unit_of(path), attrs, target)
+
+    spread(files, prepare, write_one, builders)

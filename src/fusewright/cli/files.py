@@ -8,11 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fusewright.compiler.unit import SampleSizes, Unit
 from fusewright.errors import FusewrightError
 from fusewright.graph.dtypes import DType
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
 from fusewright.system.files import replacing
+
+
+def inputs_for(unit: Unit, paths: Sequence[Path], seed: int, sizes: SampleSizes) -> list[Array]:
+    return read_arrays(paths, unit.interface.inputs) if paths else unit.sample(seed, sizes)
 
 
 def read_arrays(paths: Sequence[Path], ports: Sequence[Port]) -> list[Array]:

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-import fusewright as fw
+from fusewright.compiler.unit import Loaded, Unit
 from fusewright.errors import DeviceError
-from fusewright.frontends.description import Source
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
 from fusewright.runtime.arguments import Arguments
 from fusewright.targets.options import Options
 
 
-def host_kernel(source: Source, attrs: Options, target: str) -> Any:
+def host_kernel(unit: Unit, attrs: Options, target: str) -> Loaded:
     """A kernel that takes NumPy arrays, whatever its target."""
-    kernel = fw.build(source, attrs, target=target)
-    return OnGpu(kernel) if target == "cuda" else kernel
+    loaded = unit.load(attrs, target)
+    return Loaded(OnGpu(loaded.kernel), loaded.weights) if target == "cuda" else loaded
 
 
 class OnGpu:

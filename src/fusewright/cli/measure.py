@@ -4,36 +4,54 @@ from __future__ import annotations
 
 import math
 import time
+from functools import partial
 from pathlib import Path
 
 import click
 
 from fusewright.cli import options
+from fusewright.cli.files import inputs_for
 from fusewright.cli.gpu import OnGpu, host_kernel
+from fusewright.cli.programs import unit_of
 from fusewright.cli.terminal import for_each, say
+from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
-from fusewright.frontends.description import read_description
 from fusewright.graph.signature import Port
+from fusewright.reference.distance import tolerance_of
 from fusewright.system.timing import format_seconds, time_calls
 from fusewright.targets.options import Options
-from fusewright.verify import Reference, description_inputs
+from fusewright.verify import Reference
 
 
 @click.command()
 @options.files
+@options.inputs
 @options.seed
 @options.size
 @options.compiling
-def check(files: list[Path], seed: int, size: int, target: str, attrs: Options) -> None:
-    """Compare compiled code with the NumPy interpreter."""
+def check(
+    files: list[Path],
+    inputs: tuple[Path, ...],
+    seed: int,
+    sizes: SampleSizes,
+    target: str,
+    attrs: Options,
+) -> None:
+    """Compare compiled code with the uncompiled program."""
 
     def check_one(path: Path) -> None:
-        description = read_description(path)
-        kernel = host_kernel(description.source, attrs, target)
-        inputs = description_inputs(description, seed, size)
-        if fault := Reference(description.graph, description.signature, inputs).mismatch(kernel):
-            raise FusewrightError(f"differs from the interpreter: {fault}")
-        say(f"{path}: ok")
+        unit = unit_of(path)
+        kernel, arrays = host_kernel(unit, attrs, target), inputs_for(unit, inputs, seed, sizes)
+        if not unit.original:
+            if fault := Reference(unit.graph, unit.signature, arrays).mismatch(kernel):
+                raise FusewrightError(f"differs from the interpreter: {fault}")
+            say(f"{path}: ok")
+            return
+        found, allowed = unit.distance(kernel, arrays), tolerance_of(unit.graph)
+        verdict = f"differs from {unit.original.name} by {found:.1e}, where {allowed:g} is allowed"
+        if not found <= allowed:
+            raise FusewrightError(verdict)
+        say(f"{path}: ok: {verdict}")
 
     for_each(files, check_one)
 
@@ -43,30 +61,38 @@ def check(files: list[Path], seed: int, size: int, target: str, attrs: Options) 
 @click.option(
     "--seconds", type=click.FloatRange(0, 3600), default=0.2, help="To time each kernel for."
 )
+@options.inputs
 @options.seed
 @options.size
 @options.compiling
 def bench(
-    files: list[Path], seconds: float, seed: int, size: int, target: str, attrs: Options
+    files: list[Path],
+    seconds: float,
+    inputs: tuple[Path, ...],
+    seed: int,
+    sizes: SampleSizes,
+    target: str,
+    attrs: Options,
 ) -> None:
-    """Time the build and the call of descriptions."""
+    """Time the build and the call of programs."""
     if math.isnan(seconds):  # which no range refuses
         raise FusewrightError("--seconds must be a number")
 
     def bench_one(path: Path) -> None:
-        description = read_description(path)
+        unit = unit_of(path)
         start = time.perf_counter()
-        kernel = host_kernel(description.source, attrs, target)
+        loaded = host_kernel(unit, attrs, target)
+        kernel, weights = loaded.kernel, loaded.weights
         built = time.perf_counter() - start
-        inputs = description_inputs(description, seed, size)
-        out = kernel(*inputs)
+        arrays = inputs_for(unit, inputs, seed, sizes)
+        out = loaded(*arrays)
         if isinstance(kernel, OnGpu):
-            timing = time_calls(kernel.resident_call(inputs), seconds)
+            timing = time_calls(kernel.resident_call([*arrays, *weights]), seconds)
         else:
-            timing = time_calls(lambda: kernel(*inputs, out=out), seconds)
-        slots = zip(description.signature.results, out, strict=True)
-        arrays = [*inputs, *(array for slot, array in slots if isinstance(slot, Port))]
-        rate = sum(array.nbytes for array in arrays) / timing.median / 1e9
+            timing = time_calls(partial(kernel, *arrays, *weights, out=out), seconds)
+        slots = zip(unit.signature.results, out, strict=True)
+        moved = [*arrays, *unit.weights, *(x for slot, x in slots if isinstance(slot, Port))]
+        rate = sum(array.nbytes for array in moved) / timing.median / 1e9
         median, best, build = map(format_seconds, (*timing, built))
         say(f"{path}: {median} a call (best {best}), {rate:.1f} GB/s, built in {build}")
 

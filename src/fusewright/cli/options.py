@@ -12,13 +12,16 @@ from typing import Any, NoReturn
 import click
 
 from fusewright.api.export_files import is_manifest
+from fusewright.api.units import ONNX_SUFFIX
+from fusewright.cli.programs import file_of
 from fusewright.compiler.targets import TARGETS, compilation_of
+from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.targets.options import read_options
 from fusewright.tuning import repository
 from fusewright.verify import DEFAULT_SIZE
 
-_SUFFIXES = (".info", ".json")
+_SUFFIXES = (".info", ".json", ONNX_SUFFIX)
 _SWITCHES = {
     "simplify": "Leave the graph as it is written.",
     "fuse": "Give each operator its own kernel.",
@@ -34,7 +37,15 @@ files = click.argument(
     required=True,
     type=PATH,
     metavar="FILE...",
-    callback=lambda _context, _parameter, paths: _description_files(paths),
+    callback=lambda _context, _parameter, paths: _program_files(paths),
+)
+inputs = click.option(
+    "--input",
+    "-i",
+    "inputs",
+    type=PATH,
+    multiple=True,
+    help="A .npz file, or a .npy file for each input. Without any, inputs are random.",
 )
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="A Dask scheduler, whose workers do the work."
@@ -42,9 +53,11 @@ scheduler = click.option(
 seed = click.option("--seed", type=click.IntRange(0), default=0, help="Of the random inputs.")
 size = click.option(
     "--size",
-    type=click.IntRange(0, LARGEST_SIZE),
-    default=DEFAULT_SIZE,
-    help="Of random inputs' dynamic dimensions.",
+    "sizes",
+    multiple=True,
+    metavar="[NAME=]N",
+    callback=lambda _context, _parameter, given: _sample_sizes(given),
+    help=f"Of random inputs' dynamic dimensions, or of the one named.  [default: {DEFAULT_SIZE}]",
 )
 
 
@@ -64,27 +77,41 @@ def compiling(command: Callable[..., None]) -> Callable[..., None]:
     return checked
 
 
-def _description_files(paths: Sequence[Path]) -> list[Path]:
+def refuse_to_overwrite(output: Path, files: Sequence[Path]) -> None:
+    if output.exists() and any(x.exists() and output.samefile(x) for x in map(file_of, files)):
+        raise FusewrightError(f"{output} is the program itself; name another file for the output")
+
+
+def _sample_sizes(given: Sequence[str]) -> SampleSizes:
+    sizes = {}
+    for text in given:
+        name, _, number = text.rpartition("=")
+        sizes[name] = click.IntRange(0, LARGEST_SIZE)(number)
+    return SampleSizes(sizes.pop("", DEFAULT_SIZE), tuple(sizes.items()))
+
+
+def _program_files(paths: Sequence[Path]) -> list[Path]:
     listed = []
     for path in paths:
-        found = _descriptions_below(path) if os.path.isdir(path) else [path]
+        found = _programs_below(path) if os.path.isdir(path) else [path]
         if not found:
-            raise FusewrightError(f"{path}: holds no description ({' or '.join(_SUFFIXES)})")
+            raise FusewrightError(f"{path}: holds no description or model ({', '.join(_SUFFIXES)})")
         listed += found
     return list(dict.fromkeys(listed))
 
 
-def _descriptions_below(folder: Path) -> list[Path]:
+def _programs_below(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> NoReturn:  # `rglob` would pass over it in silence
         raise FusewrightError(f"{error.filename}: {error.strerror}")
 
     levels = os.walk(folder, onerror=refuse)
     paths = (Path(parent, name) for parent, _, names in levels for name in names)
-    return sorted(filter(_is_description, paths))
+    return sorted(filter(_is_program, paths))
 
 
-def _is_description(path: Path) -> bool:
+def _is_program(path: Path) -> bool:
     """Exported kernels and tuning repositories are JSON too, and often lie beside descriptions."""
-    if path.suffix not in _SUFFIXES or path.name == repository.FILE_NAME or not path.is_file():
+    suffix = path.suffix.lower()
+    if suffix not in _SUFFIXES or path.name == repository.FILE_NAME or not path.is_file():
         return False
-    return path.suffix != ".json" or not is_manifest(path)
+    return suffix != ".json" or not is_manifest(path)

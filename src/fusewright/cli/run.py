@@ -11,32 +11,25 @@ import click
 import numpy as np
 
 from fusewright.cli import options
-from fusewright.cli.files import read_arrays, write_arrays
+from fusewright.cli.files import inputs_for, write_arrays
 from fusewright.cli.gpu import host_kernel
+from fusewright.cli.programs import stem_of, unit_of
 from fusewright.cli.terminal import for_each, say
+from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
-from fusewright.frontends.description import read_description
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Echo, Signature
 from fusewright.targets.options import Options
-from fusewright.verify import description_inputs
 
 
 @click.command()
 @options.files
-@click.option(
-    "--input",
-    "-i",
-    "inputs",
-    type=options.PATH,
-    multiple=True,
-    help="A .npz file, or a .npy file for each input. Without any, inputs are random.",
-)
+@options.inputs
 @click.option(
     "--output",
     "-o",
     type=options.PATH,
-    help="A .npy or .npz file, or a folder for a .npz a description.",
+    help="A .npy or .npz file, or a folder that gets a .npz for each FILE.",
 )
 @options.seed
 @options.size
@@ -46,21 +39,17 @@ def run(
     inputs: tuple[Path, ...],
     output: Path | None,
     seed: int,
-    size: int,
+    sizes: SampleSizes,
     target: str,
     attrs: Options,
 ) -> None:
-    """Run descriptions, and show or save their results."""
+    """Run programs, and show or save their results."""
     destinations = _destinations(files, output) if output else {}
 
     def run_one(path: Path) -> None:
-        description = read_description(path)
-        if inputs:
-            arrays = read_arrays(inputs, description.signature.inputs)
-        else:
-            arrays = description_inputs(description, seed, size)
-        kernel = host_kernel(description.source, attrs, target)
-        results = _named(description.signature, arrays, kernel(*arrays))
+        unit = unit_of(path)
+        arrays = inputs_for(unit, inputs, seed, sizes)
+        results = _named(unit.interface, arrays, host_kernel(unit, attrs, target)(*arrays))
         if output:
             write_arrays(destinations[path], results)
         for name, array in results.items():
@@ -72,10 +61,10 @@ def run(
 
 def _destinations(files: Sequence[Path], output: Path) -> dict[Path, Path]:
     is_file = output.suffix in (".npy", ".npz")
-    chosen = {path: output if is_file else output / f"{path.stem}.npz" for path in files}
+    chosen = {path: output if is_file else output / f"{stem_of(path)}.npz" for path in files}
     ((shared, count),) = Counter(chosen.values()).most_common(1)
     if count > 1:
-        raise FusewrightError(f"the results of {count} descriptions would all go to {shared}")
+        raise FusewrightError(f"the results of {count} programs would all go to {shared}")
     return chosen
 
 

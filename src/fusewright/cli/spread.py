@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+from fusewright.cli.programs import is_description
 from fusewright.cli.terminal import EXPECTED_ERRORS, for_each
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import Source, load_description, with_operators
@@ -84,7 +85,9 @@ class _Tasks(Generic[_Result]):
             while running or (waiting and not is_broken):
                 while waiting and not is_broken and len(running) < self.workers.window:
                     path = waiting.popleft()
-                    running[self._submit(executor, path)] = path
+                    running[future := self._submit(executor, path)] = path
+                    if future.done():  # its result may be large, so it is not left waiting
+                        break
                 ready = wait(running, return_when=FIRST_COMPLETED).done
                 for future in [future for future in running if future in ready]:
                     is_broken |= _is_lost(future)
@@ -93,12 +96,15 @@ class _Tasks(Generic[_Result]):
                     yield path
 
     def _submit(self, executor: Executor, path: Path) -> Future[_Result]:
+        """A model is too large to send, and a Python program needs its own surroundings."""
+        here: Future[_Result] = Future()
         try:
-            return executor.submit(self.prepare(path))
+            if is_description(path):
+                return executor.submit(self.prepare(path))
+            here.set_result(self.prepare(path)())
         except (*EXPECTED_ERRORS, BrokenExecutor) as error:
-            failed: Future[_Result] = Future()
-            failed.set_exception(error)
-            return failed
+            here.set_exception(error)
+        return here
 
 
 def _is_lost(future: Future[_Result]) -> bool:

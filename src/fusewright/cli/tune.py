@@ -13,8 +13,8 @@ from fusewright.cli import options
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
 from fusewright.runtime import cache
-from fusewright.runtime.system import locked
 from fusewright.runtime.threads import get_num_threads, num_threads
+from fusewright.system.host import locked
 from fusewright.system.timing import format_seconds
 from fusewright.system.workers import processes
 from fusewright.targets.options import read_options

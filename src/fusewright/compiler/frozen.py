@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from fusewright.compiler.debugging.switches import checked, dump
 from fusewright.compiler.targets import graph_key
-from fusewright.errors import GraphError, ScheduleError
+from fusewright.errors import GraphError
 from fusewright.fuse.freeze import constant_buffers, split_constant
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port, Signature
@@ -16,7 +16,6 @@ from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import cached
 from fusewright.runtime.kernel import Kernel
 from fusewright.system.forks import cached_property
-from fusewright.targets.cpu.codegen.program import emit_program
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.cpu.schedule.program import ScheduledProgram, schedule_program
 from fusewright.targets.options import Options
@@ -31,8 +30,6 @@ def compile_frozen(
     The first takes the frozen inputs in order, and gives flat arrays. The second takes all the
     inputs and then those arrays, and gives what the signature says.
     """
-    if options.dim:
-        raise ScheduleError("dim cannot be used with frozen inputs, which change the bands")
     numbers = sorted(set(frozen))
     for k in numbers:
         if k in signature.written or not isinstance(graph.inputs[k].size, int):
@@ -58,15 +55,20 @@ class FrozenCompilation(CpuCompilation):
     def scheduled(self) -> ScheduledProgram:
         constants = constant_buffers(self.plan.program, self.frozen_buffers)
         is_plain = not self.options.schedule
-        return schedule_program(self.plan.program, self.processor, is_plain, constants)
+        return schedule_program(self.plan.program, self.processor, is_plain, constants, self.tiles)
 
     def binaries(self) -> tuple[Binary, Binary]:
-        scheduled, signature, processor = self.scheduled, self.signature, self.processor
+        once, always = self.halves()
+        return once.artefact(), always.artefact()
+
+    def halves(self) -> tuple[CpuCompilation, CpuCompilation]:
+        """What runs once and what runs on each call, each scheduled as it is in the whole."""
+        scheduled, signature = self.scheduled, self.signature
         schedules = dict(zip(map(id, scheduled.program.steps), scheduled.schedules, strict=True))
 
-        def binary(part: Program, ports: Signature) -> Binary:
+        def half(part: Program, ports: Signature) -> CpuCompilation:
             own = ScheduledProgram(part, tuple(schedules[id(step)] for step in part.steps))
-            return Binary.of(emit_program(own, ports, processor), ports, processor)
+            return self.assuming(signature=ports, scheduled=own)
 
         once, always = split_constant(scheduled.program, self.frozen_buffers)
         passed = tuple(
@@ -75,6 +77,6 @@ class FrozenCompilation(CpuCompilation):
         )
         taken = tuple(signature.inputs[k] for k in self.frozen)
         return (
-            binary(once, Signature(f"{signature.name}_constants", taken, passed)),
-            binary(always, replace(signature, inputs=signature.inputs + passed)),
+            half(once, Signature(f"{signature.name}_constants", taken, passed)),
+            half(always, replace(signature, inputs=signature.inputs + passed)),
         )

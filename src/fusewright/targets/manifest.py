@@ -10,6 +10,7 @@ from fusewright.graph.index import Size
 from fusewright.graph.signature import Echo, Port, Signature
 
 FORMAT_VERSION = 1
+GENERATOR = "fusewright"
 
 
 def identifier(name: str) -> str:
@@ -28,7 +29,7 @@ def manifest(
     ]
     content = {
         "formatVersion": FORMAT_VERSION,
-        "generator": "fusewright",
+        "generator": GENERATOR,
         "target": target,
         "op": signature.name,
         "kernelName": entry,
@@ -36,7 +37,15 @@ def manifest(
         "inputs": inputs,
         "outputs": [_argument(result) for result in signature.results],
     }
-    return json.dumps(content | keys, indent=2).encode() + b"\n"
+    return _encoded(content | keys)
+
+
+def with_keys(about: bytes, **keys: object) -> bytes:
+    return _encoded(json.loads(about) | keys)
+
+
+def _encoded(content: object) -> bytes:
+    return json.dumps(content, indent=2).encode() + b"\n"
 
 
 def stored_size(size: Size) -> int | str:

@@ -17,8 +17,8 @@ import msgspec
 
 from fusewright.errors import FusewrightError, RepositoryError
 from fusewright.runtime import cache
-from fusewright.runtime.system import locked, user_id
 from fusewright.system.files import make_folder, real_path, refuse_read_only, replacing
+from fusewright.system.host import SYSTEM, locked
 from fusewright.targets.options import Options
 from fusewright.tuning.keys import Keys
 
@@ -93,7 +93,7 @@ def path_to_read(options: Options) -> Path:
 
 
 def _own_folder() -> Path:
-    return cache.folder().with_name(f"tuned-{user_id()}")
+    return cache.folder().with_name(f"tuned-{SYSTEM.user_id()}")
 
 
 def read_record(path: Path, keys: Keys) -> tuple[Record, list[str]]:

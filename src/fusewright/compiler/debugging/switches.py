@@ -39,9 +39,3 @@ def checked(kernel: Any, start: Callable[[], Compilation]) -> Any:
     from fusewright.compiler.debugging.checking import CheckedKernel
 
     return CheckedKernel(kernel, start())
-
-
-def exported_files(compilation: Compilation) -> dict[str, bytes]:
-    dump(lambda: compilation)
-    with reproducible(compilation, "export"):
-        return compilation.export()

@@ -34,8 +34,9 @@ def called_from_c(files, folder):
     if not caller.exists():
         source = Path(__file__).with_name("caller.c")
         subprocess.run([*compiler, source, "-ldl", "-o", caller], check=True)
-    Exported(about["sha256"], files).write(folder)
-    command = [*emulator, caller, folder / f"{about['sha256']}.so", about["callName"]]
+    name = Path(about["weights"]["file"]).stem if "weights" in about else "kernel"
+    Exported(name, files).write(own := folder / about["sha256"])
+    command = [*emulator, caller, own / f"{name}.so", about["callName"]]
 
     def kernel(*inputs, out):
         slots = zip(about["outputs"], out, strict=True)

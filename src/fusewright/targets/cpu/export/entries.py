@@ -5,10 +5,9 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from ctypes import c_void_p
-from typing import NamedTuple
 
 from fusewright.graph.index import Atom, Size, volume
-from fusewright.graph.signature import Port
+from fusewright.graph.signature import Port, Signature
 from fusewright.llvm.builder import (
     I1,
     I8,
@@ -30,9 +29,10 @@ from fusewright.runtime.native.records import Record, c_string, return_if
 from fusewright.runtime.native.table import WORTH_WAKING_NS
 from fusewright.targets.cpu.export import threads
 from fusewright.targets.cpu.export.features import can_run, plainest
+from fusewright.targets.cpu.export.interface import Interface
+from fusewright.targets.cpu.export.loading import emit_loader, mapped_weights
+from fusewright.targets.cpu.export.statuses import Status
 from fusewright.targets.manifest import identifier
-
-BAD_SIZES, NO_MEMORY, BAD_PROCESSOR = -1, -2, -3
 
 _STACK_BYTES = 16 << 10  # no more scratch lies on the stack, which `Binary.stack` has room for
 _MOST_BYTES = 1 << 56  # more than any address space
@@ -44,36 +44,24 @@ class _Host(ctypes.Structure):
     _fields_ = (("launch", c_void_p), ("malloc", c_void_p), ("free", c_void_p))
 
 
-class Entries(NamedTuple):
-    """Their names. MindSpore passes no sizes, so it can call only a kernel that needs none."""
-
-    call: str
-    shape: str
-    mindspore: str | None
-
-    @staticmethod
-    def of(binary: Binary) -> Entries:
-        name = identifier(binary.signature.name)
-        return Entries(
-            f"{name}_call", f"{name}_shape", None if binary.symbols else f"{name}_kernel"
-        )
-
-
-def entries_object(binary: Binary) -> bytes:
+def entries_object(interface: Interface) -> bytes:
     """It runs on any processor, so that it can turn away one that the kernel does not run on."""
-    processor = plainest(binary.processor)
-    module, entries = Module(processor.features), Entries.of(binary)
-    _emit_call(module.function(entries.call, I32, [PTR, PTR, PTR], "protected"), binary)
-    _emit_shape(module.function(entries.shape, I32, [I32, PTR, PTR], ""), binary)
-    if entries.mindspore:
-        _emit_mindspore(module.function(entries.mindspore, VOID, [PTR], ""), binary, entries.call)
+    processor, name = plainest(interface.binary.processor), interface.function
+    module = Module(processor.features)
+    if weights := interface.weights:
+        emit_loader(module, name("load"), name("unload"), interface.signature.name, weights)
+    _emit_call(module.function(name("call"), I32, [PTR, PTR, PTR], "protected"), interface)
+    _emit_shape(module.function(name("shape"), I32, [I32, PTR, PTR], ""), interface)
+    if interface.serves_mindspore:
+        mindspore = module.function(name("kernel"), VOID, [PTR], "")
+        _emit_mindspore(mindspore, interface.binary, name("call"))
     return compile_module(module, processor)
 
 
 def _bind(given: Reg, binary: Binary) -> tuple[dict[Atom, Reg], Reg]:
     """The symbols, and the kernel's `sizes`. Returns from the function unless it may run."""
     fn, valid = given.fn, given.fn.const(I1, True)
-    return_if(~can_run(fn, binary.processor), fn.const(I32, BAD_PROCESSOR))
+    return_if(~can_run(fn, binary.processor), fn.const(I32, Status.BAD_PROCESSOR))
     bound: dict[Atom, Reg] = {}
     for k, symbol in enumerate(binary.symbols):
         bound[symbol] = value = given.offset(I64, k).load(I64)
@@ -85,45 +73,48 @@ def _bind(given: Reg, binary: Binary) -> tuple[dict[Atom, Reg], Reg]:
     if binary.symbols:
         valid &= fn.call(MEASURE, I1, [measured])
     if valid.literal is None:
-        return_if(~valid, fn.const(I32, BAD_SIZES))
+        return_if(~valid, fn.const(I32, Status.BAD_SIZES))
     return bound, measured
 
 
-def _emit_shape(fn: Function, binary: Binary) -> None:
+def _emit_shape(fn: Function, interface: Interface) -> None:
     array, given, shape = fn.parameters
-    bound, _ = _bind(given, binary)
-    for k, port in enumerate(binary.ports):
+    bound, _ = _bind(given, interface.binary)
+    for k, port in enumerate(interface.ports):
         with fn.when(array.eq(k)):
             for axis, size in enumerate(port.shape):
                 shape.offset(I64, axis).store(emit_index(fn, size, bound))
             fn.ret(array.like(len(port.shape)))
-    fn.ret(array.like(BAD_SIZES))
+    fn.ret(array.like(Status.BAD_SIZES))
 
 
-def _emit_call(fn: Function, binary: Binary) -> None:
-    arrays, given, host = fn.parameters
-    (bound, sizes), count = _bind(given, binary), len(binary.ports)
-    buffers = _words(fn, [arrays.offset(PTR, k).load(PTR) for k in range(count)], spare=1)
-    scratch = buffers.offset(PTR, count)
+def _emit_call(fn: Function, interface: Interface) -> None:
+    (arrays, given, host), binary = fn.parameters, interface.binary
+    (bound, sizes), inputs = _bind(given, binary), len(interface.signature.inputs)
+    pointers = [arrays.offset(PTR, k).load(PTR) for k in range(len(interface.ports))]
+    if interface.weights:
+        stored = mapped_weights(fn, interface.function("load"))
+        pointers[inputs:inputs] = [stored.offset(I8, at) for at in interface.weights.offsets]
+    buffers = _words(fn, pointers, spare=1)
+    scratch = buffers.offset(PTR, len(pointers))
     needed = fn.const(I64, 0)
     if is_small := isinstance(binary.scratch, int) and binary.scratch <= _STACK_BYTES:
         scratch.store(fn.alloca(int(binary.scratch), LINE))
     else:
         needed = emit_index(fn, binary.scratch, bound)
-        return_if(needed.compare("ugt", _MOST_BYTES), fn.const(I32, NO_MEMORY))
+        return_if(needed.compare("ugt", _MOST_BYTES), fn.const(I32, Status.NO_MEMORY))
     launch = _service(host, "launch", threads.LAUNCH)
     if is_small and not binary.signature.written:
         fn.ret(fn.call(RUN, I32, [buffers, sizes, launch]))
         return
 
-    lengths = _copy_lengths(buffers, binary, bound)
+    lengths = _copy_lengths(buffers, interface.signature, bound)
     total, block = Variable(needed), Variable(fn.const(PTR, 0))
-    inputs = len(binary.signature.inputs)
     with fn.loop(0, inputs) as k:
         total.value = _whole_lines(total.value) + lengths.offset(I64, k).load(I64)
     with fn.when(total.value.ne(0)):
         block.value = fn.call(_service(host, "malloc", "malloc"), PTR, [total.value + LINE])
-        return_if(block.value.eq(0), fn.const(I32, NO_MEMORY))
+        return_if(block.value.eq(0), fn.const(I32, Status.NO_MEMORY))
     start = _whole_lines(block.value.convert("ptrtoint", I64)).convert("inttoptr", PTR)
     if not is_small:
         scratch.store(start)
@@ -140,12 +131,12 @@ def _emit_call(fn: Function, binary: Binary) -> None:
     fn.ret(status)
 
 
-def _copy_lengths(buffers: Reg, binary: Binary, bound: dict[Atom, Reg]) -> Reg:
+def _copy_lengths(buffers: Reg, signature: Signature, bound: dict[Atom, Reg]) -> Reg:
     """For each input its bytes, if it is only read and overlaps one that is written; else 0.
 
     A caller may pass one parameter twice: to be read, and to be assigned to.
     """
-    fn, inputs, written = buffers.fn, binary.signature.inputs, binary.signature.written
+    fn, inputs, written = buffers.fn, signature.inputs, signature.written
     sizes = _words(fn, [emit_index(fn, _bytes(port), bound) for port in inputs])
     targets = _words(fn, [fn.const(I64, k) for k in written])
     lengths = _words(fn, [], spare=len(inputs))
@@ -175,7 +166,10 @@ def _emit_mindspore(fn: Function, binary: Binary, call: str) -> None:
     if binary.work < WORTH_WAKING_NS:  # its launch wakes every thread, however few are wanted
         host = _without_threads(Record(_Host, host))
     status = fn.call(call, I32, [_words(fn, arrays), fn.const(PTR, 0), host])
-    causes = {NO_MEMORY: "out of memory", BAD_PROCESSOR: "it was built for another processor"}
+    causes: dict[int, str] = {
+        Status.NO_MEMORY: "out of memory",
+        Status.BAD_PROCESSOR: "it was built for another processor",
+    }
     causes |= {k: failure.message for k, failure in enumerate(signature.failures, 1)}
     for k, (code, cause) in enumerate(causes.items()):
         with fn.when(status.eq(code), likely=False):

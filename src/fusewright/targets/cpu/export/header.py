@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from string import Template
 
+from fusewright.graph.index import Symbol
 from fusewright.graph.signature import Port
-from fusewright.runtime.binary import Binary
-from fusewright.targets.cpu.export.entries import BAD_PROCESSOR, BAD_SIZES, NO_MEMORY, Entries
+from fusewright.targets.cpu.export.interface import Interface
+from fusewright.targets.cpu.export.statuses import Status
 from fusewright.targets.manifest import FORMAT_VERSION, identifier
 
 _ELEMENTS = {
@@ -38,7 +40,7 @@ extern "C" {
 #ifndef FUSEWRIGHT_FORMAT_VERSION
 #define FUSEWRIGHT_FORMAT_VERSION ${version}
 
-enum { FUSEWRIGHT_OK = 0, FUSEWRIGHT_BAD_SIZES = $bad_sizes, FUSEWRIGHT_NO_MEMORY = $no_memory };
+enum { FUSEWRIGHT_OK = 0, FUSEWRIGHT_BAD_SIZES = $BAD_SIZES, FUSEWRIGHT_NO_MEMORY = $NO_MEMORY };
 
 typedef int (*fusewright_task)(int id, int count, void *closure);
 
@@ -53,13 +55,13 @@ typedef struct fusewright_host {
 #endif
 
 /* The processor lacks instructions that the library was built for. */
-#define FUSEWRIGHT_BAD_PROCESSOR ($bad_processor)
-
+#define FUSEWRIGHT_BAD_PROCESSOR ($BAD_PROCESSOR)
+${loader}
 /* `arrays` and `sizes` hold the arguments of ${name}_run, in its order. */
-int ${call}(void *const *arrays, const int64_t *sizes, const fusewright_host *host);
+int ${name}_call(void *const *arrays, const int64_t *sizes, const fusewright_host *host);
 
 /* Writes the dimensions of arrays[array], and returns its rank or a negative status. */
-int ${shape}(int array, const int64_t *sizes, int64_t *shape);
+int ${name}_shape(int array, const int64_t *sizes, int64_t *shape);
 
 /* Arrays are dense and row-major. An output must not overlap another array.
    Each thread that runs it needs $stack bytes of stack.
@@ -70,7 +72,7 @@ ${parameters}
 {
     void *const arrays[] = {${arrays}};
     const int64_t sizes[] = {${sizes}};
-    return ${call}(arrays, sizes, host);
+    return ${name}_call(arrays, sizes, host);
 }
 
 #ifdef __cplusplus
@@ -79,27 +81,40 @@ ${parameters}
 #endif
 """)
 
+_LOADER = Template("""
+#define FUSEWRIGHT_NO_WEIGHTS ($NO_WEIGHTS)    /* The file cannot be opened; errno says why. */
+#define FUSEWRIGHT_BAD_WEIGHTS ($BAD_WEIGHTS)   /* It is truncated or damaged. */
+#define FUSEWRIGHT_OTHER_WEIGHTS ($OTHER_WEIGHTS) /* It belongs to another library. */
 
-def header(binary: Binary) -> bytes:
+/* Checks the weights file and maps it into memory. A null path stands for the file beside the
+   library, which the first call loads unless you have loaded one. Returns a status. */
+int ${name}_load(const char *path);
+
+/* Releases the weights. No call may be running. */
+void ${name}_unload(void);
+""")
+
+
+def header(interface: Interface, size_names: Mapping[Symbol, str]) -> bytes:
     """Parameters are named by position, since a tensor's name may be a keyword or a macro."""
-    signature, entries, inputs = binary.signature, Entries.of(binary), len(binary.signature.inputs)
-    names = [f"in{k}" if k < inputs else f"out{k - inputs}" for k in range(len(binary.ports))]
+    binary, signature, ports = interface.binary, interface.signature, interface.ports
+    inputs = len(signature.inputs)
+    names = [f"in{k}" if k < inputs else f"out{k - inputs}" for k in range(len(ports))]
     parameters = [
         _parameter(name, port, k < inputs and k not in signature.written)
-        for k, (name, port) in enumerate(zip(names, binary.ports, strict=True))
+        for k, (name, port) in enumerate(zip(names, ports, strict=True))
     ]
-    parameters += [f"    int64_t {symbol}," for symbol in binary.symbols]
+    for symbol in binary.symbols:
+        about = f" /* {_comment(size_names[symbol])} */" if symbol in size_names else ""
+        parameters.append(f"    int64_t {symbol},{about}")
     checks = enumerate(signature.failures, 1)
+    shared = {"name": identifier(signature.name)} | {x.name: str(x.value) for x in Status}
     return _HEADER.substitute(
+        shared,
         first_line=FIRST_LINE,
-        name=identifier(signature.name),
         version=FORMAT_VERSION,
-        bad_sizes=BAD_SIZES,
-        no_memory=NO_MEMORY,
-        bad_processor=BAD_PROCESSOR,
+        loader=_LOADER.substitute(shared) if interface.weights else "",
         stack=binary.stack,
-        call=entries.call,
-        shape=entries.shape,
         checks="".join(f"\n   {k}: {_comment(failure.message)}" for k, failure in checks),
         parameters="\n".join(parameters),
         arrays=", ".join(f"(void *){name}" for name in names) or "NULL",

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from types import MappingProxyType
+
 from fusewright.errors import UnsupportedError
+from fusewright.graph.index import Symbol
 from fusewright.llvm.processor import PROCESSORS, Processor
 from fusewright.runtime.binary import Binary
 from fusewright.targets.cpu.export import threads
-from fusewright.targets.cpu.export.entries import Entries, entries_object
+from fusewright.targets.cpu.export.entries import entries_object
 from fusewright.targets.cpu.export.header import header
+from fusewright.targets.cpu.export.interface import Interface
 from fusewright.targets.cpu.export.linker import link
 from fusewright.targets.manifest import manifest, stored_size
 from fusewright.targets.platform import Platform
+from fusewright.targets.weights import Weights
 
 # MindSpore's "avx" stands for AVX2, unless it also names one of these older processors.
 _FEATURES = {"sse": "sse", "avx": "avx2", "avx2": "avx2", "avx512": "avx512", "neon": "neon"}
@@ -18,17 +24,23 @@ _BEFORE_AVX2 = {"sandybridge", "corei7-avx", "ivybridge", "core-avx-i"}
 _PLAINEST = {"x86_64": "sse", "aarch64": "neon"}
 
 
-def library_files(binary: Binary) -> dict[str, bytes]:
-    processor, entries = binary.processor, Entries.of(binary)
-    objects = [binary.code, entries_object(binary), threads.pool_object(processor)]
-    library = link(objects, [*filter(None, entries), threads.LAUNCH], unique=[threads.LAUNCH])
+def library_files(
+    binary: Binary,
+    weights: Weights | None = None,
+    size_names: Mapping[Symbol, str] = MappingProxyType({}),
+) -> dict[str, bytes]:
+    """`size_names` say what the source program calls the run-time sizes."""
+    processor, interface = binary.processor, Interface(binary, weights)
+    objects = [binary.code, entries_object(interface), threads.pool_object(processor)]
+    library = link(objects, [*interface.exports, threads.LAUNCH], unique=[threads.LAUNCH])
     sizes = [
         {"name": str(symbol), "input": k, "axis": axis, "least": symbol.least}
+        | ({"label": size_names[symbol]} if symbol in size_names else {})
         for symbol, (k, axis) in binary.sources.items()
     ]
-    keys = {
-        "callName": entries.call,
-        "shapeName": entries.shape,
+    keys: dict[str, object] = {
+        "callName": interface.function("call"),
+        "shapeName": interface.function("shape"),
         "sizes": sizes,
         "scratch": stored_size(binary.scratch),
         "stack": binary.stack,
@@ -36,8 +48,12 @@ def library_files(binary: Binary) -> dict[str, bytes]:
         "triple": processor.triple,
         "features": sorted(processor.features),
     }
-    about = manifest(binary.signature, "cpu", entries.mindspore, library, **keys)
-    return {".so": library, ".h": header(binary), ".json": about}
+    if weights:
+        keys["weights"] = weights.about(binary.signature.name)
+        keys |= {"loadName": interface.function("load"), "unloadName": interface.function("unload")}
+    entry = interface.function("kernel") if interface.serves_mindspore else None
+    about = manifest(interface.signature, "cpu", entry, library, **keys)
+    return {".so": library, ".h": header(interface, size_names), ".json": about}
 
 
 def described_processor(platform: Platform) -> Processor | None:

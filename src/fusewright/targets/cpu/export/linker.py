@@ -13,7 +13,7 @@ from fusewright.runtime import elf
 from fusewright.runtime.elf import ObjectFile, Relocation, Section
 from fusewright.targets.cpu.export.relocations import MACHINES
 
-_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libc.so.6")
+_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6")
 _PAGE = 1 << 16  # the largest that Linux has
 _IDENTITY = b"\x7fELF\x02\x01\x01\x03"  # 64 bits, little-endian, version 1, GNU
 _SHARED_OBJECT, _FUNCTION = 3, 2

@@ -1,0 +1,73 @@
+"""What a FILE on the command line stands for."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fusewright.api.units import is_onnx, is_python, read_unit
+from fusewright.compiler.unit import Unit
+from fusewright.errors import FusewrightError
+
+
+class Example(NamedTuple):
+    """A function or a model of a Python program, with the arguments of some calls."""
+
+    name: str
+    subject: Any
+    calls: list[tuple[Any, ...]]
+
+
+def is_description(path: Path) -> bool:
+    return not is_onnx(path) and not names_example(path)
+
+
+def names_example(path: Path) -> bool:
+    """Whether it is PROGRAM.py:NAME."""
+    return str(path).rpartition(":")[0].endswith(".py") and not path.exists()
+
+
+def file_of(path: Path) -> Path:
+    return Path(str(path).rpartition(":")[0]) if names_example(path) else path
+
+
+def stem_of(path: Path) -> str:
+    return str(path).rpartition(":")[2] if names_example(path) else path.stem
+
+
+def unit_of(path: Path, target: str = "cpu") -> Unit:
+    if path.suffix == ".py":
+        raise FusewrightError(f"say which of its names to take, as in {path}:NAME")
+    if not names_example(path):
+        return read_unit(path, target=target)
+    name, subject, calls = example_of(path)
+    return read_unit(subject, calls if callable(subject) else [x for x in calls if x], name)
+
+
+def example_of(path: Path) -> Example:
+    """NAME is a tuple of a function or a model and its arguments, or a list of such tuples."""
+    name = stem_of(path)
+    found = getattr(_imported(file_of(path)), name, None)
+    listed: list[Any] = found if isinstance(found, list) else [found]
+    is_valid = listed and all(isinstance(x, tuple) and x and is_python(x[0]) for x in listed)
+    if not is_valid or any(x[0] != listed[0][0] for x in listed):
+        raise FusewrightError(
+            f"{name!r} must be a tuple of a function or a model and its arguments, "
+            "or a list of such tuples for one function"
+        )
+    return Example(name, listed[0][0], [x[1:] for x in listed])
+
+
+def _imported(program: Path) -> object:
+    """Its folder goes on the path, as if Python had run it."""
+    if not program.is_file():
+        raise FusewrightError(f"there is no file {program}")
+    path = program.resolve()
+    sys.path.insert(0, str(path.parent))
+    spec = importlib.util.spec_from_file_location("fusewright_program", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

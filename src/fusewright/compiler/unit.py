@@ -1,0 +1,160 @@
+"""A compilation unit: a whole program, from any front end, that needs nothing outside its graph.
+
+The commands, export, `describe` and the tuner all work on this, and know no front end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from fusewright.compiler.frozen import FrozenCompilation, compile_frozen
+from fusewright.compiler.targets import compilation_of, compile_graph
+from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.graph.control import substituted
+from fusewright.graph.index import Symbol, estimate
+from fusewright.graph.nodes import Graph, Node, constant
+from fusewright.graph.primitives import Array
+from fusewright.graph.printing import printable
+from fusewright.graph.signature import Requirement, Signature
+from fusewright.graph.views import concatenate, reshape
+from fusewright.reference.comparison import sizes_of
+from fusewright.reference.distance import distance
+from fusewright.reference.samples import DEFAULT_SIZE, random_inputs
+from fusewright.targets.options import Options
+from fusewright.targets.pipeline import Compilation
+from fusewright.targets.platform import Platform
+
+LARGEST_INLINED = 64  # elements; an inlined array becomes code, a piece for each
+
+
+class Original(NamedTuple):
+    """The program as it runs without us. `run` takes the inputs, and gives the results."""
+
+    name: str
+    run: Callable[..., Sequence[Array]]
+
+
+class SampleSizes(NamedTuple):
+    """The run-time sizes of random inputs: some by name, and the others near `typical`."""
+
+    typical: int = DEFAULT_SIZE
+    named: tuple[tuple[str, int], ...] = ()
+
+
+TYPICAL_SIZES = SampleSizes()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A kernel, and the arrays that it takes after the caller's."""
+
+    kernel: Any
+    weights: tuple[Array, ...] = ()
+
+    def __call__(self, *inputs: Array, out: Sequence[Array] | None = None) -> Sequence[Array]:
+        results: Sequence[Array] = self.kernel(*inputs, *self.weights, out=out)
+        return results
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """`weights` are the values of the graph's last inputs, which no caller passes.
+
+    `example` holds inputs that the user gave. `size_names` are the user's names for symbols.
+    """
+
+    graph: Graph
+    signature: Signature
+    weights: tuple[Array, ...] = ()
+    example: tuple[Array, ...] | None = None
+    original: Original | None = None
+    size_names: Mapping[Symbol, str] = field(default_factory=dict)
+    platform: Platform = field(default_factory=Platform)
+
+    @property
+    def frozen(self) -> range:
+        """The numbers of the inputs that are weights."""
+        return range(len(self.graph.inputs) - len(self.weights), len(self.graph.inputs))
+
+    @property
+    def interface(self) -> Signature:
+        """The signature without the weights."""
+        return replace(self.signature, inputs=self.signature.inputs[: self.frozen.start])
+
+    def compilation(
+        self, options: Options, target: str = "cpu", platform: Platform | None = None
+    ) -> Compilation:
+        """On a CPU, all work on the weights alone is set apart to be done once."""
+        if self.weights and target == "cpu":
+            frozen = tuple(self.frozen)
+            return FrozenCompilation(self.graph, self.signature, options, platform, frozen)
+        return compilation_of(target)(self.graph, self.signature, options, platform)
+
+    def load(self, options: Options, target: str = "cpu") -> Loaded:
+        if not self.weights or target != "cpu":
+            return Loaded(compile_graph(self.graph, self.signature, options, target), self.weights)
+        prepare, kernel = compile_frozen(self.graph, self.signature, options, self.frozen)
+        return Loaded(kernel, (*self.weights, *prepare(*self.weights)))
+
+    def distance(self, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> float:
+        """How far a kernel's results, and the inputs that it leaves, lie from the original's."""
+        assert self.original
+        ours, theirs = ([array.copy() for array in inputs] for _ in range(2))
+        return distance([*kernel(*ours), *ours], [*self.original.run(*theirs), *theirs])
+
+    def sample(self, seed: int = 0, sizes: SampleSizes = TYPICAL_SIZES) -> list[Array]:
+        """Inputs to run it on: the example, or else random ones."""
+        if self.example is not None:
+            return [array.copy() for array in self.example]
+        graph = replace(self.graph, inputs=self.graph.inputs[: self.frozen.start])
+        return random_inputs(graph, self.pinned(sizes), seed, sizes.typical)
+
+    def pinned(self, sizes: SampleSizes) -> Signature:
+        """The interface, requiring the sizes that are given by name."""
+        signature = self.interface
+        symbols = {self.size_names.get(x, str(x)): x for x in signature.sources}
+        pins = []
+        for name, value in sizes.named:
+            if name not in symbols:
+                known = ", ".join(map(printable, symbols)) or "none"
+                raise ArgumentError(f"no run-time size is named {name!r}; it has {known}")
+            pins += [symbols[name] - value, value - symbols[name]]
+        more = (Requirement(pin, "a size was given") for pin in pins)
+        return replace(signature, requirements=(*signature.requirements, *more))
+
+    def takes(self, inputs: Sequence[Array]) -> bool:
+        """Whether the arrays have types and shapes that a kernel would accept."""
+        signature = self.interface
+        if [(x.dtype, len(x.shape)) for x in signature.inputs] != [
+            (x.dtype, x.ndim) for x in inputs
+        ]:
+            return False
+        sizes = signature.sizes(inputs)
+        margins = [*(x.size for x in signature.requirements), *(x - x.least for x in sizes)]
+        shapes = [sizes_of(port.shape, sizes) for port in signature.inputs]
+        is_allowed = all(margin >= 0 for margin in sizes_of(tuple(margins), sizes))
+        return is_allowed and shapes == [x.shape for x in inputs]
+
+    @property
+    def has_small_weights(self) -> bool:
+        return all(estimate(self.graph.inputs[k].size) <= LARGEST_INLINED for k in self.frozen)
+
+    def inlined(self) -> Unit:
+        """The same program with its weights as constants of the graph."""
+        graph, new = self.graph, dict[Node, Node]()
+        for k, array in zip(self.frozen, self.weights, strict=True):
+            node = graph.inputs[k]
+            if estimate(node.size) > LARGEST_INLINED:
+                raise UnsupportedError(
+                    f"it uses a fixed array of shape {array.shape}; make it an argument"
+                )
+            numbers = array.ravel().view(node.dtype.numpy).tolist()
+            pieces = [constant(number, node.dtype, (1,)) for number in numbers]
+            new[node] = reshape(
+                concatenate([constant(0, node.dtype, (0,)), *pieces], 0), node.shape
+            )
+        substituted(graph.roots, new)
+        graph = replace(graph.remapped(new), inputs=graph.inputs[: self.frozen.start])
+        return replace(self, graph=graph, signature=self.interface, weights=())
