@@ -42,6 +42,9 @@ class Maker:
         self.arrays[node] = values.astype(node.dtype.numpy)
         return node
 
+    def operand(self, shape):
+        return self.input(shape)
+
     def case(self, *outputs, updates=()):
         graph = Graph(tuple(self.arrays), outputs, updates)
         return Case(graph, signature_of(graph), list(self.arrays.values()))
@@ -72,7 +75,7 @@ class Maker:
         left, right, kept = (
             choose.sample(x, len(x)) if choose.random() < 0.5 else x for x in sides
         )
-        a, b = (self.input([sizes[label] for label in side]) for side in (left, right))
+        a, b = (self.operand([sizes[label] for label in side]) for side in (left, right))
         a = flip(a, -1) if choose.random() < 0.1 else a
         return self.finish(labelled_product(a, left, b, right, kept))
 
@@ -95,8 +98,8 @@ class Maker:
         shape = [self.size(choose.choice(n)) for n in ([1, 2], [4, 7, 14], [7, 14, 20, 35])]
         shape.insert(channels, groups * taken)
         x, weights = (
-            self.input(shape),
-            self.input([groups * made, taken, *(s.size for s in slides)]),
+            self.operand(shape),
+            self.operand([groups * made, taken, *(s.size for s in slides)]),
         )
         weights = flip(weights, -1) if choose.random() < 0.1 else weights
         return self.finish(convolution(x, weights, slides, channels))

@@ -51,5 +51,7 @@ class Factors:
             for product, factor in terms_of(value.offset).items()
             if product and all(atom.axes.isdisjoint(self._moving) for atom in product)
         )
-        own = self._starts.setdefault((value.buffer, start), replace(value.buffer))
+        own = self._starts.setdefault(
+            (value.buffer, start), replace(value.buffer, dtype=value.dtype)
+        )
         return self._values.load(own, value.offset - start)

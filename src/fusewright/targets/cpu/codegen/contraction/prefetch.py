@@ -21,6 +21,8 @@ from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedul
 Requests = Callable[[Reg], None]
 # The tiles of a group share the fetching of its next panel, but a thread may get only some.
 _MOST_TURNS, _UNKNOWN_TURNS = 12, 4
+# What is fetched further ahead than this would not stay in the first cache.
+_NEAREST_BYTES = 16 << 10
 
 
 def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
@@ -41,10 +43,29 @@ class Lookahead:
     tile: Place
     turn: Reg
 
-    def requests(self, place: Place, unroll: int) -> list[Requests]:
-        """`place` lies just outside the loop of the last step."""
-        parts = (self._part(place, wanted, unroll) for wanted in self.schedule.prefetches)
-        return [part.requests() for part in parts]
+    def requests(self, place: Place, unroll: int, is_thin: bool) -> list[Requests]:
+        """`place` lies just outside the loop of the last step. A thin tile has very few rows."""
+        return [
+            self._in_order(place, wanted, unroll)
+            if wanted.ahead and (wanted.is_thin or (is_thin and wanted.shared))
+            else self._part(place, wanted, unroll).requests()
+            for wanted in self.schedule.prefetches
+        ]
+
+    def _in_order(self, place: Place, wanted: Prefetch, unroll: int) -> Requests:
+        """Keeps a fixed distance ahead, in the order of memory, whichever way the steps walk."""
+        load, (*slower, last) = wanted.load, self.schedule.steps
+        width, size = estimate(points(wanted.along)), load.dtype.itemsize
+        corner = substitute(load.offset, dict.fromkeys((*wanted.along, *slower, last), 0))
+        first = (corner + dense(slower) * last.extent * width) * size + wanted.ahead
+        start = opaque(place.pointers[load.buffer].offset(I8, place.index(first)))
+        level = 1 if wanted.ahead <= _NEAREST_BYTES else 2
+
+        def request(position: Reg) -> None:
+            for distance in range(0, unroll * width * size, LINE):
+                prefetch(start.offset(I8, position * (width * size) + distance), level=level)
+
+        return request
 
     def _part(self, place: Place, wanted: Prefetch, unroll: int) -> _Part:
         schedule, load = self.schedule, wanted.load

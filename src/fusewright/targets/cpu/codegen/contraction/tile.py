@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fusewright.graph.index import Axis, Index, estimate, maximum, minimum
 from fusewright.kernel.ir import Kernel, Total, Value
 from fusewright.llvm.builder import I1, Reg, Variable
-from fusewright.llvm.reducing import combiner
-from fusewright.targets.cpu.codegen.accumulate import Accumulator
+from fusewright.llvm.reducing import combiner, neutral
 from fusewright.targets.cpu.codegen.contraction.factors import Factors
+from fusewright.targets.cpu.codegen.contraction.multiply import multiply_add
 from fusewright.targets.cpu.codegen.contraction.prefetch import Lookahead
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
@@ -33,6 +34,13 @@ class _Span:
     applies: Reg
     limit: Index | None = None
     is_tail: bool = False
+
+
+class _Term(NamedTuple):
+    """The sums of one row of the tile, and what it takes to compute each factor, itself last."""
+
+    sums: list[Variable]
+    factors: list[list[Value]]
 
 
 def emit_tile(
@@ -91,28 +99,32 @@ class _Tile:
     ) -> None:
         self.kernel, self.schedule, self.spans, self.ahead = kernel, schedule, spans, ahead
         (self.total,) = (value for value in kernel.values if isinstance(value, Total))
-        self.is_dot = schedule.steps[-1] in schedule.packed
+        self.sums_lanes = schedule.steps[-1] in schedule.packed
         for axis in schedule.packed:
             span = spans.get(axis) or _Span(schedule.lanes, place.fn.const(I1, True))
             live = None if span.limit is None else place.index(span.limit)
             place = place.at(axis, place.index(0), span.count, live)
         self.place, self.layout = place, place.layout(schedule.packed)
         rows = itertools.product(*(range(spans[axis].count) for axis in schedule.unrolled))
-        self.accumulators = {row: Accumulator(place.fn, self.total, self.layout) for row in rows}
+        zero = neutral(place.fn, self.total, schedule.lanes)
+        self.sums = {row: [Variable(zero) for _ in self.layout.points] for row in rows}
         self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
         is_rare = any(span.is_tail for span in spans.values()) and not schedule.slides
         self.unroll = 1 if is_rare else schedule.unroll
+        fields = list(itertools.product(*(range(estimate(a.extent)) for a in schedule.fields)))
         self.terms = [
-            {row: self._term(row, step) for row in self.accumulators} for step in range(self.unroll)
+            [self._term(row, step, field) for row in self.sums for field in fields]
+            for step in range(self.unroll)
         ]
 
-    def _term(self, row: Point, step: int) -> list[list[Value]]:
+    def _term(self, row: Point, step: int, field: Point) -> _Term:
         last = self.schedule.steps[-1]
-        point: dict[Axis, Index] = {last: last + step}
+        point: dict[Axis, Index] = dict(zip(self.schedule.fields, field, strict=True))
+        point[last] = last + step
         for axis, k in zip(self.schedule.unrolled, row, strict=True):
             limit = self.spans[axis].limit  # rows past it repeat the last real one
             point[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
-        return [self.factors.at(factor, point) for factor in self.schedule.factors]
+        return _Term(self.sums[row], [self.factors.at(x, point) for x in self.schedule.factors])
 
     def run(self, place: Place, steps: Sequence[Axis]) -> None:
         fn, (axis, *rest) = place.fn, steps
@@ -121,9 +133,10 @@ class _Tile:
             with fn.loop(0, place.index(stop)) as step:
                 self.run(place.at(axis, step), rest)
             return
-        place, requests = self.factors.with_pointers(place), self.ahead.requests(place, self.unroll)
-        count = self.schedule.lanes if self.is_dot else None
+        count = self.schedule.lanes if self.sums_lanes else None
         stride = (count or 1) * self.unroll
+        requests = self.ahead.requests(place, stride, is_thin=len(self.sums) <= _FEW_ROWS)
+        place = self.factors.with_pointers(place)
         is_even = axis.extent % stride == (last_length(stop) or 1) % stride == 0
         end = place.index(stop if is_even else maximum(stop, 0) // stride * stride)
         with nullcontext(place.index(0)) if stop == stride else fn.loop(0, end, stride) as step:
@@ -132,20 +145,26 @@ class _Tile:
             self._add(place.at(axis, step, count), self.terms)
         if not is_even:
             with fn.loop(end, place.index(stop), count or 1) as step:
-                live = place.index(stop) - step if self.is_dot else None
+                live = place.index(stop) - step if self.sums_lanes else None
                 self._add(place.at(axis, step, count, live), self.terms[:1])
 
-    def _add(self, place: Place, terms: Sequence[Mapping[Point, list[list[Value]]]]) -> None:
+    def _add(self, place: Place, terms: Sequence[Sequence[_Term]]) -> None:
         """Each factor is computed just before its first use, so that few are alive at once."""
+        layout, dot = self.layout, self.schedule.dot
+        # Idle lanes are stored with the others and never read, unless the lanes are added up.
+        masks = [place.mask(layout, x) if self.sums_lanes else None for x in layout.points.values()]
         for step in terms:
             if not self.schedule.slides:
                 place = replace(place, known={})
-            for row, factors in step.items():
-                known = {}
-                for operand, needed in zip(self.total.operands, factors, strict=True):
+            for sums, factors in step:
+                for needed in factors:
                     compute_ready(place, needed)
-                    known[operand] = place.known[needed[-1]]
-                self.accumulators[row].add(replace(place, known=known))
+                left, right = (
+                    place.known[x[-1]].spread(layout).registers.values() for x in factors
+                )
+                for total, a, b, mask in zip(sums, left, right, masks, strict=True):
+                    more = multiply_add(a, b, total.value, dot)
+                    total.value = more if mask is None else mask.select(more, total.value)
                 # Or LLVM would do all loads first, and run out of registers.
                 place.fn.do('call void asm sideeffect "", "~{memory}"()')
 
@@ -156,12 +175,10 @@ class _Tile:
         counts = (*(self.spans[axis].count for axis in unrolled), *self.layout.counts)
         layout = Layout(unrolled + schedule.packed, counts, len(unrolled), schedule.lanes)
         registers = {
-            (row, k): register
-            for row, accumulator in self.accumulators.items()
-            for (_, k), register in accumulator.tile.registers.items()
+            (row, k): total.value for row, sums in self.sums.items() for k, total in enumerate(sums)
         }
         tile, add = Tile(layout, registers), combiner("add", self.total.dtype)
-        if self.is_dot:
+        if self.sums_lanes:
             place = replace(place, packed=unrolled)
             tile = tile.fold(place.layout(unrolled), add)
         sums = Access(

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fusewright.graph.index import Axis
+from fusewright.kernel.ir import Const
 from fusewright.llvm.processor import WAY
 from fusewright.schedule.tiling import contiguous_axes, even_share
 from fusewright.targets.cpu.schedule.contraction.cuts import Box, box
@@ -86,7 +87,7 @@ class Chooser(Product):
         steps = self._steps(larger)
         if larger.strides.get(steps[-1]) != 1:
             return
-        chunk = self._chunk(steps, _STEPS * self.lanes // 2)
+        chunk = self._chunk(steps, _STEPS * self.lanes)
         many, few = sorted(self.own, key=self.count, reverse=True)
         if self.count(few) > FEW_ROWS:
             return
@@ -94,23 +95,27 @@ class Chooser(Product):
             [Reading.IN_PLACE] if operand is larger else self._readings(operand, steps[-1])
             for operand in self.operands
         ]
+        # Long rows are fetched a whole tile ahead, which should fit the first cache.
+        fitting = self.processor.product_prefetch_bytes // max(1, larger.distance(many[0]))
+        rows = min(MOST_LOOSE_ROWS, max(self.processor.fma_latency_cycles, fitting))
         for readings in itertools.product(*ways):
             for held in range(1, min(self.count(few), 4) + 1):
-                most = min(MOST_LOOSE_ROWS, (self.processor.registers - 2) // held - 1)
+                most = min(rows, (self.processor.registers - 2) // held - 1)
                 unrolled = box(many, 1 << most.bit_length() - 1) | box(few, held)
                 packed = {steps[-1]: self.lanes}
                 yield Choice(packed, unrolled, readings, steps, chunk)
 
     def _readings(self, operand: Operand, along: Axis | None = None) -> list[Reading]:
         is_ready = operand.is_plain and (along is None or operand.strides.get(along) == 1)
-        return [Reading.IN_PLACE] if is_ready else [Reading.IN_PLACE, Reading.COPIED]
+        is_final = is_ready or self.stays_narrow(operand)
+        return [Reading.IN_PLACE] if is_final else [Reading.IN_PLACE, Reading.COPIED]
 
     def _steps(self, leader: Operand) -> list[Axis]:
         fastest = dict.fromkeys((*leader.order, *reversed(self.kernel.inner)))
-        return [axis for axis in fastest if axis in self.kernel.inner][::-1]
+        return [axis for axis in fastest if axis in self.stepped][::-1]
 
     def _chunk(self, steps: list[Axis], points: int) -> Box:
-        chunk = box(steps[::-1], points)
+        chunk = box(steps[::-1], points // self.count(self.fields))
         first = next(iter(chunk))
         if isinstance(first.extent, int):
             chunk[first] = even_share(first.extent, chunk[first])
@@ -127,9 +132,14 @@ class Chooser(Product):
         )
         streamed = min(_STREAMED_STEPS, _FEWEST_STEPS * self.count(rows))
         chunk = self._chunk(steps, streamed if streams else _STEPS)
+        temporaries = (1 if self.is_fused else 2) + max(
+            self._decoding_registers(*pair) for pair in zip(self.operands, readings, strict=True)
+        )
         for vectors in range(1, min(_MOST_VECTORS, -(-self.count(run) // self.lanes)) + 1):
-            spare = registers - vectors - (1 if self.is_fused else 2)
+            spare = registers - vectors * self.count(self.fields) - temporaries
             most = min(self._most_rows(rows), spare // vectors)
+            if most < 1:
+                break
             packed = box(run, vectors * self.lanes)
             counts = {
                 most,
@@ -138,6 +148,12 @@ class Chooser(Product):
             for unrolled in (box(rows, count) for count in sorted(counts, reverse=True)):
                 yield Choice(packed, unrolled, readings, steps, chunk, streams)
             yield from self._sliding(packed, rows, readings, steps)
+
+    def _decoding_registers(self, operand: Operand, reading: Reading) -> int:
+        """Those that hold the constants of what a step computes."""
+        if not self.is_computed_in_steps(operand, reading):
+            return 0
+        return min(2, sum(isinstance(value, Const) for value in operand.values))
 
     def _sliding(
         self, packed: Box, rows: list[Axis], readings: tuple[Reading, ...], steps: list[Axis]
@@ -157,7 +173,7 @@ class Chooser(Product):
 
     def _is_spread(self, operand: Operand, along: Axis, step: Axis) -> bool:
         """Whether a strip of it, one tile wide, is slivers of rows that no cache holds together."""
-        distance = operand.strides.get(step, 0) * self.itemsize
+        distance = operand.distance(step)
         is_far = distance > _MOST_VECTORS * self.processor.vector_bytes
         is_long = distance * self.extents[step] > self.processor.l1
         return along in operand.value.axes and is_far and is_long and not operand.windows
@@ -165,8 +181,8 @@ class Chooser(Product):
     def _most_rows(self, rows: list[Axis]) -> int:
         if not rows:
             return 1
-        distance = max(operand.strides.get(rows[0], 0) for operand in self.operands)
-        sets = WAY // math.gcd(distance * self.itemsize or 1, WAY)
+        distance = max(operand.distance(rows[0]) for operand in self.operands)
+        sets = WAY // math.gcd(distance or 1, WAY)
         most = _MOST_ROWS if isinstance(self.kernel.points, int) else MOST_LOOSE_ROWS
         # Rows may take two thirds of a set's ways: the other operand needs the rest.
         return min(most, sets * max(4, self.processor.l1 // WAY * 2 // 3))

@@ -1,5 +1,4 @@
-"""Estimates what a way to tile a contraction costs, on a core that does two multiply-adds and two
-loads a cycle. Only the order of the estimates matters."""
+"""Estimates the cycles of a way to tile a contraction. Only the order of the estimates matters."""
 
 from __future__ import annotations
 
@@ -7,8 +6,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from fusewright.kernel.ir import Load, cost
-from fusewright.schedule.tiling import contiguous_axes
+from fusewright.kernel.ir import Kernel, Load, cost
+from fusewright.llvm.processor import Processor
+from fusewright.schedule.tiling import contiguous_axes, traffic
 from fusewright.targets.cpu.schedule.contraction.cuts import Box
 from fusewright.targets.cpu.schedule.contraction.operands import Operand
 from fusewright.targets.cpu.schedule.contraction.product import (
@@ -19,19 +19,16 @@ from fusewright.targets.cpu.schedule.contraction.product import (
     Reading,
 )
 
-# Of a multiply-add, around a tile, and for a kernel of its own and the wait after it.
-_LATENCY, _TILE, _KERNEL = 4, 30, 1500
-# To load a register: an aligned one, and one that may straddle two lines.
-_LOAD, _STRADDLING_LOAD = 0.5, 1.0
-# To move a register's worth: as it lies, through a transposition, and through memory and back.
-_COPY, _TRANSPOSITION, _NEAR_TRIP, _FAR_TRIP = 1.5, 4.5, 3, 10
-_SECOND_CACHE_BYTES = 22  # a cycle
+# The instructions around a tile's steps take about this many cycles.
+_TILE = 30
+# Cycles to move a register's worth within the first cache: as it lies, and transposed.
+_COPY, _TRANSPOSITION = 1.5, 4.5
 # Each shape of tile is more code to compile, and many rows are many streams to fetch.
 _SURCHARGE = 0.02
 
 
 def cycles(product: Product, choice: Choice) -> float:
-    tile = choice.unrolled if choice.is_dot else choice.unrolled | choice.packed
+    tile = choice.unrolled if choice.sums_lanes else choice.unrolled | choice.packed
     kernel, shapes = product.kernel, list(_shapes(product, tile))
     pairs = list(zip(product.operands, choice.readings, strict=True))
     loads = [_load(product, choice, *pair) for pair in pairs]
@@ -71,6 +68,9 @@ def _shapes(product: Product, tile: Box) -> Iterator[tuple[Box, float]]:
 def _tile(product: Product, choice: Choice, counts: Box, loads: list[float]) -> float:
     """All the steps of one tile."""
     inner, processor = product.kernel.inner, product.processor
+    latency = (
+        product.dot.instruction.latency_cycles if product.dot else processor.fma_latency_cycles
+    )
     rows = {axis: counts[axis] for axis in choice.unrolled}
     vectors = -(-math.prod(counts.get(axis, 1) for axis in choice.packed) // product.lanes)
     sums, loading = math.prod(rows.values()) * vectors, 0.0
@@ -83,23 +83,51 @@ def _tile(product: Product, choice: Choice, counts: Box, loads: list[float]) -> 
         loading += price * needed * (1 if axes.isdisjoint(choice.packed) else vectors)
     row = vectors * processor.vector_bytes
     is_near = row * math.prod(choice.chunk.values()) < processor.l1 // 2
-    fetching = 0 if is_near or choice.is_dot else row / _SECOND_CACHE_BYTES
-    step = max(sums / 2, loading, fetching, _LATENCY) + loading / 8 + vectors / 10
-    chunks = math.prod(-(-product.extents[axis] // choice.chunk.get(axis, 1)) for axis in inner)
-    ending = sums * (_TRANSPOSITION if choice.is_dot else _COPY) + _TILE
+    fetching = 0 if is_near or choice.sums_lanes else row / processor.l2_bytes_per_cycle
+    step = max(sums * _multiply_add(product), loading, fetching, latency)
+    step += loading / 8 + vectors / 10
+    chunks = math.prod(-(-product.extents[a] // choice.chunk.get(a, 1)) for a in product.stepped)
+    ending = sums * (_TRANSPOSITION if choice.sums_lanes else _COPY) + _TILE
     return product.tiles(choice, inner) * step + chunks * ending
+
+
+def _multiply_add(product: Product) -> float:
+    """Integers without a dot instruction need a slower multiplication, and an addition."""
+    is_single = product.dot or product.total.dtype.is_float
+    return (1 if is_single else 2) / product.processor.fmas_per_cycle
+
+
+def least_cycles(product: Product) -> float:
+    """No tile does better."""
+    return product.count(product.kernel.axes) / product.lanes * _multiply_add(product)
+
+
+def kernel_cycles(kernel: Kernel, processor: Processor) -> float:
+    """Of an ordinary kernel that prepares an operand."""
+    moved = traffic(kernel)
+    each = _COPY + _trip(processor, is_far=moved > processor.l2)
+    return moved / 2 / processor.vector_bytes * each + processor.launch_cycles
+
+
+def _trip(processor: Processor, is_far: bool) -> float:
+    """For a register's worth to pass through the second cache, or through memory."""
+    rate = processor.memory_bytes_per_cycle if is_far else processor.l2_bytes_per_cycle
+    return processor.vector_bytes / rate
 
 
 def _load(product: Product, choice: Choice, operand: Operand, reading: Reading) -> float:
     """One register, inside the steps. Elements that lie apart take more loads, and shuffles."""
-    fastest = list(choice.packed)[-1]
+    fastest, aligned = list(choice.packed)[-1], 1 / product.processor.loads_per_cycle
+    straddling = 2 * aligned  # a register that may lie in two lines
+    if reading is Reading.COPIED and product.stays_narrow(operand):
+        return aligned + _computing(product, operand)
     if reading is not Reading.IN_PLACE:
         steps = [window.step for window in operand.windows if window.outer == fastest]
-        return _STRADDLING_LOAD * steps[0] ** 2 if steps else _LOAD
+        return straddling * steps[0] ** 2 if steps else aligned
     if fastest not in operand.value.axes:
-        return _LOAD + _computing(product, operand)
+        return aligned + _computing(product, operand)
     distance = operand.strides.get(fastest, product.lanes)
-    return _STRADDLING_LOAD * min(distance**2, 2 * product.lanes) + _computing(product, operand)
+    return straddling * min(distance**2, 2 * product.lanes) + _computing(product, operand)
 
 
 def _computing(product: Product, operand: Operand) -> float:
@@ -119,12 +147,13 @@ def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) 
     elif any(operand.strides.get(axis) == 1 for axis in across):
         each = _TRANSPOSITION
     else:
-        each = _COPY * product.lanes
+        each = _COPY * product.lanes * len(operand.main_loads)
     each += _computing(product, operand) / 2
     registers = operand.elements / product.lanes
     is_far = operand.elements * product.itemsize > product.processor.l2 // 2
+    trip = _trip(product.processor, is_far)
     if reading is Reading.PANELS:
         uses = product.uses(operand)
-        waiting = max(0, _FAR_TRIP - uses / 2) if is_far else 0  # what the steps do not hide
+        waiting = max(0, trip - uses / 2) if is_far else 0  # what the steps do not hide
         return registers * (each + waiting) * -(-uses // GROUP_ROWS)
-    return registers * (each + (_FAR_TRIP if is_far else _NEAR_TRIP)) + _KERNEL
+    return registers * (each + trip) + product.processor.launch_cycles

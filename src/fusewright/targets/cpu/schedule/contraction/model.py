@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from fusewright.graph.index import Axis, Size, Symbol, ceil_div, maximum, volume
 from fusewright.kernel.ir import Buffer, Kernel, Load, Value
 from fusewright.kernel.printing import format_kernel
+from fusewright.targets.cpu.schedule.contraction.instructions import Dot
 from fusewright.targets.cpu.schedule.model import Schedule
 
 _COUNTER_SYMBOLS = 1 << 20
@@ -51,11 +52,15 @@ class Prefetch:
     """Asks for the part of `load` that is needed next, while the steps work on this one.
 
     `along` is the tile's part of the load. A `shared` part serves all tiles of a group.
+    If a tile's part is one run of memory and few rows use it, as they are known to where it
+    `is_thin`, it is better to ask for whatever lies `ahead` bytes further on.
     """
 
     load: Load
     along: tuple[Axis, ...]
     shared: bool
+    ahead: int  # or 0
+    is_thin: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ class ContractionSchedule:
     packed: tuple[Axis, ...]  # row-major across the lanes; of a dot product, the last step
     lanes: int
     steps: tuple[Axis, ...]
+    fields: tuple[Axis, ...]  # short summed axes that each step handles whole
+    dot: Dot | None  # the instruction that multiplies, if the factors are words
     unroll: int  # of the last step
     slides: bool  # whether elements stay in registers from one unrolled step to the next
     factors: tuple[Value, ...]
@@ -97,13 +104,13 @@ class ContractionSchedule:
         return self.packing.kernel.writes[0] if self.packing else None
 
     def __str__(self) -> str:
-        roles = "batch", "panels", "depth", "tiles", "steps", "unrolled"
+        roles = "batch", "panels", "depth", "tiles", "steps", "fields", "unrolled"
         lines = [f"{role} {list(getattr(self, role))}" for role in roles if getattr(self, role)]
         lines += [
             f"groups of {self.group} tiles, steps unrolled {self.unroll} times"
             + ", sliding" * self.slides,
-            f"{self.lanes} lanes along {list(self.packed)}",
-            *(f"prefetch {prefetch.load.offset}" for prefetch in self.prefetches),
+            f"{self.lanes} lanes along {list(self.packed)}" + (f", {self.dot}" if self.dot else ""),
+            *(f"prefetch {x.load.offset}" + " in order" * x.is_thin for x in self.prefetches),
             *(f"prefetch {load.offset} for the epilogue" for load in self.awaited),
         ]
         if self.packing:

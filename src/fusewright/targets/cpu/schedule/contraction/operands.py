@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 
 from fusewright.graph.index import (
@@ -20,10 +20,12 @@ from fusewright.graph.index import (
 )
 from fusewright.graph.nodes import topological
 from fusewright.kernel.axes import footprint
-from fusewright.kernel.ir import Buffer, Kernel, Load, Op, Position, Store, Value, Values
+from fusewright.kernel.ir import Buffer, Kernel, Load, Position, Store, Value, Values
 from fusewright.schedule.tiling import memory_order
 from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.schedule.contraction.cuts import Box, Cut, dense
+
+_MOST_FIELDS = 4
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,15 @@ class Operand:
         return sorted(loads, key=footprint, reverse=True)
 
     @property
+    def main_loads(self) -> list[Load]:
+        """The largest, and its like: a word may be put together from several."""
+        return [
+            x
+            for x in self.loads
+            if (x.buffer, x.axes) == (self.loads[0].buffer, self.loads[0].axes)
+        ]
+
+    @property
     def is_constant(self) -> bool:
         return all(load.buffer in self.constants for load in self.loads)
 
@@ -82,12 +93,18 @@ class Operand:
     def is_plain(self) -> bool:
         return isinstance(self.value, Load) and not (self.value.guarded or self.value.shift)
 
-    @property
-    def unwidened(self) -> Operand:
-        value = self.value
-        is_cast = isinstance(value, Op) and value.primitive == "cast"
-        is_widened = is_cast and value.operands[0].dtype.is_half
-        return replace(self, value=value.operands[0]) if is_widened else self
+    @cached_property
+    def is_widened(self) -> bool:
+        """Whether it is computed from plain loads that take far less memory than it would."""
+        is_regular = not self.windows and not any(x.guarded or x.shift for x in self.loads)
+        loaded = sum(map(footprint, self.loads))
+        return is_regular and 0 < 1.5 * loaded <= self.elements * self.value.dtype.itemsize
+
+    def has_fields_along(self, axis: Axis) -> bool:
+        is_short = isinstance(axis.extent, int) and axis.extent <= _MOST_FIELDS
+        is_loaded = any(axis in load.axes for load in self.loads)
+        is_whole = axis not in self.kernel.limits
+        return is_short and is_whole and axis in self.value.axes and not is_loaded
 
     @cached_property
     def order(self) -> list[Axis]:
@@ -101,6 +118,10 @@ class Operand:
         """Typical ones of the largest load, along the axes where it has one."""
         found = {axis: stride(load.offset, axis) for load in self.loads[:1] for axis in load.axes}
         return {axis: abs(estimate(step)) for axis, step in found.items() if step}
+
+    def distance(self, axis: Axis) -> int:
+        """A stride in bytes, or 0."""
+        return self.strides[axis] * self.loads[0].dtype.itemsize if axis in self.strides else 0
 
     @cached_property
     def windows(self) -> list[Window]:

@@ -7,11 +7,12 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fusewright.graph.index import Axis, axes_of, estimate
+from fusewright.graph.index import Axis, at_most, axes_of, estimate, volume
 from fusewright.kernel.ir import Buffer, Kernel, Total
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import memory_order
 from fusewright.targets.cpu.schedule.contraction.cuts import Box
+from fusewright.targets.cpu.schedule.contraction.instructions import Dot
 from fusewright.targets.cpu.schedule.contraction.operands import Operand
 
 # Points of the unrolled side that share one panel of the other.
@@ -21,6 +22,8 @@ MOST_LOOSE_ROWS = 8
 # Up to this many, rows do best against the other operand as it lies. Along a summed axis both then
 # take whole registers, which only the first cache can supply.
 FEW_ROWS = 12
+# Halves that are used no more often than this take longer to fetch than to widen at each use.
+_FEW_USES = 64
 
 
 class Reading(enum.Enum):
@@ -31,7 +34,7 @@ class Reading(enum.Enum):
 
 @dataclass(frozen=True)
 class Choice:
-    """`steps` are all inner axes, slowest first, and `chunk` the part that is summed in one go.
+    """`steps` are the stepped axes, slowest first, and `chunk` the part that is summed in one go.
 
     A tile that `streams` reads rows that lie far apart, so it moves along them between chunks.
     One that `slides` keeps a window's elements in registers from one tap to the next.
@@ -47,7 +50,7 @@ class Choice:
     cycles: float = 0
 
     @property
-    def is_dot(self) -> bool:
+    def sums_lanes(self) -> bool:
         """Whether the lanes lie along a summed axis."""
         return self.steps[-1] in self.packed
 
@@ -56,16 +59,28 @@ class Product:
     """Each operand varies along its `own` outer axes, and both along the `shared` ones.
 
     All lists of axes start with the fastest; `stored` follows the result's memory. Along `gates`
-    nothing varies: they only say whether the kernel runs (see `few_rows`).
+    nothing varies: they only say whether the kernel runs (see `few_rows`). With a `dot`, the
+    operands are words (see `words`).
+
+    The `fields` are short summed axes along which an operand takes one loaded element apart, as
+    4-bit weights do. Each step handles them whole, and the steps run along the `stepped` axes.
     """
 
-    def __init__(self, kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        processor: Processor,
+        constants: Collection[Buffer],
+        dot: Dot | None = None,
+    ) -> None:
         (self.total,) = (value for value in kernel.values if isinstance(value, Total))
-        self.kernel, self.processor = kernel, processor
+        self.kernel, self.processor, self.dot = kernel, processor, dot
+        self.constants = constants
         self.operands = [Operand(kernel, value, constants) for value in self.total.operands]
         self.itemsize = self.total.dtype.itemsize
         self.lanes = processor.vector_bytes // self.itemsize
-        self.is_fused = self.total.dtype.is_float and bool(processor.features & {"fma", "neon"})
+        has_fma = self.total.dtype.is_float and bool(processor.features & {"fma", "neon"})
+        self.is_fused = dot.instruction.accumulates if dot else has_fma
         self.extents = {axis: max(1, estimate(axis.extent)) for axis in kernel.axes}
         self.stored = list(dict.fromkeys((*memory_order(kernel.stores[0]), *kernel.outer[::-1])))
         self.gates = [a for a in kernel.outer if a not in axes_of(kernel.stores[0].offset)]
@@ -73,6 +88,9 @@ class Product:
         free = set(kernel.outer).difference(*map(axes_of, kernel.limits.values()))
         self.shared = [axis for axis in self.stored if axis in left & right & free]
         self.own = [[a for a in x.order if a in (left ^ right) & free] for x in self.operands]
+        fields = [a for a in kernel.inner if any(x.has_fields_along(a) for x in self.operands)]
+        self.fields = fields[:1] if len(kernel.inner) > 1 else []
+        self.stepped = [axis for axis in kernel.inner if axis not in self.fields]
 
     def count(self, axes: Collection[Axis]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
@@ -84,3 +102,18 @@ class Product:
     def uses(self, operand: Operand) -> int:
         """How often each of its elements is multiplied."""
         return self.count([axis for axis in self.kernel.outer if axis not in operand.value.axes])
+
+    def is_computed_in_steps(self, operand: Operand, reading: Reading) -> bool:
+        is_narrow = reading is Reading.COPIED and self.stays_narrow(operand)
+        return reading is Reading.IN_PLACE or is_narrow
+
+    def stays_narrow(self, operand: Operand) -> bool:
+        """Whether a constant is packed as it is loaded, so that each step widens it again.
+
+        Halves are widened beforehand if they are sure to be used often. Anything narrower would
+        take too much memory.
+        """
+        if self.dot or not (operand.is_constant and operand.is_widened):
+            return False
+        uses = volume(a.extent for a in self.kernel.outer if a not in operand.value.axes)
+        return not (operand.loads[0].dtype.is_half and at_most(_FEW_USES + 1, uses))

@@ -13,9 +13,10 @@ from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Valu
 from fusewright.kernel.sweeps import needed
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.dim import Band, Tiles
-from fusewright.schedule.split import split_totals
+from fusewright.schedule.tiling import contiguous_axes
 from fusewright.targets.cpu.schedule.contraction.choice import LONGEST_UNROLLED, Chooser
 from fusewright.targets.cpu.schedule.contraction.cuts import Cut, dense, tidied
+from fusewright.targets.cpu.schedule.contraction.forms import best_form
 from fusewright.targets.cpu.schedule.contraction.model import (
     ContractionSchedule,
     Nested,
@@ -25,15 +26,15 @@ from fusewright.targets.cpu.schedule.contraction.model import (
 )
 from fusewright.targets.cpu.schedule.contraction.operands import Operand
 from fusewright.targets.cpu.schedule.contraction.overrides import band, choice_for
-from fusewright.targets.cpu.schedule.contraction.product import GROUP_ROWS, Choice, Reading
+from fusewright.targets.cpu.schedule.contraction.product import (
+    FEW_ROWS,
+    GROUP_ROWS,
+    Choice,
+    Reading,
+)
 from fusewright.targets.cpu.schedule.solver import solve
 
-_CYCLES_PER_NS = 3.5
-# A sum is shared out in parts at least this long, if there are too few tiles to go round.
-_WANTED_TILES, _SHORTEST_PART = 64, 4096
 _MOST_SUM_BYTES = 128 << 10
-# Halves that are used no more often than this take longer to fetch than to widen at each use.
-_FEW_USES = 64
 _UNROLL = 2
 
 
@@ -59,33 +60,14 @@ def solve_contraction(
     kernel: Kernel, processor: Processor, constants: Collection[Buffer], tiles: Tiles | None = None
 ) -> ScheduledContraction:
     """What is copied from `constants` alone costs nothing. `tiles` are a user's."""
-    chooser, choice, after = _split(kernel, processor, constants)
-    choice = choice_for(chooser, tiles) if tiles else choice
-    return _Rewriter(chooser, choice).rewrite()._replace(after=after)
+    form = best_form(kernel, processor, constants)
+    choice = choice_for(form.chooser, tiles) if tiles else form.choice
+    copies, tiled, schedule = _Rewriter(form.chooser, choice).rewrite()
+    return ScheduledContraction([*form.before, *copies], tiled, schedule, form.after)
 
 
 def contraction_band(kernel: Kernel, processor: Processor, constants: Collection[Buffer]) -> Band:
-    return band(_split(kernel, processor, constants)[0])
-
-
-def _split(
-    kernel: Kernel, processor: Processor, constants: Collection[Buffer]
-) -> tuple[Chooser, Choice, list[Kernel]]:
-    """A long sum with few results is cut into parts, which the kernels of the list add up."""
-    chooser = Chooser(kernel, processor, constants)
-    choice, after = chooser.choose(), []
-    longest = max(kernel.inner, key=chooser.extents.__getitem__)
-    parts = min(
-        _WANTED_TILES // chooser.tiles(choice, kernel.outer),
-        chooser.count(kernel.inner) // _SHORTEST_PART,
-    )
-    if parts > 1:
-        size = -(-chooser.extents[longest] // (parts * chooser.lanes)) * chooser.lanes
-        if size < chooser.extents[longest]:
-            kernel, *after = split_totals(kernel, longest, size)
-            chooser = Chooser(kernel, processor, constants)
-            choice = chooser.choose()
-    return chooser, choice, after
+    return band(best_form(kernel, processor, constants).chooser)
 
 
 class _Rewriter:
@@ -93,8 +75,9 @@ class _Rewriter:
         kernel = chooser.kernel
         self.chooser, self.choice, self.lanes = chooser, choice, chooser.lanes
         self.numbers = itertools.count(max(axis.number for axis in kernel.axes) + 1)
-        self.is_dot = choice.is_dot
+        self.sums_lanes = choice.sums_lanes
         counts = choice.packed | choice.unrolled | choice.chunk
+        counts |= {axis: chooser.extents[axis] for axis in chooser.fields}
         self.cuts = {
             axis: Cut.of(axis, counts.get(axis, 1), self.numbers, kernel.limits.get(axis))
             for axis in kernel.axes
@@ -107,8 +90,8 @@ class _Rewriter:
         }
         self.unrolled = self._within(choice.unrolled)
         self.steps = self._within(chooser.walked_steps(choice))
-        self.packed = self.steps[-1:] if self.is_dot else self._within(choice.packed)
-        self.tile = self.unrolled if self.is_dot else self.unrolled + self.packed
+        self.packed = self.steps[-1:] if self.sums_lanes else self._within(choice.packed)
+        self.tile = self.unrolled if self.sums_lanes else self.unrolled + self.packed
         self.symbols: dict[Axis, Index] = {
             a: counter_symbol(a) for a in self._counters(kernel.axes)
         }
@@ -119,27 +102,27 @@ class _Rewriter:
     def _within(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
         return tuple(part for axis in axes for part in self.cuts[axis].within)
 
-    def rewrite(self) -> ScheduledContraction:
+    def rewrite(self) -> tuple[list[Kernel], Kernel, ContractionSchedule]:
         chooser, choice = self.chooser, self.choice
         batch, panels, tiles = self._roles()
         depth, values = self._counters(choice.steps), Values()
         before: list[Kernel] = []
         pairs = zip(chooser.operands, choice.readings, strict=True)
         operands = tuple(self._operand(values, *pair, before) for pair in pairs)
-        total = values.total("add", operands, depth + self.steps)
+        fields = tuple(chooser.fields)
+        inner = depth + self.steps + fields
+        total = values.total("add", operands, inner)
         swapped: dict[Value, Value] = {chooser.total: total}
-        stores = values.copy(chooser.kernel.stores, self.mapping, depth + self.steps, swapped.get)
+        stores = values.copy(chooser.kernel.stores, self.mapping, inner, swapped.get)
         outer = batch + panels + tiles + self.tile
-        kernel = Kernel(
-            outer, depth + self.steps, tuple(stores), self.limits, chooser.kernel.origins
-        )
+        kernel = Kernel(outer, inner, tuple(stores), self.limits, chooser.kernel.origins)
         factors, packing = list(operands), None
         if Reading.PANELS in choice.readings:
-            side, steps = choice.readings.index(Reading.PANELS), self._within(choice.steps)
+            side, steps = choice.readings.index(Reading.PANELS), self._within(choice.steps) + fields
             factors[side] = panel = self._on_stack("panel", total, steps, self.packed)
             filling = Store(panel.buffer, panel.offset, operands[side])
             packing = self._nested(steps + self.packed, [filling], is_panel=True)
-        rows, row = ((), self.unrolled) if self.is_dot else (self.unrolled, self.packed)
+        rows, row = ((), self.unrolled) if self.sums_lanes else (self.unrolled, self.packed)
         sums = self._on_stack("sums", total, rows, row)
         finishing = Values().copy(stores, {}, (), {total: sums}.get)
         schedule = ContractionSchedule(
@@ -152,6 +135,8 @@ class _Rewriter:
             packed=self.packed,
             lanes=self.lanes,
             steps=self.steps,
+            fields=fields,
+            dot=chooser.dot,
             unroll=self._unroll(),
             slides=choice.slides,
             factors=tuple(factors),
@@ -162,38 +147,48 @@ class _Rewriter:
             awaited=tuple(self._awaited(kernel)),
             work=self._work(),
         )
-        return ScheduledContraction(before, kernel, schedule, [])
+        return before, kernel, schedule
 
     def _roles(self) -> tuple[tuple[Axis, ...], ...]:
         """The counters of the batch, the panels and the tiles, slowest first."""
         chooser, choice = self.chooser, self.choice
         many, few = sorted(chooser.own, key=chooser.count, reverse=True)
-        if not self.is_dot:
+        if not self.sums_lanes:
             many, few = sorted(chooser.own, key=choice.packed.keys().isdisjoint)
         if not set(choice.packed).isdisjoint(chooser.shared):
             many, few = [], many + few
-        elif choice.streams or not few:
+        elif choice.streams or not (few or self._is_one_stream()):
             many, few = [], few + many
         batch = [axis for axis in chooser.stored if axis not in many and axis not in few]
         return tuple(self._counters(axes[::-1]) for axes in (batch, many, few))
+
+    def _is_one_stream(self) -> bool:
+        """Whether finishing each tile's sum before the next reads the larger operand in order."""
+        pairs = zip(self.chooser.operands, self.choice.readings, strict=True)
+        return max(pairs, key=lambda pair: pair[0].elements)[1] is Reading.COPIED
 
     def _operand(
         self, values: Values, operand: Operand, reading: Reading, before: list[Kernel]
     ) -> Value:
         if reading is not Reading.COPIED:
             return values.moved(operand.value, self.mapping)
-        across = {} if self.is_dot else self.choice.packed
+        parts: Sequence[Value] = [operand.value]
+        if self.chooser.stays_narrow(operand):
+            parts = [load for load in operand.loads if not load.axes.isdisjoint(self.choice.steps)]
+        copies = {x: self._copied(values, replace(operand, value=x), before) for x in parts}
+        return values.moved(operand.value, self.mapping, copies.get)
+
+    def _copied(self, values: Values, operand: Operand, before: list[Kernel]) -> Value:
+        chooser, choice = self.chooser, self.choice
+        across = {} if self.sums_lanes else choice.packed
         across = {axis: count for axis, count in across.items() if axis in operand.value.axes}
-        steps = self.choice.steps if across or self.is_dot else []
-        stored = (
-            operand.unwidened if across and self.chooser.uses(operand) <= _FEW_USES else operand
-        )
-        kernel, buffer, offset = stored.copied(across, steps, self.lanes, self.numbers)
-        kernel = tidied(kernel, self.chooser.processor, self.numbers)
-        before.append(replace(kernel, outer=(*self.chooser.gates, *kernel.outer)))
-        return values.cast(
-            values.load(buffer, substitute(offset, self.mapping)), operand.value.dtype
-        )
+        steps = [*choice.steps, *chooser.fields] if across else []
+        if self.sums_lanes:
+            steps = [*chooser.fields, *choice.steps]
+        kernel, buffer, offset = operand.copied(across, steps, self.lanes, self.numbers)
+        kernel = tidied(kernel, chooser.processor, self.numbers)
+        before.append(replace(kernel, outer=(*chooser.gates, *kernel.outer)))
+        return values.load(buffer, substitute(offset, self.mapping))
 
     def _on_stack(
         self, name: str, total: Value, rows: tuple[Axis, ...], row: tuple[Axis, ...]
@@ -228,28 +223,42 @@ class _Rewriter:
 
     def _unroll(self) -> int:
         extent = estimate(self.steps[-1].extent)
-        if self.is_dot or not (self.chooser.is_fused or self.choice.slides):
+        if (
+            self.sums_lanes
+            or self.chooser.fields
+            or not (self.chooser.is_fused or self.choice.slides)
+        ):
             return 1  # separate products would wait in registers that the sums need
         return extent if extent <= LONGEST_UNROLLED else _UNROLL
 
     def _prefetches(
         self, operands: tuple[Value, ...], tiles: tuple[Axis, ...]
     ) -> Iterator[Prefetch]:
-        """Of the operands that are too large to be waiting in the cache."""
-        if self.is_dot or self.choice.streams:
+        """Of the operands that may well not be waiting in the cache.
+
+        A small one that is used only a few times counts too: it may be one of many in a model.
+        """
+        if self.choice.streams:
             return
-        for value in operands:
-            for load in Operand(self.chooser.kernel, value, ()).loads[:1]:
+        chooser, processor = self.chooser, self.chooser.processor
+        for value, operand in zip(operands, chooser.operands, strict=True):
+            is_thin = chooser.uses(operand) <= FEW_ROWS
+            least = processor.l1 if is_thin else processor.l2 // 4
+            for load in Operand(chooser.kernel, value, ()).main_loads:
                 along = tuple(axis for axis in self.tile if axis in load.axes)
-                is_row = len(along) == len(self.steps) == 1
-                is_large = footprint(load) >= self.chooser.processor.l2 // 4
-                if is_large and not load.shift and (is_row or along == self.packed):
-                    yield Prefetch(load, along, shared=load.axes.isdisjoint(tiles))
+                is_row = len(along) == 1 and (len(self.steps) == 1 or self.sums_lanes)
+                is_regular = not load.shift and (is_row or along == self.packed)
+                if is_regular and footprint(load) >= least:
+                    walked = {*along, *self.steps}
+                    is_run = walked == {*contiguous_axes(load)[: len(walked)]}
+                    whole = estimate(points(along + self.steps)) * load.dtype.itemsize
+                    ahead = max(processor.product_prefetch_bytes, whole * self.sums_lanes) * is_run
+                    yield Prefetch(load, along, load.axes.isdisjoint(tiles), ahead, is_thin)
 
     def _awaited(self, kernel: Kernel) -> Iterator[Load]:
         """The epilogue's large operands, of which each tile takes a few short runs."""
         for value in needed(kernel, [store.value for store in kernel.stores]):
-            if isinstance(value, Load) and not value.shift and not self.is_dot:
+            if isinstance(value, Load) and not value.shift and not self.sums_lanes:
                 is_large = footprint(value) > 2 * self.chooser.processor.l2
                 if is_large and stride(value.offset, self.tile[-1]) == 1:
                     yield value
@@ -259,6 +268,6 @@ class _Rewriter:
         finishing = sum(cost(value) for value in kernel.values if value.axes <= {*kernel.outer})
         cycles = self.choice.cycles + chooser.count(kernel.outer) * finishing / chooser.lanes / 2
         if isinstance(kernel.points, int):
-            return int(cycles / _CYCLES_PER_NS)
-        each = cycles / _CYCLES_PER_NS / chooser.count(kernel.axes)
+            return int(cycles / chooser.processor.cycles_per_ns)
+        each = cycles / chooser.processor.cycles_per_ns / chooser.count(kernel.axes)
         return kernel.points * max(1, int(4096 * each)) // 4096
