@@ -52,6 +52,7 @@ def test_the_stored_format(fusewright):
         "callName": "step_call",
         "shapeName": "step_shape",
         "sizes": [],
+        "requirements": [],
         "scratch": 0,
         "stack": 0,
         "checks": [],

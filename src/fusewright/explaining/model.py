@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fusewright.system.forks import cached_property
 
@@ -88,12 +89,22 @@ class Fallback(Struct, tag="fallback", tag_field="kind"):
         return self.source.origin
 
 
+class Line(Struct):
+    """A line of a function, and what became of it. `reason` says why it stays in Python."""
+
+    number: int
+    text: str
+    how: Literal["compiled", "python", ""] = ""
+    reason: str = ""
+
+
 class Flow(Struct):
     """A description, a call of a function, or one of the graphs that PyTorch makes of a model."""
 
     name: str
     note: str
     steps: list[Region | Fallback]
+    listing: list[Line] = field(default_factory=list)
 
     @property
     def regions(self) -> list[Region]:

@@ -15,6 +15,7 @@ from fusewright.explaining.model import (
     Fallback,
     Flow,
     Kernel,
+    Line,
     Measurement,
     Operation,
     Region,
@@ -60,6 +61,7 @@ def flow(
     steps: Sequence[Subject | Fallback],
     stopwatch: Stopwatch | None,
     with_stages: bool = True,
+    listing: Sequence[Line] = (),
 ) -> Flow:
     def region(subject: Subject) -> Region:
         with reproducible(subject.compilation):
@@ -67,7 +69,11 @@ def flow(
             return Region(_Kernels(subject).listed(stopwatch), stages)
 
     reported = [region(step) if isinstance(step, Subject) else step for step in steps]
-    return Flow(printable(name), printable(note), reported)
+    lines = [
+        Line(x.number, printable(x.text.rstrip().expandtabs()), x.how, printable(x.reason))
+        for x in listing
+    ]
+    return Flow(printable(name), printable(note), reported, lines)
 
 
 def source(origin: str, line: str) -> Source:

@@ -35,6 +35,10 @@ def _summary(flow: Flow) -> Iterator[str]:
     yield f"== {flow.name} =="
     if flow.note:
         yield flow.note
+    for line in flow.listing:
+        yield f"{line.number:5} {line.how:8} | {line.text}".rstrip()
+        if line.reason:
+            yield f"{'':14} | ^ {line.reason}"
     for number, step in enumerate(flow.steps):
         if isinstance(step, Fallback):
             yield f"{number}. in {step.library}: {step.operator}: {step.reason}"

@@ -105,8 +105,8 @@ def header(interface: Interface, size_names: Mapping[Symbol, str]) -> bytes:
         for k, (name, port) in enumerate(zip(names, ports, strict=True))
     ]
     for symbol in binary.symbols:
-        about = f" /* {_comment(size_names[symbol])} */" if symbol in size_names else ""
-        parameters.append(f"    int64_t {symbol},{about}")
+        label = f"{_comment(size_names[symbol])}, " if symbol in size_names else ""
+        parameters.append(f"    int64_t {symbol}, /* {label}at least {symbol.least} */")
     checks = enumerate(signature.failures, 1)
     shared = {"name": identifier(signature.name)} | {x.name: str(x.value) for x in Status}
     return _HEADER.substitute(

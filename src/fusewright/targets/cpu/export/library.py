@@ -42,6 +42,7 @@ def library_files(
         "callName": interface.function("call"),
         "shapeName": interface.function("shape"),
         "sizes": sizes,
+        "requirements": [stored_size(x.size) for x in binary.signature.requirements],
         "scratch": stored_size(binary.scratch),
         "stack": binary.stack,
         "checks": [failure.message for failure in binary.signature.failures],
