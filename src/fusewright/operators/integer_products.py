@@ -62,7 +62,7 @@ def integer_contraction(a: Node, b: Node, axes: Sequence[int]) -> Node | None:
         return None
     if a.dtype.is_float and not at_most(terms, _LONGEST_EXACT_SUM):
         return None
-    wide = [_widened(side.integers) for side in (left, right)]
+    wide = [_converted(side.integers, DType.int32) for side in (left, right)]
     left_sums, right_sums = (reduce("add", _compact(x, summed), summed, True) for x in wide)
     total = contract(wide[0], wide[1], summed, keepdims=True)
     if not _is_zero(q):
@@ -81,6 +81,9 @@ def _as_quantised(x: Node) -> _Quantised | None:
         return inner and _Quantised(*(view(part, x.shape, x.position) for part in inner))
     if isinstance(x, Mosaic):
         return _padded(x)
+    if _is_a(x, "cast") and (x.operands[0].dtype, x.dtype) == (DType.float64, DType.float32):
+        inner = _as_quantised(x.operands[0])
+        return inner and inner._replace(scale=_converted(inner.scale, x.dtype))
     if isinstance(x, Dequantised):
         difference, scale = x.operands
         inner = _as_quantised(difference.operands[0]) if _is_a(difference, "cast") else None
@@ -122,11 +125,11 @@ def _fits(x: Node, dtype: DType) -> bool:
     return x.dtype is dtype or (is_passed_on and _fits(x.operands[0], dtype))
 
 
-def _widened(x: Node) -> Node:
-    """As int32, converted before it is broadcast."""
+def _converted(x: Node, dtype: DType) -> Node:
+    """A cast that comes before any broadcast."""
     if isinstance(x, View):
-        return view(cast(x.operands[0], DType.int32), x.shape, x.position)
-    return cast(x, DType.int32)
+        return view(cast(x.operands[0], dtype), x.shape, x.position)
+    return cast(x, dtype)
 
 
 def _compact(x: Node, kept: Sequence[int] = ()) -> Node:

@@ -8,6 +8,8 @@ Scales and zero points broadcast against the integers: `along_axis` shapes them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size, ceil_div, coordinates
@@ -66,9 +68,15 @@ def quantise(
     return saturate(x / cast(scale, x.dtype), zero_point, dtype, limits)
 
 
+def range_with_zero(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    """The least and the greatest of 0 and the elements along `axes`, which stay as ones."""
+    least, greatest = (apply(end, reduce(end, x, axes, True), 0) for end in ("min", "max"))
+    return least, greatest
+
+
 def quantise_by_range(x: Node) -> tuple[Node, Node, Node]:
     """ONNX's DynamicQuantizeLinear: uint8 values, and the scale and zero point that span x."""
-    least, greatest = (apply(end, reduce(end, x, range(x.rank)), 0) for end in ("min", "max"))
+    least, greatest = (reshape(end, ()) for end in range_with_zero(x, range(x.rank)))
     scale = where(equal(least, greatest), 1, (greatest - least) / 255)
     zero_point = saturate(-least / scale, None, DType.uint8)
     return quantise(x, scale, zero_point, DType.uint8), scale, zero_point
