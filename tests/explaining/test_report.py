@@ -133,3 +133,17 @@ def test_the_command_writes_each_form(fusewright, centred, monkeypatch):
     assert "p.py:2: case = " in fusewright("explain", "p.py:case")[1]
     assert "must be a tuple" in fusewright("explain", "p.py:np")[2]
     assert fusewright("explain", "missing.py:case")[0] == 1
+
+
+def test_a_graph_break_is_a_step_with_its_line():
+    torch = pytest.importorskip("torch")
+
+    def noisy(x):
+        y = x.sin()
+        print("between")
+        return y.cos()
+
+    first, second = fw.explain(noisy, torch.ones(4)).graphs
+    (stop,) = first.fallbacks
+    assert (stop.library, stop.source.line, second.fallbacks) == ("Python", 'print("between")', [])
+    assert "builtin" in stop.reason

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from fusewright.api.units import DescribedUnit, is_for_pytorch, is_python, read_unit
-from fusewright.explaining.measure import Stopwatch
-from fusewright.explaining.model import Flow
-from fusewright.explaining.regions import Subject, flow
+from fusewright.api.units import DescribedUnit, is_for_pytorch, name_of, read_unit
+from fusewright.explaining.outline import Outline, Subject
 from fusewright.explaining.report import Report
 from fusewright.targets.options import Attributes, read_options
 from fusewright.targets.reproducer import reproducible
@@ -20,15 +18,20 @@ def explain(subject: Any, /, *args: Any, **kwargs: Any) -> Report:
     `explain(description, attrs, target=...)` takes what `build` takes, or an ONNX file.
     `explain(function, *args)` runs the function once, on copies of its NumPy arguments.
     """
-    if not is_python(subject) or not callable(subject):
-        return _explain_unit(subject, *args, **kwargs)
+    return Report.of(*outline(subject, *args, **kwargs))
+
+
+def outline(subject: Any, /, *args: Any, **kwargs: Any) -> tuple[str, list[Outline]]:
+    """A title, and what the subject's front end compiles for it."""
+    if not callable(subject):
+        return _outline_unit(subject, *args, **kwargs)
     if is_for_pytorch(subject, (args, kwargs)) and not _is_jitted(subject):
-        from fusewright.frontends.torch import explain as explain_model
+        from fusewright.frontends.torch.report import outline_model
 
-        return explain_model(subject, *args, **kwargs)
-    from fusewright.frontends.numpy.explain import explain_call
+        return name_of(subject), outline_model(subject, *args, **kwargs)
+    from fusewright.frontends.numpy.explain import outline_call
 
-    return explain_call(subject, args, kwargs)
+    return name_of(subject), [outline_call(subject, args, kwargs)]
 
 
 def _is_jitted(function: object) -> bool:
@@ -37,18 +40,15 @@ def _is_jitted(function: object) -> bool:
     return isinstance(function, Jitted)
 
 
-def _explain_unit(subject: Any, attrs: Attributes = None, *, target: str | None = None) -> Report:
+def _outline_unit(
+    subject: Any, attrs: Attributes = None, *, target: str | None = None
+) -> tuple[str, list[Outline]]:
     options, chosen = read_options(attrs), target or "cpu"
     unit = read_unit(subject, target=chosen)
-    assert isinstance(unit, DescribedUnit)
-    unsteered = unit.compilation(options, chosen)
-    with reproducible(unsteered):
-        compilation, tiling = look_up(unit.description.source, options).explain(unsteered)
-    steps = [Subject(compilation, lambda: [*unit.sample(), *unit.weights])]
-
-    def survey(stopwatch: Stopwatch | None) -> list[Flow]:
-        whole = flow("description", "", steps, stopwatch)
-        whole.regions[0].stages["tiling"] = tiling
-        return [whole]
-
-    return Report.of(unit.signature.name, survey)
+    compilation, name, more = unit.compilation(options, chosen), "model", {}
+    if isinstance(unit, DescribedUnit):
+        with reproducible(compilation):
+            compilation, tiling = look_up(unit.description.source, options).explain(compilation)
+        name, more = "description", {"tiling": tiling}
+    step = Subject(compilation, lambda: [*unit.sample(), *unit.weights], more_stages=more)
+    return unit.signature.name, [Outline(name, [step])]

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 from fusewright.compiler.parts import Part, parts_of
 from fusewright.explaining.measure import Stopwatch
 from fusewright.explaining.model import (
     Boundary,
     Code,
-    Fallback,
     Flow,
     Kernel,
     Line,
     Measurement,
     Operation,
     Region,
-    Source,
 )
+from fusewright.explaining.outline import Outline, Subject, source
 from fusewright.fuse.merge import Refusal
 from fusewright.graph.index import estimate
 from fusewright.graph.nodes import (
@@ -34,50 +32,29 @@ from fusewright.graph.nodes import (
     Result,
     View,
 )
-from fusewright.graph.primitives import Array
 from fusewright.graph.printing import printable
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Invocation
-from fusewright.targets.pipeline import Compilation, format_program
+from fusewright.targets.pipeline import format_program
 from fusewright.targets.reproducer import reproducible
 
 _NOT_FUSED = "fusion is switched off"
 _COPIED_BACK = "an input is overwritten only after all readers of its old value"
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A compilation as a front end hands it in. `inputs` makes arrays to time it on, and
-    `line_of` finds the user's line behind an origin."""
-
-    compilation: Compilation
-    inputs: Callable[[], Sequence[Array]]
-    line_of: Callable[[str], str] = lambda _: ""
-
-
-def flow(
-    name: str,
-    note: str,
-    steps: Sequence[Subject | Fallback],
-    stopwatch: Stopwatch | None,
-    with_stages: bool = True,
-    listing: Sequence[Line] = (),
-) -> Flow:
+def report_on(outline: Outline, stopwatch: Stopwatch | None) -> Flow:
     def region(subject: Subject) -> Region:
-        with reproducible(subject.compilation):
-            stages = dict(subject.compilation.stages()) if with_stages else {}
-            return Region(_Kernels(subject).listed(stopwatch), stages)
+        compilation = subject.compilation
+        with reproducible(compilation):
+            stages = dict(compilation.stages()) if subject.shows_stages else {}
+            return Region(_Kernels(subject).listed(stopwatch), stages | subject.more_stages)
 
-    reported = [region(step) if isinstance(step, Subject) else step for step in steps]
+    steps = [region(step) if isinstance(step, Subject) else step for step in outline.steps]
     lines = [
         Line(x.number, printable(x.text.rstrip().expandtabs()), x.how, printable(x.reason))
-        for x in listing
+        for x in outline.listing
     ]
-    return Flow(printable(name), printable(note), reported, lines)
-
-
-def source(origin: str, line: str) -> Source:
-    return Source(printable(origin), printable(line.strip()))
+    return Flow(printable(outline.name), printable(outline.note), steps, lines)
 
 
 class _Kernels:

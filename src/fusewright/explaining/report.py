@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -13,12 +13,12 @@ import msgspec
 from fusewright.errors import ArgumentError
 from fusewright.explaining.measure import Stopwatch
 from fusewright.explaining.model import Explanation, Fallback, Flow, Kernel
+from fusewright.explaining.outline import Outline
+from fusewright.explaining.regions import report_on
 from fusewright.explaining.text import as_text
 from fusewright.graph.printing import printable
 from fusewright.system.files import replacing
 
-# Gives a front end's graphs, with their kernels timed if there is a stopwatch.
-Survey = Callable[[Stopwatch | None], list[Flow]]
 _LONGEST_MEASUREMENT = 60
 
 
@@ -26,13 +26,15 @@ class Report(str):
     """The report's text, which can also give itself as JSON or as a page."""
 
     _explanation: Explanation
-    _survey: Survey
+    _outlines: Sequence[Outline]
 
     @classmethod
-    def of(cls, title: str, survey: Survey, stopwatch: Stopwatch | None = None) -> Self:
-        explanation = Explanation(printable(title), survey(stopwatch))
+    def of(
+        cls, title: str, outlines: Sequence[Outline], stopwatch: Stopwatch | None = None
+    ) -> Self:
+        explanation = Explanation(printable(title), [report_on(x, stopwatch) for x in outlines])
         report = cls(as_text(explanation))
-        report._explanation, report._survey = explanation, survey
+        report._explanation, report._outlines = explanation, outlines
         return report
 
     @property
@@ -51,7 +53,7 @@ class Report(str):
         """The same report, with each kernel timed for about `seconds`."""
         if not 0 <= seconds <= _LONGEST_MEASUREMENT:
             raise ArgumentError(f"seconds must lie between 0 and {_LONGEST_MEASUREMENT}")
-        return self.of(self._explanation.title, self._survey, Stopwatch(seconds))
+        return self.of(self._explanation.title, self._outlines, Stopwatch(seconds))
 
     def json(self) -> str:
         return json.dumps(

@@ -10,8 +10,7 @@ import numpy as np
 
 from fusewright.compiler import compilation_of
 from fusewright.explaining.model import Fallback
-from fusewright.explaining.regions import Subject, flow, source
-from fusewright.explaining.report import Report
+from fusewright.explaining.outline import Outline, Subject, source
 from fusewright.frontends.numpy import trace
 from fusewright.frontends.numpy.jitted import Jitted, unbound
 from fusewright.frontends.numpy.launch import Launch
@@ -31,14 +30,11 @@ def record(jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run
     return run
 
 
-def explain_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+def outline_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outline:
     run = record(*unbound(function, args), kwargs)
     again = f"run the Python again: {run.not_replayable}" if run.plan is None else "skip the Python"
     steps = list(map(_step, run.trace.events or []))
-    return Report.of(
-        getattr(function, "__name__", type(function).__name__),
-        lambda stopwatch: [flow("call", f"Later calls {again}.", steps, stopwatch)],
-    )
+    return Outline("call", steps, f"Later calls {again}.")
 
 
 def _copied(value: Any) -> Any:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import linecache
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import torch
 from torch import fx
 
 from fusewright.compiler import compilation_of
-from fusewright.explaining.measure import Stopwatch
-from fusewright.explaining.model import Fallback, Flow
-from fusewright.explaining.regions import Subject, flow, source
+from fusewright.explaining.model import Fallback
+from fusewright.explaining.outline import Outline, Subject, source
 from fusewright.explaining.report import Report
 from fusewright.frontends.torch.backend import Settings, compile_fx
 from fusewright.frontends.torch.launch import described
@@ -24,22 +24,30 @@ from fusewright.reference.samples import random_inputs
 from fusewright.targets.options import Options
 
 
-def explain(
+def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    title = getattr(model, "__name__", type(getattr(model, "_orig_mod", model)).__name__)
+    return Report.of(title, outline_model(model, *args, **kwargs))
+
+
+def outline_model(
     model: Callable[..., Any],
     /,
     *args: Any,
     options: Mapping[str, Any] | None = None,
     **kwargs: Any,
-) -> Report:
+) -> list[Outline]:
     """Compiles a module or a function, and calls it once with the arguments."""
     model = getattr(model, "_orig_mod", model)
     settings = Settings.read(options)
-    graphs: list[tuple[str, list[Subject | Fallback]]] = []
+    outlines: list[Outline] = []
 
-    def observe(name: str, parts: Partition) -> None:
-        graphs.append((name, list(_steps(parts, settings.options))))
+    def backend(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        def observe(name: str, parts: Partition) -> None:
+            steps = list(_steps(parts, settings.options))
+            outlines.append(Outline(name, steps + _graph_break(module) * (name == "forward")))
 
-    backend = functools.partial(compile_fx, options=options, observe=observe)
+        return compile_fx(module, examples, options=options, observe=observe)
+
     # Each report is one more compilation of the same code, and past a limit Dynamo makes none.
     most = torch._dynamo.config.accumulated_recompile_limit
     with (
@@ -47,11 +55,20 @@ def explain(
         torch._dynamo.config.patch(recompile_limit=most, automatic_dynamic_shapes=False),
     ):
         torch.compile(model, backend=backend)(*args, **kwargs)
+    return outlines
 
-    def survey(stopwatch: Stopwatch | None) -> list[Flow]:
-        return [flow(name, "", steps, stopwatch, with_stages=False) for name, steps in graphs]
 
-    return Report.of(getattr(model, "__name__", type(model).__name__), survey)
+def _graph_break(module: fx.GraphModule) -> list[Subject | Fallback]:
+    """Why Dynamo ended the graph before the function's end, if it did."""
+    cause = getattr(module, "compile_subgraph_reason", None)
+    if cause is None or not cause.graph_break:
+        return []
+    reason = printable(cause.reason.strip().partition("\n")[0])
+    origin, line = "graph break", ""
+    for frame in cause.user_stack[-1:]:
+        origin += f" at {PurePath(frame.filename).name}:{frame.lineno}"
+        line = linecache.getline(frame.filename, frame.lineno)
+    return [Fallback("Python", source(origin, line), reason)]
 
 
 def _steps(parts: Partition, options: Options) -> Iterator[Subject | Fallback]:
@@ -68,6 +85,7 @@ def _steps(parts: Partition, options: Options) -> Iterator[Subject | Fallback]:
         if isinstance(step, Fragment):
             graph, signature = described(step)
             compilation = compilation_of(step.device.type)(graph, signature, options)
-            yield Subject(compilation, functools.partial(random_inputs, graph, signature), line_of)
+            inputs = functools.partial(random_inputs, graph, signature)
+            yield Subject(compilation, inputs, line_of, shows_stages=False)
         elif (origin := describe(step)) in reasons:
             yield Fallback("PyTorch", source(origin, line_of(origin)), printable(reasons[origin]))
