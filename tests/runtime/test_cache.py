@@ -1,6 +1,5 @@
 import errno
 import os
-import pwd
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +8,7 @@ from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime import cache
 from fusewright.targets.options import Options
 from tests.runtime.handmade import run_script
+from tests.support.systems import on_linux
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +88,7 @@ def test_an_entry_under_another_name_is_a_miss():
     assert from_disk("a") == from_disk("b") == "miss"
 
 
+@on_linux
 def test_what_others_can_write_is_not_read():
     store("a", 1)
     (entry,) = entries()
@@ -108,10 +109,11 @@ def test_a_folder_that_cannot_be_made_means_memory_only(root):
     assert store("a", 3) == 3
 
 
+@on_linux
 def test_a_user_without_a_home_has_memory_only(monkeypatch, tmp_path):
     for name in ("FUSEWRIGHT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
     assert store("a", 1) == store("a", 2) == 1
     assert not cache.info().entries and not [*tmp_path.iterdir()]

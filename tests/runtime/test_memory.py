@@ -8,6 +8,7 @@ from fusewright.runtime import results
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.native.shared import runtime
 from tests.runtime import handmade
+from tests.support.systems import on_linux
 
 
 @pytest.mark.parametrize("size", [1, 64, 65, 1025, 70_000, 3 << 20])
@@ -82,6 +83,7 @@ def test_concurrent_calls_have_scratch_of_their_own():
         assert all(executor.map(is_right, range(8)))
 
 
+@on_linux
 def test_memory_is_flat_over_calls():
     kernel, x = handmade.differences(), np.ones(9, np.float32)
     kernel(x)
@@ -91,6 +93,7 @@ def test_memory_is_flat_over_calls():
     assert handmade.resident_bytes() - before < 1 << 20
 
 
+@on_linux
 def test_memory_is_flat_over_dropped_kernels():
     binary = handmade.differences().binary
     before = handmade.resident_bytes()

@@ -10,6 +10,7 @@ from fusewright.runtime.loader import Library
 from fusewright.runtime.native import shared
 from fusewright.runtime.system import host_processor
 from tests.runtime.handmade import resident_bytes
+from tests.support.systems import on_linux
 
 
 def multiply_add(constant=1.5):
@@ -61,6 +62,7 @@ def test_a_missing_function_raises():
         Library(compile_module(module, host_processor()))
 
 
+@on_linux
 def test_memory_is_flat_over_compilations():
     compile_module(multiply_add(), host_processor())
     before = resident_bytes()

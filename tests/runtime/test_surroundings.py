@@ -2,7 +2,6 @@
 
 import ctypes
 import ctypes.util
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from fusewright.runtime import system
 from fusewright.runtime.native import layouts, python
 from fusewright.system.host import available_threads
 from tests.runtime.handmade import copies, run_script
+from tests.support.systems import on_linux
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 needs_gomp = pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs libgomp")
 
 ASK = """

@@ -13,6 +13,7 @@ from fusewright.errors import ArgumentError
 from fusewright.runtime import system, threads
 from fusewright.system.host import available_threads
 from tests.runtime.handmade import census, run_script, take_census, workers
+from tests.support.systems import on_linux
 
 THREAD, RATIO = 2, 3  # columns of a census
 
@@ -48,6 +49,7 @@ def test_the_status_of_a_task_is_raised(kernel, limit):
         assert len(take_census(kernel, 4)) == limit
 
 
+@on_linux
 def test_idle_workers_sleep(kernel):
     with threads.num_threads(4):
         take_census(kernel, 4)
@@ -127,6 +129,7 @@ def test_workers_make_way_for_callers():
     assert run_script(script, OMP_NUM_THREADS="2") == ["1", "1", "2"]
 
 
+@on_linux
 def test_tasks_round_as_their_caller_does(kernel):
     libm = ctypes.CDLL(ctypes.util.find_library("m"))
     toward_zero = 0xC00000 if "neon" in system.host_processor().features else 0xC00
@@ -162,21 +165,25 @@ def test_setting_the_number_of_threads(kernel):
 COUNT_THREADS = "print(len(workers()), len(take_census(kernel, 300)), len(workers()))"
 
 
+@on_linux
 def test_threads_start_late_and_as_many_as_allowed():
     count = min(len(os.sched_getaffinity(0)), available_threads(), 256)
     printed = run_script(f"kernel = census(); {COUNT_THREADS}", OMP_NUM_THREADS=str(count))
     assert printed == ["0", str(count), str(count - 1)]
 
 
+@on_linux
 def test_one_thread_means_no_pool():
     assert run_script(f"kernel = census(); {COUNT_THREADS}", OMP_NUM_THREADS="1") == ["0", "1", "0"]
 
 
+@on_linux
 def test_affinity_counts_even_if_set_after_the_build():
     pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert run_script(f"kernel = census(); {pin}; {COUNT_THREADS}") == ["0", "1", "0"]
 
 
+@on_linux
 def test_a_pinned_caller_narrows_neither_the_pool_nor_its_workers():
     script = """
         from concurrent.futures import ThreadPoolExecutor
@@ -198,10 +205,11 @@ def test_a_kernel_may_need_more_stack_than_threads_have():
         from concurrent.futures import ThreadPoolExecutor
         from fusewright.runtime.threads import set_num_threads
 
-        libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(64)
-        libc.pthread_attr_init(attributes)
-        libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(256 << 10))
-        libc.pthread_setattr_default_np(attributes)  # as `ulimit -s 256` does
+        if sys.platform == "linux":
+            libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+            libc.pthread_attr_init(attributes)
+            libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(256 << 10))
+            libc.pthread_setattr_default_np(attributes)  # as `ulimit -s 256` does
         set_num_threads(2)
         kernel = deep(3 << 20)
         with ThreadPoolExecutor(1) as small:
@@ -211,6 +219,7 @@ def test_a_kernel_may_need_more_stack_than_threads_have():
     assert run_script(script) == ["7"] * 6
 
 
+@on_linux
 def test_fork_during_launches_and_builds_then_exit_during_a_launch():
     script = """
         import signal, threading, time
@@ -236,6 +245,7 @@ def test_fork_during_launches_and_builds_then_exit_during_a_launch():
     assert run_script(script) == ["32"] * 8
 
 
+@on_linux
 def test_kernels_run_if_no_thread_can_start():
     script = """
         import resource
@@ -275,7 +285,8 @@ def test_a_library_without_openmp_gets_the_pool():
     assert threads.openmp_launcher("libnothing.so") == threads.pool_launcher()
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.skipif(available_threads() < 2, reason="needs two cores")
+@on_linux
 def test_a_worker_that_changes_core_keeps_its_affinity():
     script = """
         import os, time
