@@ -21,6 +21,7 @@ ROWS, COLUMNS = 2**16 + 3, 2**15 + 5
 FLAT = 1 << 20  # bytes
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(SYSTEM.usable_memory() < 8 << 30, reason="its results take 2 GiB")
 @pytest.mark.parametrize("shape", [(ROWS, COLUMNS), ("rows", "columns")])
 def test_more_elements_than_an_int32_counts(shape):

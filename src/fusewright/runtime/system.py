@@ -14,10 +14,6 @@ from fusewright.llvm.objects import using_llvm
 from fusewright.llvm.processor import PROCESSORS, Processor
 from fusewright.runtime.native.layouts import require_known_layouts
 from fusewright.system.host import SYSTEM, require_supported
-from fusewright.system.host import available_threads as available_threads
-from fusewright.system.host import locked as locked
-
-user_id = SYSTEM.user_id
 
 
 def can_run_code(strict: bool = False) -> bool:
