@@ -58,6 +58,11 @@ def test_the_version_follows_the_source(tmp_path, monkeypatch):
     assert versions[0] == versions[2] != versions[1]
 
 
+def test_without_source_files_no_version_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "app.zip" / "runtime" / "cache.py"))
+    assert cache._compiler_version() != cache._compiler_version()
+
+
 def test_another_process_finds_a_kernel_and_the_runtime():
     script = """
         from fusewright.runtime.cache import cached, info

@@ -13,7 +13,7 @@ from pathlib import Path
 from fusewright.errors import FusewrightError
 from fusewright.runtime.cache import COMPILER_VERSION
 from fusewright.runtime.system import host_processor
-from fusewright.system.host import SYSTEM
+from fusewright.system.host import SYSTEM, require_linux
 
 KERNELS = "akg_kernel_meta"  # the folder that MindSpore makes under the root
 ROOT = "MS_COMPILER_CACHE_PATH"
@@ -41,6 +41,7 @@ def enable(*operators: str | os.PathLike[str]) -> None:
     Call it before MindSpore fuses its first graph, and best before importing MindSpore.
     Kernels are compiled in another process, which first runs the `register_op` calls in the files.
     """
+    require_linux("fusing for MindSpore")
     files = list(map(Path, operators))
     for file in files:
         if not file.is_file():

@@ -36,7 +36,10 @@ _recent: OrderedDict[Path, bytes] = OrderedDict()  # each use is one call, and s
 
 def _compiler_version() -> str:
     digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__}".encode())
-    for source in sorted(map(str, Path(__file__).parents[1].rglob("*.py"))):
+    sources = sorted(map(str, Path(__file__).parents[1].rglob("*.py")))
+    if not sources:  # as in a zip file or a frozen program; no other process's entries are safe
+        digest.update(os.urandom(16))
+    for source in sources:
         with suppress(OSError), open(source, "rb", buffering=0) as file:
             digest.update(file.read())
     return digest.hexdigest()

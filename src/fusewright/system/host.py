@@ -70,6 +70,11 @@ def require_supported() -> None:
         )
 
 
+def require_linux(what: str) -> None:
+    if sys.platform != "linux":
+        raise UnsupportedError(f"{what} needs Linux")
+
+
 def available_threads() -> int:
     """The least of what the system and OMP_NUM_THREADS allow."""
     require_supported()
