@@ -14,4 +14,6 @@ class SmallCaches(CpuCompilation):
 
     @property
     def processor(self):
-        return dataclasses.replace(super().processor, l2=4096, l3=8192)
+        return dataclasses.replace(
+            super().processor, l2=4096, l3=8192, aligned_row_bytes=64, long_running=1000
+        )

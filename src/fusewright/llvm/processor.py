@@ -37,6 +37,7 @@ class Processor:
     memory_bytes_per_cycle: int = 6
     accumulators: int = 4  # independent chains that hide the latency of an addition
     heavy_body: int = 24  # instructions; a longer loop body overlaps with itself without unrolling
+    long_running: int = 200_000  # instructions run, from which a tenth off is worth more code
 
     # Threads.
     parallel_ns: int = 1600  # work below which waking a second thread does not pay
@@ -49,6 +50,7 @@ class Processor:
     smallest_block_bytes: int = 1 << 10
     largest_block_bytes: int = 16 << 10
     staged_block_bytes: int = 4 << 10  # a larger buffer stops reads and writes from overlapping
+    aligned_row_bytes: int = 1 << 10  # from this length on, a masked start pays for aligned stores
     accumulated_bytes: int = 8 << 10  # the sums of a strip of columns, held in the first cache
     permuted_run_bytes: int = 512  # in a row, where operands lie in different orders
     cached_run_bytes: int = 128  # in a row, for a transposition that fits the caches

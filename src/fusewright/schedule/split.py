@@ -80,15 +80,32 @@ def split_totals(kernel: Kernel, axis: Axis, size: Size, in_memory: bool = False
         return [head, *_kernels(kernel, kernel.outer, chunks.axes, rest)]
     shape = [axis.extent for axis in kernel.outer]
     offset = flatten(kernel.outer, shape)
-    wholes = {total: Buffer("total", total.dtype, volume(shape)) for total in partials}
-    combining = [Store(wholes[total], offset, combined[total]) for total in partials]
-    loaded: dict[Value, Value] = {t: values.load(buffer, offset) for t, buffer in wholes.items()}
+    wholes = {x: Buffer("total", x.dtype, volume(shape)) for x in _known_next(kernel, later)}
+    combining = [Store(buffer, offset, value) for value, buffer in wholes.items()]
+    combining = values.copy(combining, {}, chunks.axes, combined.get)
+    loaded = {value: values.load(buffer, offset) for value, buffer in wholes.items()}
     rest = values.copy(later, {}, kernel.inner, loaded.get)
     return [
         head,
         *_kernels(kernel, kernel.outer, chunks.axes, combining),
         *_remainder(replace(kernel, stores=tuple(rest))),
     ]
+
+
+def _known_next(kernel: Kernel, stores: Sequence[Store]) -> list[Value]:
+    """What the stores need that is the same along a row, and known after the first sweep.
+
+    It is worked out once, since the later kernels may not have the rows outermost.
+    """
+    wanted = {value for store in stores for value in store.operands}
+    found = []
+    for value in reversed(kernel.values):
+        is_known = value.axes.isdisjoint(kernel.inner) and kernel.depths[value] <= 1
+        if value in wanted and is_known and value.operands:
+            found.append(value)
+        elif value in wanted:
+            wanted.update(value.operands)
+    return found
 
 
 def _remainder(kernel: Kernel) -> list[Kernel]:

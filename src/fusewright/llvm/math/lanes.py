@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fusewright.llvm.builder import I1, I8, Reg, Type, Variable
+from fusewright.llvm.processor import LINE
 
 
 def any_lane(mask: Reg) -> Reg:
@@ -68,9 +69,8 @@ def redo_rare_lanes(
         if part == whole:
             answers = _call(routine, operands, len(results))
             return [rare.select(*pair) for pair in zip(answers, results, strict=True)]
-        # Taking a lane out of a register by a variable would store the whole register each time.
-        marks = _spilled(rare.convert("zext", I8))
-        sources, targets = ([*map(_spilled, side)] for side in (operands, results))
+        marks = spilled(rare.convert("zext", I8))
+        sources, targets = ([*map(spilled, side)] for side in (operands, results))
         with fn.loop(0, whole.lanes // part.lanes) as k:
             marked = marks.offset(part.of(I8), k).load(part.of(I8)).ne(0)
             with fn.when(any_lane(marked)):
@@ -85,8 +85,10 @@ def redo_rare_lanes(
     return fn.branch(any_lane(rare), redone, lambda: results, likely=False)
 
 
-def _spilled(value: Reg) -> Reg:
-    place = value.fn.alloca(value.type.lanes * value.type.bits // 8)
+def spilled(value: Reg) -> Reg:
+    """A copy on the stack. To take a lane by a variable, LLVM would make one each time."""
+    size = value.type.lanes * value.type.bits // 8
+    place = value.fn.alloca(size, min(size & -size, LINE))
     place.store(value)
     return place
 

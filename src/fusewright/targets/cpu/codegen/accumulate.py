@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 from fusewright.kernel.ir import Op, Running, Total, Value
-from fusewright.llvm.builder import Function, Variable
+from fusewright.llvm.builder import Function, Reg, Variable
 from fusewright.llvm.reducing import (
     add_compensated,
     combine_all,
@@ -64,20 +66,33 @@ class Accumulator:
 
 
 class CompensatedSum:
-    """Adds up the sums of blocks, keeping what each addition rounds away."""
+    """Adds up the sums of blocks, keeping what each addition rounds away.
 
-    def __init__(self, fn: Function, total: Total, layout: Layout) -> None:
+    Where `is_long` is given and false, there is one block at most, and its sum is the result.
+    """
+
+    def __init__(self, fn: Function, total: Total, layout: Layout, is_long: Reg | None) -> None:
+        self.fn, self.layout, self.is_long = fn, layout, is_long
         self.high, self.low = Accumulator(fn, total, layout), Accumulator(fn, total, layout)
 
     def add(self, block: Tile) -> None:
-        for slot, term in narrowed(block, self.high.layout, self.high).registers.items():
-            add_compensated(self.high.variables[slot], self.low.variables[slot], term)
+        terms = narrowed(block, self.layout, self.high).registers
+        earlier = self.high.tile.registers
+        for slot, term in terms.items():
+            self.high.variables[slot].value = term
+        with self._if_long():
+            for slot, term in terms.items():
+                self.high.variables[slot].value = earlier[slot]
+                add_compensated(self.high.variables[slot], self.low.variables[slot], term)
 
-    @property
-    def tile(self) -> Tile:
-        lows = self.low.tile.registers
-        highs = self.high.tile.registers.items()
-        return Tile(self.high.layout, {slot: corrected(reg, lows[slot]) for slot, reg in highs})
+    def finish(self) -> Tile:
+        with self._if_long():
+            for slot, high in self.high.variables.items():
+                high.value = corrected(high.value, self.low.variables[slot].value)
+        return self.high.tile
+
+    def _if_long(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.is_long is None else self.fn.when(self.is_long, likely=False)
 
 
 def narrowed(tile: Tile, layout: Layout, accumulator: Accumulator) -> Tile:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 from fusewright.graph.index import Axis, Index, axes_of, substitute
 from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.kernel.sweeps import is_swept, needed
 from fusewright.llvm.builder import I1, Reg
-from fusewright.targets.cpu.codegen.loops import Stretch, blocks, walk
+from fusewright.targets.cpu.codegen.blocks import Stretch, blocks
+from fusewright.targets.cpu.codegen.loops import Body, walk
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.row_buffers import RowBuffers
@@ -41,35 +44,49 @@ def emit_kernel(
         for store in stores:
             emit_store(place, kernel, store, streams.get(store))
 
-    def tile(place: Place) -> None:
-        place = sweeper.emit(place)
-        last = [store for store in kernel.stores if not is_swept(kernel, store)]
+    last = [store for store in kernel.stores if not is_swept(kernel, store)]
+
+    def tile(part: slice, place: Place) -> None:
+        place = sweeper.emit(place, part)
+        if part.stop is not None:
+            return
         compute_ready(place, needed(kernel, [value for store in last for value in store.operands]))
         finish(place, last, not sweeper.sweeps)
 
     sweeper = Sweeper(kernel, schedule, buffers, finish)
-    with blocks(place, schedule.outer, kernel.limits, share) as (place, stretches):
+    cuts = range(1, len(sweeper.sweeps)) if schedule.by_block else ()
+    parts = [slice(*ends) for ends in pairwise([None, *cuts, None])]
+    with blocks(place, schedule.outer, kernel.limits, share, schedule.joined) as (place, stretches):
         stages = [Stage(place, kernel, kernel.stores[k], stretches) for k in schedule.staged]
         place = replace(place, pointers=pointers | {s.buffer: s.pointer for s in stages})
         distances = _prefetch_distances(place, kernel, schedule, stretches)
         # Row by row, what a sweep loads for its row is loaded there, as a scalar.
-        walk(place, stretches, [value for value in kernel.values if rows not in value.axes], tile)
+        values = [value for value in kernel.values if rows not in value.axes]
+        aligned = schedule.aligned_among(kernel, last)
+        if schedule.by_block:
+            place = buffers.starting_at(place, {x.loop.axis: x.start for x in stretches})
+        for part in parts:
+            own = replace(place, known={})
+            walk(own, stretches, Body(partial(tile, part), values, last, aligned))
         for stage in stages:
             stage.flush()
-    if schedule.streamed or schedule.staged:
+    if schedule.staged:
         fence(place.fn)
+    elif schedule.streamed:
+        with place.fn.when(is_large):
+            fence(place.fn)
 
 
 def _prefetch_distances(
     place: Place, kernel: Kernel, schedule: Schedule, stretches: list[Stretch]
-) -> dict[Load, Reg]:
-    """How many elements ahead of the tile each load is fetched."""
+) -> dict[Load | Store, Reg]:
+    """How many elements ahead of the tile each access is fetched."""
     row_start: dict[Axis, Index] = dict.fromkeys(kernel.inner, 0)
     here = row_start | {stretch.loop.axis: stretch.start for stretch in stretches}
     there = row_start | {stretch.loop.axis: stretch.next_start for stretch in stretches}
     distances = {}
     for number, ahead in schedule.prefetches:
-        fetched = kernel.loads[number]
+        fetched = kernel.accesses[number]
         if ahead is None:
             ahead = substitute(fetched.offset, there) - substitute(fetched.offset, here)
         distances[fetched] = place.index(ahead)

@@ -1,121 +1,141 @@
-"""Emits a schedule's loops: over blocks, and over the tiles of a block, tails included."""
+"""Emits the loops over the tiles of a block, tails included."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fusewright.graph.index import Axis, Index, at_most, ceil_div, minimum, unflatten, volume
-from fusewright.kernel.ir import Value
-from fusewright.llvm.builder import Reg
+from fusewright.graph.index import Index, at_most, axes_of, minimum, substitute
+from fusewright.kernel.ir import Load, Store, Value
+from fusewright.llvm.builder import I64, Reg, Variable
+from fusewright.llvm.processor import LINE
+from fusewright.targets.cpu.codegen.blocks import Stretch
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.values import compute_ready
-from fusewright.targets.cpu.schedule.model import Loop, Tail
-
-# Block counters are axes too, numbered apart from any kernel's.
-_BLOCK_NUMBERS = 1 << 20
+from fusewright.targets.cpu.schedule.model import Tail
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """The part of a loop's axis that lies in one block."""
+class Body:
+    """`emit` does the work of one tile, once `values` are known as far as they can be."""
 
-    loop: Loop
-    start: Index
-    stop: Index
-    next_start: Index  # that of the block after this one
-    is_limited: bool
-
-
-@contextmanager
-def blocks(
-    place: Place,
-    loops: Sequence[Loop],
-    limits: Mapping[Axis, Index],
-    share: tuple[Reg, Reg] | None = None,
-) -> Iterator[tuple[Place, list[Stretch]]]:
-    """Runs the body for each block, or for those whose numbers lie in `share`."""
-    divided = [loop for loop in loops if not at_most(loop.axis.extent, loop.block)]
-    shape = [ceil_div(loop.axis.extent, loop.block) for loop in divided]
-    counters = {
-        loop: Axis(_BLOCK_NUMBERS + loop.axis.number, count)
-        for loop, count in zip(divided, shape, strict=True)
-    }
-    number = Axis(2 * _BLOCK_NUMBERS + len(place.bound), volume(shape))
-    following = dict(zip(divided, unflatten(number + 1, shape), strict=True))
-    stretches = []
-    for loop in loops:
-        axis = loop.axis
-        start, stop = counters.get(loop, 0) * loop.block, limits.get(axis, axis.extent)
-        if loop in counters:
-            is_inside = loop.block == 1 and axis not in limits
-            stop = start + 1 if is_inside else minimum(start + loop.block, stop)
-        next_start = following.get(loop, 0) * loop.block
-        stretches.append(Stretch(loop, start, stop, next_start, axis in limits))
-    if not counters and share is None:
-        yield place, stretches
-        return
-    for size in (*shape, *(loop.block for loop in loops)):  # divisions are worked out once
-        place.index(size)
-    with place.fn.loop(*(share or (0, place.index(number.extent)))) as block:
-        place = place.at(number, block)
-        for counter, index in zip(counters.values(), unflatten(number, shape), strict=True):
-            place = place.at(counter, place.index(index))
-        yield place, stretches
+    emit: Callable[[Place], None]
+    values: Sequence[Value]
+    stores: Sequence[Store] = ()
+    aligned: Store | None = None  # the whole tiles of the innermost loop start on its cache lines
 
 
-def walk(
-    place: Place,
-    stretches: Sequence[Stretch],
-    values: Sequence[Value],
-    body: Callable[[Place], None],
-) -> None:
-    """Emits `body` for the tiles of a block, computing each of `values` as early as it can."""
-    compute_ready(place, values)
+def walk(place: Place, stretches: Sequence[Stretch], body: Body) -> None:
+    """Emits `body` for the tiles of a block, computing each of its values as early as it can."""
+    compute_ready(place, body.values)
+    for end in (end for stretch in stretches[1:] for end in (stretch.start, stretch.stop)):
+        if axes_of(end) <= place.bound.keys():
+            place.index(end)
     if not stretches:
-        body(place)
+        body.emit(place)
         return
-    stretch, rest = stretches[0], stretches[1:]
-    loop, fn = stretch.loop, place.fn
-    axis, tile = loop.axis, loop.tile
-    is_tiled = tile > 1 or axis in place.packed
+    if len(stretches) == 1:
+        axis = stretches[0].loop.axis
+        for access in (*body.stores, *body.values):
+            if (
+                isinstance(access, Load | Store)
+                and axes_of(access.offset) - {axis} <= place.bound.keys()
+            ):
+                place.hoist(access.offset, axis)
+    _Tiles(place, stretches, body).emit()
 
-    def visit(start: Reg, count: int = tile, live: Reg | None = None) -> None:
-        walk(place.at(axis, start, count if is_tiled else None, live), rest, values, body)
 
-    def whole_tiles(stop: Index) -> None:
-        if stop - stretch.start == tile:
-            visit(place.index(stretch.start))
-        elif not at_most(stop, stretch.start):
-            with fn.loop(place.index(stretch.start), place.index(stop), tile) as start:
-                visit(start)
+class _Tiles:
+    """The loop over the first of some stretches."""
 
-    def cut_tiles(first: Index, count: int) -> None:
-        stop = place.index(stretch.stop)
-        with fn.loop(place.index(first), stop, count) as start:
-            visit(start, count, stop - start)
+    def __init__(self, place: Place, stretches: Sequence[Stretch], body: Body) -> None:
+        self.place, self.fn, self.body = place, place.fn, body
+        self.stretch, self.rest = stretches[0], stretches[1:]
+        self.loop = self.stretch.loop
+        self.axis, self.tile = self.loop.axis, self.loop.tile
+        self.is_along_lanes = place.packed == (self.axis,)
 
-    extent = None if stretch.is_limited or not isinstance(axis.extent, int) else axis.extent
-    if loop.tail is Tail.MASK and tile > 1 and loop.block != axis.extent and loop.block % tile != 0:
-        cut_tiles(stretch.start, tile)
-    elif tile == 1 or (extent is not None and extent % tile == 0):
-        whole_tiles(stretch.stop)
-    elif extent is not None and loop.tail is Tail.OVERLAP:
-        with fn.loop(place.index(stretch.start), place.index(stretch.stop), tile) as start:
-            visit(start.intrinsic("smin", extent - tile))
-    elif loop.tail is Tail.MASK and (extent is None or extent > tile):
-        cut_tiles(stretch.start, tile)
-    elif extent is None:
-        length = stretch.stop - stretch.start
-        end = stretch.start + (length - minimum(length, 0)) // tile * tile
-        whole_tiles(end)
-        cut_tiles(end, min(tile, place.lanes) if place.packed == (axis,) else tile)
-    else:
-        end = extent - extent % tile
-        whole_tiles(minimum(stretch.stop, end))
-        if stretch.stop == extent:
-            visit(place.index(end), extent - end)
+    def emit(self) -> None:
+        stretch, loop, tile, index = self.stretch, self.loop, self.tile, self.place.index
+        is_static = isinstance(self.axis.extent, int) and not stretch.is_limited
+        extent = self.axis.extent if is_static else None
+        assert extent is None or isinstance(extent, int)
+        is_masked = loop.tail is Tail.MASK and tile > 1
+        if self.body.aligned and self.is_along_lanes and not self.rest:
+            self._aligned(self.body.aligned)
+        elif is_masked and loop.block != self.axis.extent and loop.block % tile != 0:
+            self._cut(index(stretch.start), index(stretch.stop), tile)
+        elif tile == 1 or (extent is not None and extent % tile == 0):
+            self._whole(stretch.stop)
+        elif extent is not None and loop.tail is Tail.OVERLAP:
+            with self.fn.loop(index(stretch.start), index(stretch.stop), tile) as start:
+                self._visit(start.intrinsic("smin", extent - tile), tile)
+        elif is_masked and (extent is None or extent > tile):
+            self._cut(index(stretch.start), index(stretch.stop), tile)
+        elif extent is None:
+            stop = index(stretch.stop)
+            self._cut(self._fitting(index(stretch.start), stop), stop, self._tail_tile)
         else:
-            with fn.when(place.index(stretch.stop).eq(extent)):
-                visit(place.index(end), extent - end)
+            self._peeled(extent)
+
+    @property
+    def _tail_tile(self) -> int:
+        return min(self.tile, self.place.lanes) if self.is_along_lanes else self.tile
+
+    def _visit(self, start: Reg, count: int, live: Reg | None = None) -> None:
+        is_tiled = self.tile > 1 or self.axis in self.place.packed
+        inside = self.place.at(self.axis, start, count if is_tiled else None, live)
+        walk(inside, self.rest, self.body)
+
+    def _whole(self, stop: Index) -> None:
+        """Tiles from the start of the stretch, which reach `stop` exactly."""
+        start = self.stretch.start
+        if stop - start == self.tile:
+            self._visit(self.place.index(start), self.tile)
+        elif not at_most(stop, start):
+            with self.fn.loop(self.place.index(start), self.place.index(stop), self.tile) as at:
+                self._visit(at, self.tile)
+
+    def _fitting(self, start: Reg, stop: Reg) -> Reg:
+        """As many whole tiles as fit. Returns where they end."""
+        end = Variable(start)
+        with self.fn.loop(start, stop - (self.tile - 1), self.tile) as at:
+            self._visit(at, self.tile)
+            end.value = at + self.tile
+        self.fn.variables.remove(end)
+        return end.value
+
+    def _cut(self, start: Reg, stop: Reg, count: int) -> None:
+        """Tiles of `count` steps, under masks."""
+        with self.fn.loop(start, stop, count) as at:
+            self._visit(at, count, stop - at)
+
+    def _peeled(self, extent: int) -> None:
+        """Whole tiles, and in the last block a smaller one."""
+        stop, end = self.stretch.stop, extent - extent % self.tile
+        self._whole(minimum(stop, end))
+        if stop == extent:
+            self._visit(self.place.index(end), extent - end)
+        else:
+            with self.fn.when(self.place.index(stop).eq(extent)):
+                self._visit(self.place.index(end), extent - end)
+
+    def _aligned(self, store: Store) -> None:
+        """Masked tiles up to the store's next cache line, whole ones, and masked ones again.
+
+        A loop of two rounds lets both ends share their code.
+        """
+        place, stretch, itemsize = self.place, self.stretch, store.buffer.dtype.itemsize
+        start, stop = place.index(stretch.start), place.index(stretch.stop)
+        offset = substitute(store.offset, {self.axis: stretch.start})
+        address = (
+            place.pointers[store.buffer].convert("ptrtoint", I64) + place.index(offset) * itemsize
+        )
+        head = (-address & LINE - 1).binary("udiv", itemsize)
+        ends = Variable(start), Variable((start + head).intrinsic("smin", stop))
+        with self.fn.repeat() as again:
+            self._cut(ends[0].value, ends[1].value, self._tail_tile)
+            ends[0].value, ends[1].value = self._fitting(ends[1].value, stop), stop
+            again.value = ends[0].value < stop
+        for end in ends:
+            self.fn.variables.remove(end)

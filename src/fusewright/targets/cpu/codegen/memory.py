@@ -12,7 +12,8 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fusewright.graph.index import Index, maximum, stride
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Expr, Index, maximum, stride
 from fusewright.kernel.ir import Buffer
 from fusewright.llvm.builder import I32, I64, VOID, Module, Reg
 from fusewright.llvm.processor import LINE
@@ -20,7 +21,7 @@ from fusewright.llvm.reducing import combine_all
 from fusewright.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.targets.cpu.codegen.masked import masked
 from fusewright.targets.cpu.codegen.place import Place
-from fusewright.targets.cpu.codegen.shuffles import opaque_bytes, permute
+from fusewright.targets.cpu.codegen.shuffles import fenced, opaque_bytes, permute
 from fusewright.targets.cpu.codegen.tiles import Layout, Point, Slot, Tile
 
 # With fewer useful elements a window than this, moving them one by one is quicker.
@@ -81,6 +82,9 @@ class Access:
         if not self.is_direct:
             cells = tile.cells()
             registers = permute([[cells.get(p or ()) for p in w.points] for w in self.windows])
+        elif self._is_converted and len(registers) <= 8:
+            # x86 converts straight to memory more slowly than to a register and from there.
+            registers = [fenced(register) for register in registers]
         pairs = list(zip(self.windows, registers, strict=True))
         is_whole = all(
             None not in w.points and len(w.points) == self.type.lanes for w in self.windows
@@ -106,7 +110,9 @@ class Access:
         bits = stream.select(self.fn.const(I64, 0), 1)
         for (window, _), *_ in lines[: 1 if self._is_one_run else None]:
             bits |= self._pointer(window.offset).convert("ptrtoint", I64)
-        self.fn.branch((bits & LINE - 1).eq(0), past_the_cache, plainly)
+        # Whichever way memory is written, it takes longer than a jump. The cache does not.
+        likely = None if stream.literal else False
+        self.fn.branch((bits & LINE - 1).eq(0), past_the_cache, plainly, likely)
 
     def prefetch(self, elements: Reg) -> None:
         """Asks for the lines that lie this many elements past the tile's."""
@@ -115,6 +121,11 @@ class Access:
             count = math.prod(self.layout.counts) if self._is_one_run else len(window.points)
             for start in range(0, count, per_line):
                 prefetch(self._pointer(window.offset + elements + start))
+
+    @property
+    def _is_converted(self) -> bool:
+        is_half = self.buffer.dtype is DType.float16
+        return is_half and self.type.lanes % 8 == 0 and "f16c" in self.fn.module.features
 
     def _pointer(self, offset: Reg) -> Reg:
         return self.place.pointers[self.buffer].offset(self.type.times(1), offset)
@@ -131,8 +142,14 @@ class Access:
     def _start(self, point: Point) -> Reg:
         """The offset of a point, as a constant distance from one that others share."""
         pairs = list(zip(self.layout.axes, self.strides, point, strict=True))
-        irregular = {axis: k for axis, step, k in pairs if not isinstance(step, int)}
-        start = self.place.index(self.offset, irregular)
+        if None in self.strides:
+            irregular = {axis: k for axis, step, k in pairs if not isinstance(step, int)}
+            start = self.place.index(self.offset, irregular)
+        else:
+            start = self.place.offset(self.offset)
+            for _, step, k in pairs:
+                if isinstance(step, Expr) and k:
+                    start += self.place.index(step * k)
         if self.shift:
             start += self.shift.registers[self.layout.projection(self.shift.layout.axes)(point), 0]
         return start + sum(step * k for _, step, k in pairs if isinstance(step, int))

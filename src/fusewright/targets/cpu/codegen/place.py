@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fusewright.graph.index import Atom, Axis, Index, axes_of, stride
+from fusewright.graph.index import Atom, Axis, Index, axes_of, leaves_of, stride, substitute
 from fusewright.kernel.ir import Buffer, Value
 from fusewright.llvm.builder import I1, I32, I64, Function, Reg
 from fusewright.llvm.indices import emit_index
@@ -60,6 +61,22 @@ class Place:
         moved: dict[Atom, Reg] = {a: self.bound[a] + n for a, n in (steps or {}).items() if n}
         return emit_index(self.fn, index, {**self.bound, **moved} if moved else self.bound)
 
+    def hoist(self, offset: Index, axis: Axis) -> None:
+        """Works out the part of an offset that the loop over `axis` leaves the same.
+
+        LLVM would multiply by a stride that is known only at launch in every round.
+        """
+        if (fixed := _fixed_part(offset, axis)) is not None:
+            self.index(fixed)
+
+    def offset(self, offset: Index) -> Reg:
+        """Like `index`, but it builds on what `hoist` has worked out."""
+        axis = next(reversed([*self.bound]), None)
+        fixed = _fixed_part(offset, axis) if isinstance(axis, Axis) else None
+        return (
+            self.index(offset) if fixed is None else self.index(fixed) + self.index(offset - fixed)
+        )
+
     def indices(self, index: Index, layout: Layout, points: Sequence[Point]) -> Reg:
         """At some points of the tile, one a lane."""
         if not layout.packed:
@@ -103,3 +120,11 @@ class Place:
         if mask is None and None in padded:
             return self.fn.vector(I1, [point is not None for point in padded])
         return mask
+
+
+@functools.lru_cache(maxsize=512)
+def _fixed_part(offset: Index, axis: Axis) -> Index | None:
+    """None if there is no gain in splitting the offset."""
+    if leaves_of(offset) == axes_of(offset) or not stride(offset, axis):
+        return None
+    return substitute(offset, {axis: 0})

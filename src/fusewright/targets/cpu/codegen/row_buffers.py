@@ -1,11 +1,12 @@
-"""Keeps costly values on the stack, from the sweep that computes them to those that need them."""
+"""Keeps values on the stack, from the sweep that computes them to those that need them."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from fusewright.graph.index import Axis, Index, flatten, substitute, volume
-from fusewright.kernel.ir import Buffer, Kernel, Value
+from fusewright.graph.index import Axis, Index, Size, flatten, substitute, volume
+from fusewright.kernel.ir import Buffer, Kernel, Total, Value
 from fusewright.kernel.sweeps import needed
 from fusewright.llvm.builder import I8, Reg
 from fusewright.llvm.processor import LINE
@@ -18,29 +19,49 @@ from fusewright.targets.cpu.schedule.row_buffers import STACK_BYTES
 
 
 class RowBuffers:
-    """Rows whose length is known only at launch may not fit. Their values are computed again."""
+    """They hold costly values for a row, a batch of rows or a block, and in a block the totals.
+
+    Rows whose length is known only at launch may not fit. Their values are computed again.
+    """
 
     def __init__(self, place: Place, kernel: Kernel, schedule: Schedule) -> None:
         self._kernel = kernel
-        row = volume(axis.extent for axis in kernel.inner)
-        kept = [kernel.values[k] for k in schedule.kept]
-        self.buffers = {value: Buffer("row", value.dtype, row) for value in kept}
-        points = row * (schedule.batch if schedule.by_row else 1)
+        rows: dict[Axis, Size] = {}
+        if schedule.by_block:
+            rows = {loop.axis: loop.block for loop in schedule.outer}
+        elif schedule.by_row:
+            rows = {schedule.outer[-1].axis: schedule.batch}
+        points = rows | {axis: axis.extent for axis in kernel.inner}
+        self.kept = frozenset(kernel.values[k] for k in schedule.kept)
+        shapes = {
+            value: points if value in self.kept else rows
+            for value in kernel.values
+            if value in self.kept or (schedule.by_block and isinstance(value, Total))
+        }
+        self._buffers = {v: Buffer("row", v.dtype, volume(x.values())) for v, x in shapes.items()}
+        self._offsets = {
+            value: flatten([axis if axis in value.axes else 0 for axis in shape], [*shape.values()])
+            for value, shape in shapes.items()
+        }
+        room = STACK_BYTES // max(1, sum(value.dtype.itemsize for value in self.kept))
         self.fits: Reg | None = None
-        if isinstance(points, int):
-            room = points
-        else:
-            room = STACK_BYTES // max(1, sum(value.dtype.itemsize for value in kept))
-            self.fits = place.index(points) <= room if kept else None
+        if self.kept and not isinstance(wanted := volume(points.values()), int):
+            self.fits = place.index(wanted) <= room
         self.pointers = {
-            buffer: place.fn.alloca(room * buffer.dtype.itemsize, LINE)
-            for buffer in self.buffers.values()
+            b: place.fn.alloca(
+                b.nbytes if isinstance(b.nbytes, int) else room * b.dtype.itemsize, LINE
+            )
+            for b in self._buffers.values()
         }
 
-    def of_row(self, place: Place, number: Reg) -> Place:
-        """The place, pointing at the buffers of one row of a batch."""
-        moved = {b: p.offset(I8, number * place.index(b.nbytes)) for b, p in self.pointers.items()}
-        return replace(place, pointers={**place.pointers, **moved})
+    def starting_at(self, place: Place, corner: Mapping[Axis, Index]) -> Place:
+        """The place, pointing at the buffers so that this row lies at their start."""
+        first = {**corner, **dict.fromkeys(self._kernel.inner, 0)}
+        moved = dict(place.pointers)
+        for value, buffer in self._buffers.items():
+            start = substitute(self._offsets[value], first) * buffer.dtype.itemsize
+            moved[buffer] = self.pointers[buffer].offset(I8, place.index(-start))
+        return replace(place, pointers=moved)
 
     def save(self, place: Place, value: Value) -> None:
         if self.fits is None:
@@ -65,7 +86,4 @@ class RowBuffers:
         return Tile.of(layout, place.fn.branch(self.fits, loaded, recomputed, likely=True))
 
     def _access(self, place: Place, value: Value) -> Access:
-        inner = self._kernel.inner
-        unused: dict[Axis, Index] = {axis: 0 for axis in inner if axis not in value.axes}
-        offset = substitute(flatten(inner, [axis.extent for axis in inner]), unused)
-        return Access(place, self.buffers[value], offset, place.layout(value.axes))
+        return Access(place, self._buffers[value], self._offsets[value], place.layout(value.axes))

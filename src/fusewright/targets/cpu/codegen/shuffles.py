@@ -72,11 +72,14 @@ def _sealed(register: Reg) -> Reg:
     picks the wrong lane.
     """
     bits = register.type.bits * register.type.lanes
-    if bits < 512 or "avx512f" not in register.fn.module.features:
-        return register
-    return (
-        register.bitcast(F32.times(bits // 32)).intrinsic("arithmetic.fence").bitcast(register.type)
-    )
+    is_wide = bits >= 512 and "avx512f" in register.fn.module.features
+    return fenced(register) if is_wide else register
+
+
+def fenced(register: Reg) -> Reg:
+    """The same bits, which LLVM will not merge with the instructions on either side."""
+    floats = F32.times(register.type.bits * register.type.lanes // 32)
+    return register.bitcast(floats).intrinsic("arithmetic.fence").bitcast(register.type)
 
 
 def reduce_lanes(rows: Sequence[Sequence[Cell]], combine: Combine) -> list[Cell]:

@@ -6,7 +6,7 @@ from fusewright.graph.index import estimate, minimum, substitute, volume
 from fusewright.kernel.ir import Kernel, Store
 from fusewright.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module
 from fusewright.llvm.processor import LINE
-from fusewright.targets.cpu.codegen.loops import Stretch
+from fusewright.targets.cpu.codegen.blocks import Stretch
 from fusewright.targets.cpu.codegen.memory import prefetch
 from fusewright.targets.cpu.codegen.place import Place
 

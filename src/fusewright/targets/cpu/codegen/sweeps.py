@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,16 +10,18 @@ from fusewright.graph.index import Axis, at_most
 from fusewright.kernel.ir import Kernel, Load, Running, Store, Total, Value, cost
 from fusewright.kernel.sweeps import Sweep, needed, sweeps
 from fusewright.llvm.builder import Reg
+from fusewright.llvm.math.lanes import spilled
 from fusewright.llvm.processor import LINE
 from fusewright.llvm.reducing import combine_all, combiner
 from fusewright.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.targets.cpu.codegen.accumulate import Accumulator, CompensatedSum, factors
-from fusewright.targets.cpu.codegen.loops import blocks, walk
+from fusewright.targets.cpu.codegen.blocks import blocks
+from fusewright.targets.cpu.codegen.loops import Body, walk
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.row_buffers import RowBuffers
 from fusewright.targets.cpu.codegen.tiles import Layout, Slot, Tile
 from fusewright.targets.cpu.codegen.values import compute_ready
-from fusewright.targets.cpu.schedule.model import Schedule
+from fusewright.targets.cpu.schedule.model import Loop, Schedule
 
 # Ends the work on a tile: does its stores and, if the flag is set, its prefetches.
 Finish = Callable[[Place, Sequence[Store], bool], None]
@@ -34,29 +37,35 @@ class Sweeper:
         # Memory would lie idle during the costliest sweep, so that is where to prefetch.
         self.costliest = max(self.sweeps, key=self._cost, default=None)
 
-    def emit(self, place: Place) -> Place:
-        """Returns a place that knows all totals."""
+    def emit(self, place: Place, part: slice) -> Place:
+        """Emits some of the sweeps. Returns a place that knows all totals so far."""
         kernel, loops = self.kernel, self.schedule.inner
         is_whole = all(x.tile == x.axis.extent and x.axis not in kernel.limits for x in loops)
         if is_whole and not self.schedule.by_row:  # the rows stay in registers throughout
             for loop in loops:
                 place = place.at(loop.axis, place.index(0), loop.tile)
-        self.saved = frozenset()
-        for sweep in self.sweeps:
-            place.known.update(
-                (self._by_row if self.schedule.by_row else self._at_once)(place, sweep)
-            )
+        earlier = self.sweeps[: part.start or 0]
+        self.saved = self._saved_by(earlier)
+        place.known.update({t: self.buffers.restore(place, t) for x in earlier for t in x.totals})
+        for sweep in self.sweeps[part]:
+            totals = (self._by_row if self.schedule.by_row else self._at_once)(place, sweep)
+            place.known.update(totals)
+            for total in totals if self.schedule.by_block else ():
+                self.buffers.save(place, total)
         return place
 
     def _cost(self, sweep: Sweep) -> int:
-        restored = frozenset(self.buffers.buffers).difference(sweep.roots)
-        return sum(map(cost, needed(self.kernel, sweep.roots, restored)))
+        earlier = self.sweeps[: self.sweeps.index(sweep)]
+        restored = self._saved_by(earlier)
+        return sum(cost(v) for v in needed(self.kernel, sweep.roots, restored) if v not in restored)
+
+    def _saved_by(self, done: Sequence[Sweep]) -> frozenset[Value]:
+        roots = [value for sweep in done for value in sweep.roots]
+        return self.buffers.kept.intersection(needed(self.kernel, roots))
 
     def _needed(self, sweep: Sweep) -> list[Value]:
         """What the sweep's loop computes or restores."""
-        kept = [
-            value for value in needed(self.kernel, sweep.roots) if value in self.buffers.buffers
-        ]
+        kept = [value for value in needed(self.kernel, sweep.roots) if value in self.buffers.kept]
         roots = [value for total in sweep.totals for value in factors(total)]
         roots += [value for store in sweep.stores for value in store.operands]
         return needed(self.kernel, roots + [v for v in kept if v not in self.saved], self.saved)
@@ -81,16 +90,22 @@ class Sweeper:
         shared = [v for v in row_values if axis in v.axes and not isinstance(v, Load)]
         compute_ready(place, needed(self.kernel, shared))
         spills = {t: fn.alloca(count * lanes * t.dtype.itemsize, LINE) for t in sweep.totals}
+        scalars = {v: spilled(to_memory(place.known[v].only, v.dtype)) for v in shared}
         live = place.live[axis].intrinsic("smin", count) if axis in place.live else count
-        with fn.loop(0, live) as step:
-            row = self.buffers.of_row(place.at(axis, place.bound[axis] + step), step)
-            row = replace(row, packed=self.schedule.packed)
-            row.known.update({v: _scalar(place.known[v].only.extract(step)) for v in shared})
-            compute_ready(row, row_values)
-            for total, tile in self._pass(row, sweep).items():
-                combine = combiner(total.reducer, total.dtype)
-                partial = to_memory(combine_all([*tile.registers.values()], combine), total.dtype)
-                spills[total].offset(partial.type, step).store(partial)
+        batch = place if self.schedule.by_block else self.buffers.starting_at(place, {})
+        group = self.schedule.rows_at_once
+        with fn.loop(0, live, group) as step:
+            rows = batch.at(axis, place.bound[axis] + step, group if group > 1 else None)
+            rows = replace(rows, packed=self.schedule.packed)
+            for value, spill in scalars.items():
+                type = memory_type(value.dtype)
+                loaded = (spill.offset(type, step + k).load(type) for k in range(group))
+                own = (from_memory(scalar, value.dtype) for scalar in loaded)
+                rows.known[value] = Tile.of(rows.layout({axis}), own)
+            compute_ready(rows, row_values)
+            for total, tile in self._pass(rows, sweep).items():
+                for k, partial in enumerate(_partial_totals(total, tile, axis, group)):
+                    spills[total].offset(partial.type, step + k).store(partial)
         return {total: self._gathered(place, total, spill) for total, spill in spills.items()}
 
     def _gathered(self, place: Place, total: Total, spill: Reg) -> Tile:
@@ -111,13 +126,15 @@ class Sweeper:
         values = self._needed(sweep)
         restored = [value for value in values if value in self.saved]
         computed = [value for value in values if value not in self.saved]
-        to_save = [value for value in computed if value in self.buffers.buffers]
+        to_save = [value for value in computed if value in self.buffers.kept]
         layouts = self._accumulator_layouts(place, sweep)
-        is_blocked = not all(at_most(loop.axis.extent, loop.block) for loop in loops)
+        divided = [loop for loop in loops if not at_most(loop.axis.extent, loop.block)]
         sums = {
-            total: CompensatedSum(fn, total, _one_register(layout, kernel.inner))
+            total: CompensatedSum(
+                fn, total, _one_register(layout, kernel.inner), _is_long(place, divided)
+            )
             for total, layout in layouts.items()
-            if is_blocked and total.is_float_sum
+            if divided and total.is_float_sum
         }
         accumulators = {t: Accumulator(fn, t, layouts[t]) for t in sweep.totals if t not in sums}
         running = [
@@ -144,17 +161,35 @@ class Sweeper:
         loops = loops if sums else tuple(replace(loop, block=loop.axis.extent) for loop in loops)
         with blocks(place, loops, kernel.limits) as (inside, stretches):
             accumulators |= {total: Accumulator(fn, total, layouts[total]) for total in sums}
-            walk(inside, stretches, computed, body)
+            # Which lane a term is added in must not depend on an address.
+            aligned = None if sweep.totals else self.schedule.aligned_among(kernel, sweep.stores)
+            walk(inside, stretches, Body(body, computed, sweep.stores, aligned))
             for total, compensated in sums.items():
                 compensated.add(accumulators[total].tile)
         self.saved = self.saved.union(to_save)
-        return {total: (sums.get(total) or accumulators[total]).tile for total in sweep.totals}
+        return {t: sums[t].finish() if t in sums else accumulators[t].tile for t in sweep.totals}
 
     def _accumulator_layouts(self, place: Place, sweep: Sweep) -> dict[Total, Layout]:
         for loop in self.schedule.inner:
             if loop.tile > 1 or loop.axis in place.packed:
                 place = place.at(loop.axis, place.index(0), loop.tile)
         return {total: place.layout({*total.axes, *self.kernel.inner}) for total in sweep.totals}
+
+
+def _is_long(place: Place, divided: Sequence[Loop]) -> Reg | None:
+    """Whether the loops have more than one block, or None if that is certain."""
+    if any(at_most(loop.block + 1, loop.axis.extent) for loop in divided):
+        return None
+    return combine_all([place.index(x.axis.extent - x.block) > 0 for x in divided], operator.or_)
+
+
+def _partial_totals(total: Total, tile: Tile, axis: Axis, count: int) -> list[Reg]:
+    """For each of `count` rows along `axis`, one register in the form that memory holds."""
+    axes, combine = tile.layout.axes, combiner(total.reducer, total.dtype)
+    rows: dict[int, list[Reg]] = {}
+    for (step, _), register in tile.registers.items():
+        rows.setdefault(step[axes.index(axis)] if axis in axes else 0, []).append(register)
+    return [to_memory(combine_all(rows[k % len(rows)], combine), total.dtype) for k in range(count)]
 
 
 def _scalar(register: Reg) -> Tile:

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import math
 
-from fusewright.graph.index import Size, axes_of, estimate, minimum, stride, volume
+from fusewright.graph.index import (
+    Size,
+    axes_of,
+    estimate,
+    exact_quotient,
+    minimum,
+    stride,
+    substitute,
+    volume,
+)
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Kernel, Load, Store
 from fusewright.kernel.sweeps import sweeps
@@ -12,7 +21,7 @@ from fusewright.llvm.processor import LINE, Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic, walks
 from fusewright.targets.cpu.schedule.model import Schedule, Tail
 from fusewright.targets.cpu.schedule.transposing import stores_collide
-from fusewright.targets.cpu.schedule.vectors import RegisterTile
+from fusewright.targets.cpu.schedule.vectors import RegisterTile, has_function
 
 
 def streams_from(kernel: Kernel, tile: RegisterTile, processor: Processor, company: int) -> Size:
@@ -76,6 +85,29 @@ def fills_lines(store: Store, tile: RegisterTile) -> bool:
     return tile.lanes > 1 and run % per_line == 0 and are_aligned and None not in strides
 
 
+def stores_to_align(
+    kernel: Kernel, tile: RegisterTile, stores: list[Store], processor: Processor
+) -> list[Store]:
+    """Of stores that should bypass the cache, those whose long rows start anywhere in a line.
+
+    Their tiles fill whole lines if the first of each row is cut short. The largest comes first.
+    """
+    tiled = tile.counts.keys() - (kernel.outer if tile.by_row else ())
+    if len(tiled) != 1 or tiled != set(tile.packed) or "avx2" not in processor.features:
+        return []
+    (along,) = tiled
+
+    def qualifies(store: Store) -> bool:
+        itemsize = store.buffer.dtype.itemsize
+        straddles = exact_quotient(substitute(store.offset, {along: 0}) * itemsize, LINE) is None
+        is_long = estimate(along.extent) * itemsize >= processor.aligned_row_bytes
+        is_wide = tile.counts[along] * itemsize % LINE == 0
+        return straddles and is_long and is_wide and stride(store.offset, along) == 1
+
+    found = sorted(filter(qualifies, stores), key=footprint, reverse=True)
+    return [store for store in found if store.offset == found[0].offset]
+
+
 def fits_stage(kernel: Kernel, store: Store, schedule: Schedule, processor: Processor) -> bool:
     """Whether a block of the store is one small run of memory."""
     sizes = {loop.axis: minimum(loop.block, loop.axis.extent) for loop in schedule.outer}
@@ -101,17 +133,23 @@ def prefetches(
     kernel: Kernel, schedule: Schedule, processor: Processor, is_large: bool
 ) -> tuple[tuple[int, Size | None], ...]:
     """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
-    loads = [(k, x) for k, x in enumerate(kernel.loads) if _is_whole(kernel, x)]
-    loads = [(k, load) for k, load in loads if not _trails(kernel, load)]
+    whole = [(k, x) for k, x in enumerate(kernel.accesses) if _is_whole(kernel, x)]
+    loads = [(k, x) for k, x in whole if isinstance(x, Load) and not _trails(kernel, x)]
     if len(walks(kernel)) > 1:
         return tuple((k, None) for k, _ in loads if is_large)
     # Where results are written as fast as operands are read, the hardware does better unaided.
     needs_help = is_large and bool(kernel.inner or kernel.serial)
-    found = []
+    found: list[tuple[int, Size | None]] = []
     for k, load in loads:
         ahead = processor.prefetch_bytes // load.dtype.itemsize
-        if (jump := _jump(kernel, schedule, load, ahead)) or needs_help:
+        if schedule.by_block:
+            found.append((k, None))
+        elif (jump := _jump(kernel, schedule, load, ahead)) or needs_help:
             found.append((k, jump or ahead))
+    if len(passes := sweeps(kernel)) > 1 and has_function(kernel):
+        # A short last sweep would wait for the lines that it writes, so a long one asks for them.
+        bypassing = (*schedule.streamed, *schedule.staged)
+        found += [(k, 0) for k, x in whole if x in passes[-1].stores and k not in bypassing]
     return tuple(found)
 
 

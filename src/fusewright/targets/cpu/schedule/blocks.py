@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fusewright.graph.index import Axis, Size, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel, Total
+from fusewright.kernel.sweeps import sweeps
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import (
     Constraint,
@@ -13,9 +14,12 @@ from fusewright.schedule.tiling import (
     leading_accesses,
     walks,
 )
-from fusewright.targets.cpu.schedule.vectors import RegisterTile
+from fusewright.targets.cpu.schedule.model import Schedule
+from fusewright.targets.cpu.schedule.vectors import RegisterTile, is_long_running
 
 _FEWEST_STRIPS = 16  # of columns, where each has its accumulators in the first cache
+_SWEPT_BATCHES = 4
+_SWEPT_BYTES_A_POINT = 16  # of the first cache, for operands, results and row buffers
 # NumPy's pairwise sums add this many values in a row.
 _SUM_STEPS = 16
 
@@ -33,8 +37,7 @@ def outer_blocks(
     kernel: Kernel, tile: RegisterTile, processor: Processor, most_bytes: int, is_large: bool
 ) -> dict[Axis, Size]:
     """Blocks in which each heavy operand is walked in long runs."""
-    itemsize = max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
-    share = most_bytes
+    itemsize, share = _itemsize(kernel), most_bytes
     if isinstance(kernel.points, int):
         share = kernel.points * itemsize // processor.wanted_blocks
     capacity = min(max(share, processor.smallest_block_bytes), most_bytes) // itemsize
@@ -59,6 +62,37 @@ def outer_blocks(
         sizes[kernel.outer[-1]] = 1
     constraints = [Constraint(axis, estimate(sizes[axis])) for axis in order]
     return grow(constraints, capacity // maximum(1, row)) | whole
+
+
+def swept_block_bytes(kernel: Kernel, tile: RegisterTile, processor: Processor) -> int | None:
+    """The size of a block that each sweep should cover in turn, or None to finish batch by batch.
+
+    A sweep cannot start until the totals of the one before are known. Over short rows that wait is
+    as long as the work, unless other batches fill it.
+    """
+    row = volume(axis.extent for axis in kernel.inner)
+    is_plain = isinstance(kernel.points, int) and not kernel.serial and not kernel.limits
+    if not (is_plain and tile.by_row and len(sweeps(kernel)) > 1):
+        return None
+    batch = estimate(row) * tile.counts[kernel.outer[-1]]
+    batches = min(_SWEPT_BATCHES, processor.l1 // _SWEPT_BYTES_A_POINT // max(1, batch))
+    is_worthwhile = batches > 1 and is_long_running(kernel, tile.lanes, processor)
+    return batches * batch * _itemsize(kernel) if is_worthwhile else None
+
+
+def _itemsize(kernel: Kernel) -> int:
+    return max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
+
+
+def blocks_only_share(kernel: Kernel, schedule: Schedule) -> bool:
+    """Whether the outer blocks do nothing for the caches, and only divide the work."""
+    if schedule.by_block or kernel.serial or kernel.limits:
+        return False
+    if not kernel.inner and len(walks(kernel)) > 1:
+        return False
+    # The rows of a batch wait in the first cache between sweeps, so long ones come in fewer.
+    limits_batch = schedule.by_row and schedule.batch != schedule.outer[-1].tile
+    return not (limits_batch and len(sweeps(kernel)) > 1)
 
 
 def _lengthened(sizes: dict[Axis, Size], run: list[Axis], length: int) -> dict[Axis, Size]:

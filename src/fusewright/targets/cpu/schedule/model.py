@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from fusewright.graph.index import Axis, Size, minimum
+from fusewright.kernel.ir import Kernel, Store
 from fusewright.schedule.tiling import tile_count
 
 
@@ -49,11 +51,15 @@ class Schedule:
     lanes: int = 1
     work: Size = 0  # about the nanoseconds that one core needs
     by_row: bool = False  # sweep the last outer tile row by row; only totals share registers
+    rows_at_once: int = 1  # of those, so many are swept side by side; it divides their number
+    by_block: bool = False  # each sweep covers a whole block of rows before the next one starts
+    joined: bool = False  # blocks only share out the work, so a thread runs its own as one
+    aligned: int | None = None  # the store on whose cache lines whole tiles start
     kept: tuple[int, ...] = ()  # which of `Kernel.values` wait in a row buffer for a later sweep
     streamed: tuple[int, ...] = ()  # the stores that bypass the cache
     staged: tuple[int, ...] = ()  # those that do so a block at a time, through a buffer
     streams_from: Size = 0  # they bypass it only if this is not negative
-    # Positions in `Kernel.loads`, and how many elements ahead to fetch; None is the next block.
+    # Positions in `Kernel.accesses`, and how many elements ahead to fetch; None is the next block.
     prefetches: tuple[tuple[int, Size | None], ...] = ()
 
     @property
@@ -65,15 +71,23 @@ class Schedule:
     def blocks(self) -> Size:
         return tile_count({loop.axis: loop.block for loop in self.outer})
 
+    def aligned_among(self, kernel: Kernel, stores: Collection[Store]) -> Store | None:
+        store = None if self.aligned is None else kernel.stores[self.aligned]
+        return store if store in stores else None
+
     def __str__(self) -> str:
         lines = [f"{side} {loop}" for side in ("outer", "inner") for loop in getattr(self, side)]
         lines.append(f"{self.lanes} lanes along {list(self.packed)}" if self.packed else "scalar")
         notes = {
             "row by row": self.by_row,
+            f"{self.rows_at_once} rows at once": self.rows_at_once > 1,
+            "each sweep covers a block": self.by_block,
+            "a thread's blocks are joined": self.joined,
+            f"tiles start on the cache lines of store {self.aligned}": self.aligned is not None,
             f"row buffers for {[f'v{k}' for k in self.kept]}": self.kept,
             f"stores {list(self.streamed)} bypass the cache": self.streamed,
             f"stores {list(self.staged)} bypass the cache through a buffer": self.staged,
             f"if {self.streams_from} >= 0": self.streams_from != 0,
-            f"prefetch (load, elements ahead) {list(self.prefetches)}": self.prefetches,
+            f"prefetch (access, elements ahead) {list(self.prefetches)}": self.prefetches,
         }
         return "\n".join(lines + [text for text, applies in notes.items() if applies])

@@ -78,7 +78,7 @@ def with_inner_tiles(kernel: Kernel, tile: RegisterTile, tiles: Tiles) -> Regist
     counts = {axis: count for axis, count in counts.items() if count > 1 or axis in packed}
     tiled = [axis for axis in kernel.outer if axis in counts]
     by_row = tile.by_row and tiled == [kernel.outer[-1]] and counts[tiled[0]] <= lanes
-    return replace(tile, lanes=lanes, packed=packed, counts=counts, by_row=by_row)
+    return replace(tile, lanes=lanes, packed=packed, counts=counts, by_row=by_row, rows_at_once=1)
 
 
 def cut_axes(tiles: Tiles) -> list[Axis]:

@@ -21,11 +21,14 @@ def kept_values(kernel: Kernel, tile: RegisterTile) -> tuple[int, ...]:
         return ()
     points = row * (tile.counts[kernel.outer[-1]] if tile.by_row else 1)
     room = STACK_BYTES // max(1, points) if isinstance(points, int) else _MOST_BYTES_A_POINT
-    effort: dict[Value, int] = {}
+    behind: dict[Value, frozenset[Value]] = {}  # what is computed at each point to get a value
     for value in kernel.values:
         is_free = isinstance(value, Const | Total) or value.axes.isdisjoint(kernel.inner)
-        before = max((effort[operand] for operand in value.operands), default=0)
-        effort[value] = 0 if is_free else cost(value) + before
+        behind[value] = (
+            frozenset()
+            if is_free
+            else frozenset({value}).union(*map(behind.__getitem__, value.operands))
+        )
     kept: set[Value] = set()
     earlier: set[Value] = set()
     for sweep in sweeps(kernel):
@@ -33,7 +36,7 @@ def kept_values(kernel: Kernel, tile: RegisterTile) -> tuple[int, ...]:
         for value in reversed(needed(kernel, sweep.roots)):
             if value not in wanted or value in kept:
                 continue
-            is_costly = effort[value] >= _WORTH_KEEPING
+            is_costly = sum(map(cost, behind[value])) >= _WORTH_KEEPING
             if value in earlier and is_costly and room >= value.dtype.itemsize:
                 kept.add(value)
                 room -= value.dtype.itemsize

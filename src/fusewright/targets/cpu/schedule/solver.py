@@ -12,7 +12,13 @@ from fusewright.llvm.processor import Processor
 from fusewright.schedule.dim import Tiles
 from fusewright.schedule.tiling import traffic
 from fusewright.targets.cpu.schedule import bandwidth
-from fusewright.targets.cpu.schedule.blocks import inner_blocks, loop_order, outer_blocks
+from fusewright.targets.cpu.schedule.blocks import (
+    blocks_only_share,
+    inner_blocks,
+    loop_order,
+    outer_blocks,
+    swept_block_bytes,
+)
 from fusewright.targets.cpu.schedule.model import Loop, Schedule, Tail
 from fusewright.targets.cpu.schedule.overrides import cut_axes, outer_tiles, with_inner_tiles
 from fusewright.targets.cpu.schedule.row_buffers import kept_values
@@ -59,15 +65,17 @@ def solve(
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
     tile = with_inner_tiles(kernel, tile, tiles) if tiles else tile
-    direct = [store for store in streamable if bandwidth.fills_lines(store, tile)]
+    aligned = bandwidth.stores_to_align(kernel, tile, streamable, processor)
+    direct = aligned or [store for store in streamable if bandwidth.fills_lines(store, tile)]
     may_stage = moved + company > processor.staging_from_l3s * processor.l3
     indirect = [store for store in streamable if may_stage and store not in direct]
     if not direct and should_run_across(kernel, tile, processor, is_large):
         tile.innermost = tile.crossing
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
-    if not is_static or estimate(nanoseconds) * 4 >= processor.parallel_ns:
+    swept_bytes = None if tiles else swept_block_bytes(kernel, tile, processor)
+    if swept_bytes or not is_static or estimate(nanoseconds) * 4 >= processor.parallel_ns:
         most_bytes = processor.staged_block_bytes if indirect else processor.largest_block_bytes
-        blocks = outer_blocks(kernel, tile, processor, most_bytes, is_large)
+        blocks = outer_blocks(kernel, tile, processor, swept_bytes or most_bytes, is_large)
     blocks |= inner_blocks(kernel, tile) | outer_tiles(tiles or {})
 
     def loops(axes: tuple[Axis, ...]) -> tuple[Loop, ...]:
@@ -83,18 +91,22 @@ def solve(
         tile.lanes,
         nanoseconds,
         tile.by_row,
-        kept_values(kernel, tile),
+        rows_at_once=tile.rows_at_once,
+        by_block=swept_bytes is not None,
+        aligned=kernel.stores.index(aligned[0]) if aligned else None,
+        kept=kept_values(kernel, tile),
         streamed=tuple(map(kernel.stores.index, direct)),
         streams_from=0 if is_static else streams_from,
     )
     staged = [x for x in indirect if bandwidth.fits_stage(kernel, x, schedule, processor)]
+    schedule = replace(schedule, staged=tuple(map(kernel.stores.index, staged)))
     stays_near = moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2)
+    prefetches = () if stays_near else bandwidth.prefetches(kernel, schedule, processor, is_large)
+    follows_blocks = tiles or staged or any(ahead is None for _, ahead in prefetches)
     return replace(
         schedule,
-        staged=tuple(map(kernel.stores.index, staged)),
-        prefetches=()
-        if stays_near
-        else bandwidth.prefetches(kernel, schedule, processor, is_large),
+        joined=not follows_blocks and blocks_only_share(kernel, schedule),
+        prefetches=prefetches,
     )
 
 

@@ -22,7 +22,6 @@ from fusewright.schedule.tiling import (
 # Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
 _SHORT_ROW = 15
 _FUNCTION = 10  # from this many instructions on, an operation is one long chain of them
-_INTERLEAVED_FROM, _DOUBLED_FROM = 200_000, 1_000_000  # instructions run
 _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 _TRANSPOSED_ROWS = 16
@@ -38,6 +37,7 @@ class RegisterTile:
     crossing: Axis | None = None
     innermost: Axis | None = None  # the loop to run fastest, whatever the heaviest operand wants
     by_row: bool = False
+    rows_at_once: int = 1
 
     @property
     def registers(self) -> int:
@@ -115,17 +115,26 @@ def _widest(kernel: Kernel) -> int:
     return max(sizes)
 
 
+def has_function(kernel: Kernel) -> bool:
+    """Whether one is computed at every point, and not just once a row."""
+    return any(cost(x) >= _FUNCTION and len(x.axes) == len(kernel.axes) for x in kernel.values)
+
+
+def is_long_running(kernel: Kernel, lanes: int, processor: Processor) -> bool:
+    """Whether a gain of a tenth is worth more code to compile."""
+    return estimate(kernel.points) * body_cost(kernel) // lanes >= processor.long_running
+
+
 def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) -> int:
     """How many machine registers should act as one, so that long chains of instructions overlap.
 
     Each doubling gains about a tenth, and doubles the code to compile.
     """
     instructions, extent = body_cost(kernel), estimate(axis.extent)
-    run = estimate(kernel.points) * instructions // lanes
-    has_function = any(cost(value) >= _FUNCTION for value in kernel.values)
-    if run < _INTERLEAVED_FROM or not (has_function or instructions > processor.heavy_body):
+    run, is_chained = estimate(kernel.points) * instructions // lanes, has_function(kernel)
+    if run < processor.long_running or not (is_chained or instructions > processor.heavy_body):
         return 1
-    most = processor.registers // (4 if has_function and run >= _DOUBLED_FROM else 8)
+    most = processor.registers // (4 if is_chained and run >= 5 * processor.long_running else 8)
     most = min(most, _INTERLEAVED_CODE // instructions)
     fits = (n for n in (8, 4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
     return next((n for n in fits if n <= most), 1)
@@ -180,9 +189,11 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     totals = sum(isinstance(value, Total) for value in kernel.values)
     chains = 2 if is_heavy or totals * most > processor.registers // 2 else most
     if not kernel.inner:
-        # From memory, one long run is fetched faster than pieces of several rows.
+        # From memory, long runs are fetched faster than pieces of several rows of many operands.
         is_cached = 2 * traffic(kernel) <= processor.l3
-        if is_cached and kernel.serial and (rows := longest(kernel.serial)) not in tile.counts:
+        streams = sum(axes_of(x.offset) == set(kernel.axes) for x in kernel.accesses)
+        has_room = is_cached or streams * chains <= processor.prefetch_streams // 4
+        if has_room and kernel.serial and (rows := longest(kernel.serial)) not in tile.counts:
             tile.counts[rows] = min(chains, estimate(rows.extent))
         return
     if len(tile.packed) == 1:
@@ -201,3 +212,19 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
         if batch > 1:
             tile.counts[kernel.outer[-1]] = 1 << batch.bit_length() - 1
             tile.by_row, tile.innermost = True, kernel.outer[-1]
+            tile.rows_at_once = _rows_at_once(kernel, tile, processor)
+
+
+def _rows_at_once(kernel: Kernel, tile: RegisterTile, processor: Processor) -> int:
+    """A function is one long chain of instructions, so a sweep should have several in flight."""
+    rows = kernel.outer[-1]
+    if (
+        not has_function(kernel)
+        or not is_long_running(kernel, tile.lanes, processor)
+        or kernel.serial
+    ):
+        return 1
+    if not isinstance(rows.extent, int):
+        return 1
+    wanted = max(1, processor.accumulators * tile.lanes // tile.counts[tile.packed[0]])
+    return math.gcd(1 << wanted.bit_length() - 1, tile.counts[rows], rows.extent)
