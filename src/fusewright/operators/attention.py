@@ -9,8 +9,9 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import minimum
-from fusewright.graph.nodes import Node, apply, broadcast_to, iota, where
+from fusewright.graph.nodes import Node, apply, broadcast_to, cast, iota, where
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import concatenate, narrow
 from fusewright.operators.arithmetic import widen
@@ -81,7 +82,8 @@ class Attention:
     def _mix(self, value: Node) -> tuple[Node, Node]:
         row = Exponentials(self._scores(), [-1], may_be_masked=True)
         # Dividing the result, and not the scores, saves a pass over those.
-        mixed = _over_keys(row.values, self._seen(value)) * move_axis(1 / row.total, 3, 1)
+        mixed = _over_keys(self._rounded(row.values), self._seen(value))
+        mixed *= move_axis(1 / row.total, 3, 1)
         return mixed, select(row.greatest + apply("log", row.total), -1, 0)
 
     def _gradients(
@@ -94,9 +96,14 @@ class Attention:
         shares = apply("exp", self._scores() - expand_dims(log_total, -1))
         of_shares = labelled_product(gradient, _QUERIES, self._seen(value), _KEYS, _SCORES)
         expected = reduce("add", gradient * mixed, [-1], keepdims=True)
-        of_scores = shares * (of_shares - expected) * self.scale
+        of_scores = self._rounded(shares * (of_shares - expected) * self.scale)
         of_key = _over_queries(of_scores, self._grouped(self.query))
-        return _over_keys(of_scores, self.key), of_key, _over_queries(shares, gradient)
+        of_value = _over_queries(self._rounded(shares), gradient)
+        return _over_keys(of_scores, self.key), of_key, of_value
+
+    def _rounded(self, weights: Node) -> Node:
+        """In bfloat16 attention both sides of each product are bfloat16, as in PyTorch's own."""
+        return cast(weights, DType.bfloat16) if self.query.dtype is DType.bfloat16 else weights
 
     def _seen(self, value: Node) -> Node:
         return narrow(value, 2, 0, self.key.shape[2])

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fusewright.graph.index import Axis, at_most, axes_of, estimate, volume
+from fusewright.graph.index import Axis, at_most, axes_of, estimate, evaluate, leaves_of, volume
 from fusewright.kernel.ir import Buffer, Kernel, Total
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import memory_order
@@ -24,6 +24,8 @@ MOST_LOOSE_ROWS = 8
 FEW_ROWS = 12
 # Halves that are used no more often than this take longer to fetch than to widen at each use.
 _FEW_USES = 64
+# Axes whose sizes are known only at launch are tiled for at least this many points.
+_TYPICAL_SIZE = 64
 
 
 class Reading(enum.Enum):
@@ -91,6 +93,15 @@ class Product:
         fields = [a for a in kernel.inner if any(x.has_fields_along(a) for x in self.operands)]
         self.fields = fields[:1] if len(kernel.inner) > 1 else []
         self.stepped = [axis for axis in kernel.inner if axis not in self.fields]
+        for group in (*self.own, self.stepped):
+            self._allow_for_growth(group)
+
+    def _allow_for_growth(self, axes: list[Axis]) -> None:
+        """A hint is only the first size that was seen, and tiles for a tiny one suit no other."""
+        for axis in axes:
+            symbols = dict.fromkeys(leaves_of(axis.extent), _TYPICAL_SIZE**2)
+            if evaluate(axis.extent, symbols) >= _TYPICAL_SIZE and symbols:
+                self.extents[axis] *= -(-_TYPICAL_SIZE // self.count(axes))
 
     def count(self, axes: Collection[Axis]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
