@@ -37,9 +37,6 @@ LONGEST_UNROLLED = 7
 
 
 class Chooser(Product):
-    def choose(self) -> Choice:
-        return min(self.candidates(), key=lambda choice: choice.cycles)
-
     def candidates(self) -> Iterator[Choice]:
         ways = self._along_own(0), self._along_own(1), self._along_shared(), self._along_steps()
         return (replace(x, cycles=cycles(self, x)) for x in itertools.chain(*ways))

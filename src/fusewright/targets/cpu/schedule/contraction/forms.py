@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fusewright.kernel.ir import Buffer, Kernel
+from fusewright.kernel.printing import format_kernel
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.split import split_totals
 from fusewright.targets.cpu.schedule.contraction.choice import Chooser
@@ -30,16 +33,39 @@ def best_form(kernel: Kernel, processor: Processor, constants: Collection[Buffer
     plain = Chooser(kernel, processor, constants)
     words = in_words(plain)
     if words is None:
-        return _in_parts(Form([], plain, plain.choose(), []))
+        return _in_parts(Form([], plain, _choose(plain), []))
     once = [x for x in words.before if all(buffer in constants for buffer in x.reads)]
     known = {*constants, *(buffer for x in once for buffer in x.writes)}
     chooser = Chooser(words.kernel, processor, known, words.dot)
-    form = Form(words.before, chooser, chooser.choose(), [])
+    form = Form(words.before, chooser, _choose(chooser), [])
     cycles = form.choice.cycles
     cycles += sum(kernel_cycles(x, processor) for x in words.before if x not in once)
-    if cycles > least_cycles(plain) and (choice := plain.choose()).cycles < cycles:
+    if cycles > least_cycles(plain) and (choice := _choose(plain)).cycles < cycles:
         form = Form([], plain, choice, [])
     return _in_parts(form)
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """Equal for contractions that differ only in their buffers, as a model's layers do."""
+
+    key: Hashable
+    chooser: Chooser = field(compare=False)
+
+
+def _choose(chooser: Chooser) -> Choice:
+    kernel = chooser.kernel
+    buffers = dict.fromkeys((*kernel.reads, *kernel.writes))
+    names = {buffer: f"b{k}" for k, buffer in enumerate(buffers)}
+    kinds = tuple((x.dtype, x.size, x in chooser.constants) for x in buffers)
+    text = format_kernel(kernel, names.__getitem__)
+    key = text, kinds, kernel.axes, chooser.processor, chooser.dot
+    return _cheapest(_Problem(key, chooser))
+
+
+@functools.lru_cache(256)
+def _cheapest(problem: _Problem) -> Choice:
+    return min(problem.chooser.candidates(), key=lambda choice: choice.cycles)
 
 
 def _in_parts(form: Form) -> Form:
@@ -55,4 +81,4 @@ def _in_parts(form: Form) -> Form:
         return form
     kernel, *after = split_totals(kernel, longest, size)
     chooser = Chooser(kernel, chooser.processor, chooser.constants, chooser.dot)
-    return Form(form.before, chooser, chooser.choose(), after)
+    return Form(form.before, chooser, _choose(chooser), after)
