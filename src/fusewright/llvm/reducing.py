@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fusewright.graph.dtypes import DType
+from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.primitives import identity
 from fusewright.kernel.ir import Running, Total
 from fusewright.llvm.builder import Function, Reg, Variable
@@ -27,11 +27,14 @@ def combine_all(registers: Sequence[Reg], combine: Combine) -> Reg:
     )
 
 
-def neutral(fn: Function, value: Total | Running, lanes: int = 1) -> Reg:
+def neutral_number(value: Total | Running) -> Number:
     """What a reduction starts from. A running sum starts from -0, which keeps a leading -0."""
     keeps_sign = isinstance(value, Running) and value.reducer == "add" and value.dtype.is_float
-    number = -0.0 if keeps_sign else identity(value.reducer, value.dtype)
-    return constant(fn, value.dtype, number, lanes)
+    return -0.0 if keeps_sign else identity(value.reducer, value.dtype)
+
+
+def neutral(fn: Function, value: Total | Running, lanes: int = 1) -> Reg:
+    return constant(fn, value.dtype, neutral_number(value), lanes)
 
 
 def add_compensated(total: Variable, error: Variable, term: Reg) -> None:

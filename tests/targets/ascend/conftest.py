@@ -23,7 +23,7 @@ def toolchain():
 @pytest.fixture(scope="session")
 def accepted(toolchain):
     """Compiles a graph, has the vendor's passes take it, and returns its simulated kernel."""
-    library = (toolchain / "lib" / "meta_op.aiv.c220.bc").read_bytes()
+    library = b"".join(path.read_bytes() for path in toolchain.glob("lib/meta_op.ai?.c220.bc"))
 
     def build(graph, signature, options=None):
         compilation = SimulatedAscendCompilation(graph, signature, options or Options())
@@ -31,7 +31,7 @@ def accepted(toolchain):
         assert "memref.alloc" not in lowered, "a buffer was given no address"
         assert "hivm.hir.wait_flag" in lowered or "hivm.hir.pipe_barrier" in lowered
         # The passes let through some operations that the device has no routine for.
-        assert not re.findall(r"hivm\.hir\.(?:v\w+|load|store)", lowered)
+        assert not re.findall(r"hivm\.hir\.(?:v\w+|load|store|mmad|fixpipe|nd2nz)", lowered)
         for routine in re.findall(r"func\.func private @(\w+)", lowered):
             assert f"_mlir_ciface_{routine}".encode() in library, routine
         return Kernel(simulated(compilation.module, signature))

@@ -10,11 +10,17 @@ import pytest
 import fusewright as fw
 from fusewright.api.exporting import export_description
 from fusewright.frontends.description import read_description
+from fusewright.graph.control import branch, counter, loop, with_sizes
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Bounded
+from fusewright.graph.nodes import Graph, parameter, view
 from fusewright.targets.ascend.compilation import AscendCompilation
+from fusewright.targets.ascend.schedule.cube import CubeProduct
 from fusewright.targets.ascend.schedule.device import BLOCK_BYTES, DEVICES
 from fusewright.targets.ascend.schedule.tiles import Loop, instructions
 from fusewright.targets.options import Options
 from tests.support.describing import Writer
+from tests.support.random_graphs import signature_of
 from tests.targets.ascend.kernels import KERNELS
 
 
@@ -34,11 +40,18 @@ def unary(name, shape=(8,), dtype="float32", **top_level):
     return d.finish(d.op(name, d.op("Neg", d.input(shape, dtype))))
 
 
+def remainder():
+    d = Writer()
+    return d.finish(d.op("Mod", d.input([8]), d.input([8])))
+
+
 @pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend910B3"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_tiles_fit_and_large_kernels_use_every_core(name, chip):
     compilation, device = compiled(KERNELS[name], soc_version=chip), DEVICES[chip]
     for schedule in compilation.scheduled.schedules:
+        if isinstance(schedule, CubeProduct):
+            continue
         assert schedule.buffer_bytes <= device.buffer_bytes
         moves = [x for x in instructions(schedule.body) if x.opcode in ("load", "store")]
         for tile in (move.tiles[0] for move in moves if len(move.tiles[0].axes) > 1):
@@ -57,7 +70,7 @@ def test_rows_that_fit_are_loaded_once():
 
 def test_independent_kernels_share_a_launch():
     (launch,) = compiled(KERNELS["parallel"]).scheduled.launches
-    assert len(launch.kernels) == 3
+    assert len(launch.steps) == 3
 
 
 def test_the_json_says_how_to_launch(tmp_path):
@@ -69,6 +82,32 @@ def test_the_json_says_how_to_launch(tmp_path):
     assert first["blockDim"] == 48
     partial = int(re.search(r"%arg1 : memref<(\d+)xf32", code)[1])
     assert manifest["workspaceBytes"] >= 4 * partial
+
+
+def test_each_launch_names_its_kind_of_core(tmp_path):
+    d = Writer()
+    product = d.op("MatMul", d.input([2048, 70]), d.input([70, 512]), shape=[2048, 512])
+    _, manifest = exported(d.finish(d.op("Exp", product)), tmp_path)
+    kinds = [(launch["coreType"], launch["blockDim"]) for launch in manifest["launches"]]
+    assert (manifest["coreType"], kinds) == ("MIX", [("CubeCore", 24), ("VectorCore", 48)])
+
+
+def test_sizes_follow_the_pointers(tmp_path):
+    _, manifest = exported(unary("Abs", ["s0", 8]), tmp_path)
+    assert manifest["launches"][0]["args"] == [{"input": 0}, {"output": 0}, {"size": "s0"}]
+
+
+def test_control_flow_is_refused_by_name():
+    x, k = parameter([4], DType.float32), counter(0, 3)
+    carried, size = parameter([4], DType.float32), Bounded(0, 4)
+    for what, (result,) in {
+        "a loop": loop(k, [carried], [x], [carried + x]),
+        "a branch": branch(view(x, (), [0]), [x + 1], [x * x]),
+        "a size that comes from data": with_sizes({size: view(x, (), [0])}, [x + 1]),
+    }.items():
+        graph = Graph((x,), (result,), origins={result: "line 7"})
+        with pytest.raises(fw.FusewrightError, match=f"line 7: .* cannot express {what}"):
+            AscendCompilation(graph, signature_of(graph), Options()).export()
 
 
 def test_outputs_are_numbered_as_in_the_description(tmp_path):
@@ -96,9 +135,8 @@ def test_a_name_stays_a_name(tmp_path):
 @pytest.mark.parametrize(
     ("description", "message"),
     [
-        (unary("Sin"), "Sin output_1: .* sin of float32"),
+        (remainder(), "Mod output_0: .* rem of float32"),
         (unary("Abs", dtype="float64"), "Neg output_0: .* the type float64"),
-        (unary("Abs", ["s0"]), "Neg output_0: .* only known at launch"),
     ],
 )
 def test_a_refusal_names_the_operator(description, message, tmp_path):

@@ -28,11 +28,19 @@ def run(accepted):
     return evaluate
 
 
+def hard_cases(rng, count):
+    """Huge angles and those nearest to multiples of pi/2; powers close to the ends of the range."""
+    turns = [*np.arange(1, 2000) * np.pi / 2, 16367173 * 2.0**72, 10741887 * 2.0**11]
+    x = np.hstack([turns, np.exp(rng.uniform(-103, 88, count)), rng.uniform(0.6, 1.5, count)])
+    return np.array([x, rng.uniform(-104, 89, len(x)) / np.log(x)])
+
+
 def samples(arity):
     rng, count = np.random.default_rng(0), 20_000
     edges = np.array(list(itertools.product(EDGES, repeat=arity))).T
     spread = rng.choice([-1, 1], (arity, count)) * np.exp(rng.uniform(-12, 12, (arity, count)))
-    return list(np.hstack([edges, spread, rng.uniform(-5, 5, (arity, count))]).astype(np.float32))
+    plain = rng.uniform(-5, 5, (arity, count))
+    return list(np.hstack([edges, spread, plain, hard_cases(rng, count)[:arity]]).astype("f"))
 
 
 @pytest.mark.parametrize("name", sorted({*FUNCTIONS, *EXACT}))
@@ -43,8 +51,7 @@ def test_float_function(run, name):
     with np.errstate(all="ignore"):
         rounded = exact.astype(np.float32)
         errors = np.abs(found - exact) / np.spacing(np.abs(rounded))
-        allowed = 0 if name in EXACT else 3 + (name == "pow") * 2 * np.abs(np.log(np.abs(exact)))
-    allowed = np.nan_to_num(allowed, nan=3)
+        allowed = 0 if name in EXACT else 3
     same = (found == rounded) | (np.isnan(found) & np.isnan(rounded))
     wrong = ~(same | (errors <= allowed))
     assert not wrong.any(), [x[wrong][:5] for x in (*arrays, found, rounded)]
@@ -76,7 +83,9 @@ def test_casts(run, source):
 
 
 def test_whole_powers_need_no_float64(run):
-    x = np.linspace(-3, 3, 100, dtype=np.float32)
-    fifth, inverse_square = run(lambda x: [apply("pow", x, 5), apply("pow", x, -2)], x)
-    np.testing.assert_allclose(fifth, x.astype(np.float64) ** 5, rtol=3e-7)
-    np.testing.assert_allclose(inverse_square, x.astype(np.float64) ** -2, rtol=3e-7)
+    x, exponents = np.linspace(-3, 3, 1000, dtype=np.float32), (4, 5, -2, 63, -20)
+    powers = run(lambda x: [apply("pow", x, n) for n in exponents], x)
+    for n, found in zip(exponents, powers, strict=True):
+        with np.errstate(over="ignore"):
+            expected = (x.astype(np.float64) ** n).astype(np.float32)
+        np.testing.assert_array_max_ulp(found, expected, 3)

@@ -1,9 +1,11 @@
 """The driver layer, through the real cuda-bindings, against a stand-in for the driver's library."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +13,7 @@ import fusewright as fw
 from tests.support import ROOT
 from tests.support.gpus import has_gpu
 
-# cuda-bindings finds every function through this one. The stand-in's Python half answers.
+# Newer cuda-bindings find every function through this one. The stand-in's Python half answers.
 LIBRARY = """
 void *(*find)(const char *name);
 int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
@@ -19,6 +21,12 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
     return 0;
 }
 """
+# Older ones look each function up by its symbol. None takes more than 11 words.
+WORDS = ", ".join(f"long {letter}" for letter in "abcdefghijk")
+for name in re.findall(r"def (cu\w+)", Path(__file__).with_name("mock_driver.py").read_text()):
+    for symbol in (name, f"{name}_v2"):
+        call = f'((int (*)({WORDS})) find("{name}"))({WORDS.replace("long ", "")})'
+        LIBRARY += f"int {symbol}({WORDS}) {{ return {call}; }}\n"
 
 
 def built(source, folder):
@@ -41,6 +49,7 @@ fw.build("examples/gelu.json", target="cuda")
     assert b"DeviceError: found no CUDA driver of version 12.0 or later" in result.stderr
 
 
+@pytest.mark.slow
 def test_calls_against_a_mock_driver(tmp_path):
     library = built(LIBRARY, tmp_path)
     # A process has one driver for good, so these tests get their own.

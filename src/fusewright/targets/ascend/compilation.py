@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from fusewright.errors import UnsupportedError
+from fusewright.graph.index import estimate
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port
-from fusewright.kernel.ir import Kernel as LoopNest
 from fusewright.kernel.ir import Program
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.schedule.dim import Band
 from fusewright.system.forks import cached_property
+from fusewright.system.host import require_linux
 from fusewright.targets.ascend.codegen.legalise import legalise, require_expressible
 from fusewright.targets.ascend.codegen.program import Argument, AscendModule, emit_program
 from fusewright.targets.ascend.schedule.device import DEFAULT_DEVICE, DEVICES, Device
@@ -25,7 +26,7 @@ from fusewright.targets.ascend.schedule.program import (
 )
 from fusewright.targets.ascend.simulator import simulated
 from fusewright.targets.ascend.toolchain import lower_for_device, vendor_tool
-from fusewright.targets.manifest import identifier, manifest
+from fusewright.targets.manifest import identifier, manifest, stored_size
 from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
 
@@ -72,19 +73,26 @@ class AscendCompilation(Compilation):
 
     @cached_property
     def module(self) -> AscendModule:
-        return emit_program(self.scheduled, identifier(self.signature.name))
+        return emit_program(
+            self.scheduled, identifier(self.signature.name), [*self.signature.sources]
+        )
 
     def export(self) -> dict[str, bytes]:
         module, code = self.module, self.module.text.encode()
         outputs = [k for k, slot in enumerate(self.signature.results) if isinstance(slot, Port)]
 
-        def described(argument: Argument) -> dict[str, int]:
+        def described(argument: Argument) -> dict[str, int | str]:
             kind, number = argument
-            return {kind: outputs[number] if kind == "output" else number}
+            return {kind: outputs[estimate(number)] if kind == "output" else stored_size(number)}
 
         launches = [
-            {"kernelName": e.name, "blockDim": e.blocks, "args": list(map(described, e.arguments))}
-            for e in module.entries
+            {
+                "kernelName": entry.name,
+                "coreType": "CubeCore" if entry.is_cube else "VectorCore",
+                "blockDim": entry.blocks,
+                "args": list(map(described, entry.arguments)),
+            }
+            for entry in module.entries
         ]
         description = manifest(
             self.signature,
@@ -92,8 +100,8 @@ class AscendCompilation(Compilation):
             module.entries[0].name if module.entries else "",
             code,
             socVersion=self.device.name,
-            coreType="VectorCore",
-            workspaceBytes=module.workspace_bytes,
+            coreType="MIX" if any(entry.is_cube for entry in module.entries) else "VectorCore",
+            workspaceBytes=stored_size(module.workspace_bytes),
             launches=launches,
         )
         return {".mlir": code, ".json": description}
@@ -102,12 +110,14 @@ class AscendCompilation(Compilation):
         return str(self.scheduled.schedules[step])
 
     def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
-        kernels = [step for step in program.steps if isinstance(step, LoopNest)]
-        pairs = list(zip(kernels, self.scheduled.schedules[steps], strict=True))
+        pairs = list(zip(program.steps, self.scheduled.schedules[steps], strict=True))
         return in_launches(program, pairs, self.device)
 
     def generated(self) -> Iterator[tuple[str, str]]:
-        launches = (f"{entry.name} on {entry.blocks} cores" for entry in self.module.entries)
+        launches = (
+            f"{entry.name} on {entry.blocks} {'cube' if entry.is_cube else 'vector'} cores"
+            for entry in self.module.entries
+        )
         yield "launches", "\n".join(launches)
         yield "HIVM MLIR", self.module.text
 
@@ -115,6 +125,7 @@ class AscendCompilation(Compilation):
 class SimulatedAscendCompilation(AscendCompilation):
     @staticmethod
     def machine(options: Options) -> object:
+        require_linux("the target 'ascend-sim'")
         return host_processor(), vendor_tool("bishengir-opt").stat().st_mtime_ns
 
     def artefact(self) -> Binary:

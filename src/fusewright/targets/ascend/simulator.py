@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
-from fusewright.graph.signature import Port, Signature
-from fusewright.llvm.builder import I8, I32, PTR, VOID, Module
-from fusewright.runtime.abi import RUN, CpuModule
+from fusewright.graph.index import Atom, Size, Symbol, estimate
+from fusewright.graph.signature import Signature
+from fusewright.llvm.builder import I1, I8, I32, I64, PTR, VOID, Function, Module, Reg
+from fusewright.llvm.indices import emit_fits, emit_index
+from fusewright.runtime.abi import MEASURE, RUN, CpuModule
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.system import host_processor
 from fusewright.targets.ascend.codegen.program import AscendModule
@@ -31,17 +34,37 @@ class _Extended(Module):
 def simulated(module: AscendModule, signature: Signature) -> Binary:
     ir = _Extended(lower_for_cpu(module.text))
     fn = ir.function(RUN, I32, [PTR, PTR, PTR], prefix="")
-    inputs = len(signature.inputs)
-    arrays = inputs + sum(isinstance(result, Port) for result in signature.results)
+    symbols, firsts = tuple(signature.sources), {"input": 0, "output": len(signature.inputs)}
+
+    def array(slot: int) -> Reg:
+        return fn.parameters[0].offset(PTR, slot).load(PTR)
+
+    def word(kind: str, number: Size) -> Reg:
+        if kind in firsts:
+            return array(firsts[kind] + estimate(number))
+        value = emit_index(fn, number, _loaded(symbols, fn.parameters[1]))
+        return value if kind == "size" else array(len(signature.ports)).offset(I8, value)
+
     for entry in module.entries:
-        pointers = []
-        for kind, number in entry.arguments:
-            slot = {"input": number, "output": inputs + number, "workspace": arrays}[kind]
-            array = fn.parameters[0].offset(PTR, slot).load(PTR)
-            pointers.append(array.offset(I8, number if kind == "workspace" else 0))
+        words = [word(*argument) for argument in entry.arguments]
         with fn.loop(0, entry.blocks) as block:
-            fn.call(fn.symbol(entry.name), VOID, [block, *pointers])
+            fn.call(fn.symbol(entry.name), VOID, [block, *words])
     fn.ret(fn.const(I32, 0))
-    return Binary.of(
-        CpuModule(ir, (), (), module.workspace_bytes, _WORK), signature, host_processor()
-    )
+    sizes = [size for port in signature.ports for size in port.shape]
+    sizes += [*(requirement.size for requirement in signature.requirements), module.workspace_bytes]
+    measured = tuple(x for x in dict.fromkeys(sizes) if not isinstance(x, int | Symbol))
+    if symbols:
+        _emit_measure(ir.function(MEASURE, I1, [PTR], prefix=""), symbols, measured)
+    code = CpuModule(ir, symbols, measured, module.workspace_bytes, _WORK)
+    return Binary.of(code, signature, host_processor())
+
+
+def _loaded(symbols: Sequence[Symbol], words: Reg) -> dict[Atom, Reg]:
+    return {symbol: words.offset(I64, k).load(I64) for k, symbol in enumerate(symbols)}
+
+
+def _emit_measure(fn: Function, symbols: Sequence[Symbol], measured: Sequence[Size]) -> None:
+    bound = _loaded(symbols, words := fn.parameters[0])
+    for k, size in enumerate(measured, len(symbols)):
+        words.offset(I64, k).store(emit_index(fn, size, bound))
+    fn.ret(emit_fits(fn, measured, bound))

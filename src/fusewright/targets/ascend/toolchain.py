@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from fusewright.errors import UnsupportedError
+from fusewright.targets.ascend.codegen.cube import MULTIPLY, WRITE_OUT
 from fusewright.targets.ascend.codegen.program import BLOCK_NUMBER, ENTRY_ATTRIBUTES
 from fusewright.targets.ascend.schedule.device import Device
 
@@ -30,6 +31,33 @@ _TO_LLVM = (
     "--reconcile-unrealized-casts",
     "--canonicalize",
 )
+_MULTIPLICATION = re.compile(
+    rf"hivm\.hir\.{MULTIPLY} (?P<marks>.*?) "
+    r"ins\((?P<a>\S+), (?P<b>\S+), (?P<is_first>\S+), (?P<m>\S+), (?P<k>\S+), (?P<n>\S+) : "
+    r"(?P<a_type>\S+x(?P<element>b?f\d+), \S+), (?P<b_type>\S+ \S+), .*"
+    r"outs\((?P<c>\S+) : (?P<c_type>.*)\)"
+)
+_PLAIN_PRODUCT = """scf.execute_region {{
+    %start = arith.constant 0 : index
+    %one = arith.constant 1 : index
+    %zero = arith.constant 0.0 : f32
+    scf.for %i = %start to {m} step %one {{ scf.for %j = %start to {n} step %one {{
+      %sum = scf.for %l = %start to {k} step %one iter_args(%so_far = %zero) -> f32 {{
+        %a = memref.load {a}[{a_at}] : {a_type}
+        %b = memref.load {b}[{b_at}] : {b_type}
+        %wide_a = arith.{widen} %a : {element} to f32
+        %wide_b = arith.{widen} %b : {element} to f32
+        %term = arith.mulf %wide_a, %wide_b : f32
+        %more = arith.addf %so_far, %term : f32
+        scf.yield %more : f32
+      }}
+      %held = memref.load {c}[%i, %j] : {c_type}
+      %kept = arith.select {is_first}, %zero, %held : f32
+      %new = arith.addf %kept, %sum : f32
+      memref.store %new, {c}[%i, %j] : {c_type}
+    }} }}
+    scf.yield
+}}"""
 
 
 def vendor_tool(name: str) -> Path:
@@ -68,6 +96,7 @@ def lower_for_cpu(text: str) -> str:
     functions = re.findall(r"func\.func .*?^  }", text, re.MULTILINE | re.DOTALL)
     text = "\n// -----\n".join(f.replace("(", "(%block : i64, ", 1) for f in functions)
     text = text.replace(BLOCK_NUMBER, "llvm.freeze %block : i64").replace(ENTRY_ATTRIBUTES, "")
+    text = _without_cube(text)
     # Only the newer of the wheel's two tools lowers casts, comparisons and selects, and only the
     # older one loads and stores. The newer one's reductions have one more attribute.
     text = text.replace("reduce_dims", "unsigned_src = false reduce_dims")
@@ -76,6 +105,22 @@ def lower_for_cpu(text: str) -> str:
     text = text.replace(" restrict :", " restrict writable :")
     text = _run(text, vendor_tool("bishengir-opt"), _TO_UPSTREAM, *_TO_LLVM)
     return _run(text, translator(), "--mlir-to-llvmir")
+
+
+def _without_cube(text: str) -> str:
+    """The vendor cannot lower the cube unit's instructions for a CPU, so plain loops and stores
+    stand in for them."""
+
+    def loops(found: re.Match[str]) -> str:
+        return _PLAIN_PRODUCT.format(
+            **found.groupdict(),
+            a_at="%l, %i" if "a_transpose" in found["marks"] else "%i, %l",
+            b_at="%j, %l" if "b_transpose" in found["marks"] else "%l, %j",
+            widen="bitcast" if found["element"] == "f32" else "extf",
+        )
+
+    text = _MULTIPLICATION.sub(loops, text).replace(WRITE_OUT, "store")
+    return re.sub(r"address_space<(cbuf|cc)>", "address_space<ub>", text)
 
 
 def _run(text: str, tool: Path, *flags: str) -> str:

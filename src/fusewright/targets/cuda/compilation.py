@@ -13,6 +13,7 @@ from fusewright.kernel.ir import Program
 from fusewright.llvm.builder import Module
 from fusewright.runtime.system import host_processor
 from fusewright.system.forks import cached_property
+from fusewright.system.host import require_linux
 from fusewright.targets.cuda.codegen.abi import Action, Check, Extents, Launch, Launches
 from fusewright.targets.cuda.codegen.export import emit_single_launch
 from fusewright.targets.cuda.codegen.program import Geometry, emit_launches
@@ -140,6 +141,7 @@ class SimulatedCudaCompilation(CudaCompilation):
 
     @staticmethod
     def machine(options: Options) -> object:
+        require_linux("the target 'cuda-sim'")
         return host_processor()
 
     def artefact(self) -> Any:

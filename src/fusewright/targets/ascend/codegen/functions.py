@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fusewright.graph.nodes import Node, Operand, apply, where
 from fusewright.llvm.math import coefficients
 from fusewright.operators.arithmetic import equal, isinf, not_equal
+from fusewright.targets.ascend.codegen.precise import nearest, positive_power, quarter_turns
 
 _WHOLE = 2.0**23  # every float32 from here on is a whole number
 _LN2 = math.log(2)
@@ -69,12 +70,24 @@ def _erf(x: Node) -> Node:
 
 
 def _pow(x: Node, y: Node) -> Node:
-    size = apply("exp", y * apply("log", _abs(x)))
+    size = positive_power(_abs(x), y)
     is_whole = equal(_round(y), y)
     is_odd = is_whole & not_equal(_round(y * 0.5), y * 0.5)
     is_complex = (x < 0) & (x > -math.inf) & ~is_whole
     power = where(is_complex, math.nan, where(is_odd, _signed(size, x), size))
     return where(equal(y, 0) | equal(x, 1) | (equal(x, -1) & isinf(y)), 1.0, power)
+
+
+def _sine(size: Node, quarters: int) -> Node:
+    """sin(size + quarters pi/2), for a size of 0 or more."""
+    is_small, (turns, angle) = size < math.pi / 4, quarter_turns(size)
+    turns, angle = where(is_small, 0.0, turns) + quarters, where(is_small, size, angle)
+    square = angle * angle
+    sine = angle + angle * square * _polynomial(square, coefficients.SIN)
+    cosine = 1 + square * _polynomial(square, coefficients.COS)
+    quadrant = turns - 4 * nearest(turns * 0.25 - 0.375)  # from 0 to 3
+    value = where(equal(_abs(quadrant - 2), 1), cosine, sine)
+    return where(quadrant > 1.5, -value, value)
 
 
 def _asin_parts(x: Node) -> tuple[Node, Node]:
@@ -141,6 +154,8 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "tanh": _tanh,
     "erf": _erf,
     "pow": _pow,
+    "sin": lambda x: _sine(_abs(x), 0) * _signed(1.0, x),
+    "cos": lambda x: _sine(_abs(x), 1),
     "asin": _asin,
     "acos": _acos,
     "atan": _atan,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from fusewright.errors import UnsupportedError
+from fusewright.graph.control import Bind, If, Loop
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import (
     Call,
@@ -20,6 +21,7 @@ from fusewright.graph.nodes import (
     cast,
     constant,
     where,
+    with_operands,
 )
 from fusewright.graph.printing import printable
 from fusewright.operators.arithmetic import equal, not_equal, widen
@@ -39,48 +41,78 @@ _REWRITTEN = {
     "i": {"cast", "abs", "div", "rem"},
     "f": {"cast", *FUNCTIONS},
 }
+_REFUSED: dict[type[Node], str] = {
+    Scatter: "a scatter",
+    Loop: "a loop",
+    If: "a branch",
+    Bind: "a size that comes from data",
+}
 
 
 def require_expressible(graph: Graph) -> None:
-    """Refuses the types, sizes and kinds of node that have no place on this target."""
+    """Refuses the types and kinds of node that have no place on this target."""
     for node in graph.nodes():
-        if isinstance(node, Scan | Scatter):
-            _refuse(graph, node, f"a {type(node).__name__.lower()}")
+        if type(node) in _REFUSED:
+            _refuse(graph, node, _REFUSED[type(node)])
         if isinstance(node, Call):
             _refuse(graph, node, f"a call of {printable(node.callee.name)}")
         if node.dtype not in TYPES:
             _refuse(graph, node, f"the type {node.dtype}")
-    for node in (*graph.inputs, *graph.roots):
-        if not isinstance(node.size, int):
-            _refuse(graph, node, "a size that is only known at launch")
     for node in graph.checks:
         _refuse(graph, node, "a check that can fail at run time")
 
 
 def legalise(graph: Graph) -> Graph:
-    """Takes an expressible graph after `simplify`, whose float64 powers go back to float32."""
+    """Takes an expressible graph after `simplify`."""
     new: dict[Node, Node] = {}
     origins: dict[Node, str] = {}
     for node in graph.nodes():
-        legal = node
-        if not isinstance(node, Input):
-            dtype = DType.float32 if node.dtype is DType.float64 else node.dtype
-            legal = replace(node, dtype=dtype, operands=tuple(new[x] for x in node.operands))
-        if isinstance(legal, Elementwise):
-            taken = legal.operands[-1].dtype
-            if legal.primitive in _REWRITTEN[taken.kind]:
-                legal = _elementwise(legal)
-            elif legal.primitive not in _NATIVE[taken.kind]:
-                _refuse(graph, node, f"{legal.primitive} of {taken}")
-        elif isinstance(legal, Reduce) and legal.dtype is DType.bool:
-            numbers = _cast(legal.operands[0], DType.float32)
-            legal = not_equal(replace(legal, dtype=numbers.dtype, operands=(numbers,)), 0)
+        if node.dtype is DType.float64:
+            continue
+        if any(x.dtype is DType.float64 for x in node.operands):
+            base, exponent = _unrolled_power(node.operands[0])
+            legal = _cast(_whole_power(_cast(new[base], DType.float32), exponent), node.dtype)
+        else:
+            legal = _legal(graph, node, [new[operand] for operand in node.operands])
         new[node] = legal
         if node in graph.origins:
             origins.setdefault(legal, graph.origins[node])
     outputs = tuple(new[node] for node in graph.outputs)
     updates = tuple((target, new[value]) for target, value in graph.updates)
     return Graph(graph.inputs, outputs, updates, origins=origins)
+
+
+def _legal(graph: Graph, node: Node, operands: list[Node]) -> Node:
+    made = with_operands(node, operands)
+    if isinstance(made, Elementwise):
+        taken = operands[-1].dtype
+        if made.primitive in _REWRITTEN[taken.kind]:
+            return _elementwise(made)
+        if made.primitive not in _NATIVE[taken.kind]:
+            _refuse(graph, node, f"{made.primitive} of {taken}")
+    elif isinstance(made, Reduce | Scan) and made.dtype is DType.bool:
+        numbers = _cast(operands[0], DType.float32)
+        return not_equal(replace(made, dtype=numbers.dtype, operands=(numbers,)), 0)
+    return made
+
+
+def _unrolled_power(node: Node) -> tuple[Node, int]:
+    """The base and the exponent of a whole power, which `simplify` writes as float64 products."""
+    assert isinstance(node, Elementwise)
+    if node.primitive == "cast":
+        return node.operands[0], 1
+    base, exponent = _unrolled_power(node.operands[1])
+    if node.primitive == "div":
+        return base, -exponent
+    return base, exponent + _unrolled_power(node.operands[0])[1]
+
+
+def _whole_power(x: Node, exponent: int) -> Node:
+    """More than three roundings in float32 would lose too much."""
+    if exponent in (4, -2):
+        root = x * x if exponent > 0 else 1 / x
+        return root * root
+    return FUNCTIONS["pow"](x, constant(exponent, x.dtype, x.shape))
 
 
 def _elementwise(node: Elementwise) -> Node:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.index import Atom, Axis, Binary, Index, at_most, terms_of
+from fusewright.graph.index import (
+    Atom,
+    Axis,
+    Binary,
+    Index,
+    Size,
+    at_most,
+    maximum,
+    terms_of,
+    unflatten,
+    volume,
+)
+
+_FIRST_AXIS = 1 << 20  # a number that no kernel's axes have
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,20 @@ class Named:
         return f"{self.name} : {self.type}"
 
 
+@dataclass(frozen=True)
+class Memref:
+    """A dense array in one of a core's own memories."""
+
+    name: str
+    dtype: DType
+    shape: Sequence[int]
+    space: str
+
+    @property
+    def whole(self) -> Named:
+        return Named(self.name, memref_type(self.dtype, self.shape, self.space))
+
+
 def element_type(dtype: DType) -> str:
     if dtype is DType.bool:
         return "i1"
@@ -37,16 +65,20 @@ def memref_type(
     shape: Sequence[Index],
     space: str,
     strides: Sequence[Index] = (),
-    offset: int | None = None,
+    offset: Index | None = None,
 ) -> str:
     """Dense, unless `strides` are given; an `offset` of None is then a dynamic one.
 
-    `space` is gm (global memory) or ub (the unified buffer).
+    `space` is gm (global memory), ub (the unified buffer), cbuf (L1) or cc (L0C).
     """
-    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
-    start = "?" if offset is None else offset
-    layout = f", strided<{list(strides)}, offset: {start}>" if strides else ""
+    sizes = "".join(f"{_static(size)}x" for size in shape)
+    start = "?" if offset is None else _static(offset)
+    layout = f", strided<[{', '.join(map(_static, strides))}], offset: {start}>" if strides else ""
     return f"memref<{sizes}{element_type(dtype)}{layout}, #hivm.address_space<{space}>>"
+
+
+def _static(index: Index) -> str:
+    return str(index) if isinstance(index, int) else "?"
 
 
 def listed(values: Sequence[Named]) -> str:
@@ -57,14 +89,18 @@ class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._numbers = itertools.count()
+        self._axes = itertools.count(_FIRST_AXIS)
         # Axes and pure operations, for each region that is open.
         self._scopes: ChainMap[Hashable, str] = ChainMap()
 
     def line(self, text: str) -> None:
         self.lines.append("  " * len(self._scopes.maps) + text)
 
+    def name(self) -> str:
+        return f"%{next(self._numbers)}"
+
     def value(self, operation: str) -> str:
-        name = f"%{next(self._numbers)}"
+        name = self.name()
         self.line(f"{name} = {operation}")
         return name
 
@@ -73,18 +109,80 @@ class Writer:
             self._scopes[operation] = self.value(operation)
         return self._scopes[operation]
 
-    def bind(self, axis: Axis, name: str) -> None:
-        self._scopes[axis] = name
+    def bind(self, atom: Atom, name: str) -> None:
+        self._scopes[atom] = name
+
+    def axis(self, extent: Size) -> Axis:
+        """One that is in use nowhere else."""
+        return Axis(next(self._axes), extent)
 
     @contextmanager
-    def loop(self, axis: Axis, start: Index, stop: Index, step: int = 1) -> Iterator[None]:
-        first, end, by = (self.index(index) for index in (start, stop, step))
-        name = f"%{next(self._numbers)}"
-        self.line(f"scf.for {name} = {first} to {end} step {by} {{")
-        self._scopes = self._scopes.new_child({axis: name})
+    def region(self, opening: str, closing: str = "}") -> Iterator[None]:
+        self.line(opening)
+        self._scopes = self._scopes.new_child()
         yield
         self._scopes = self._scopes.parents
-        self.line("}")
+        self.line(closing)
+
+    @contextmanager
+    def loop(
+        self, axis: Axis, start: Index = 0, stop: Index | None = None, step: int = 1
+    ) -> Iterator[Axis]:
+        first, end, by = map(self.index, (start, axis.extent if stop is None else stop, step))
+        name = self.name()
+        with self.region(f"scf.for {name} = {first} to {end} step {by} {{"):
+            self.bind(axis, name)
+            yield axis
+
+    @contextmanager
+    def tiles(self, counts: Sequence[Size], first: Index, step: int) -> Iterator[list[Index]]:
+        """Loops over a core's share of a grid of tiles. Gives a tile's number along each side, as
+        an axis whose range the index algebra knows."""
+        with self.loop(self.axis(maximum(2, volume(counts))), first, volume(counts), step) as tile:
+            numbers: list[Index] = []
+            for count, at in zip(counts, unflatten(tile, counts), strict=True):
+                numbers.append(number := 0 if count == 1 else self.axis(count))
+                if isinstance(number, Axis):
+                    self.bind(number, self.index(at))
+            yield numbers
+
+    def operation(self, name: str, inputs: Sequence[Named], output: Named, rest: str = "") -> None:
+        self.line(f"hivm.hir.{name} ins({listed(inputs)}) outs({output}) {rest}".rstrip())
+
+    def allocate(self, dtype: DType, shape: Sequence[int], space: str) -> Memref:
+        name = self.value(f"memref.alloc() : {memref_type(dtype, shape, space)}")
+        return Memref(name, dtype, shape, space)
+
+    def part(self, array: Memref, sizes: Sequence[Index], dim: int = 0, start: Index = 0) -> Named:
+        """The corner of an array, moved by `start` along `dim`."""
+        whole, shape = array.whole, list(array.shape)
+        if shape == list(sizes):
+            return whole
+        strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
+        kind = memref_type(array.dtype, sizes, array.space, strides, start * strides[dim])
+        starts = [start if k == dim else 0 for k in range(len(shape))]
+        window = f"{self.mixed(starts)} {self.mixed(sizes)} {[1] * len(shape)}"
+        view = f"memref.subview {whole.name}{window} : {whole.type} to {kind}"
+        return Named(self.value(view), kind)
+
+    def recast(
+        self, array: Named, start: str, sizes: Sequence[Index], strides: Sequence[Index], kind: str
+    ) -> Named:
+        window = f"offset: [{start}], sizes: {self.mixed(sizes)}, strides: {self.mixed(strides)}"
+        view = f"memref.reinterpret_cast {array.name} to {window} : {array.type} to {kind}"
+        return Named(self.value(view), kind)
+
+    def in_memory(
+        self,
+        array: Named,
+        dtype: DType,
+        start: Index,
+        sizes: Sequence[Index],
+        strides: Sequence[Index],
+    ) -> Named:
+        """A strided window of an array in global memory."""
+        kind = memref_type(dtype, sizes, "gm", strides)
+        return self.recast(array, self.index(start), sizes, strides, kind)
 
     def constant(self, dtype: DType, number: Number) -> Named:
         literal = str(int(number)) if dtype.is_integer else _bits(dtype, number)
@@ -114,6 +212,8 @@ class Writer:
         left, right = self.index(atom.left), self.index(atom.right)
         if atom.name in ("min", "max"):
             return self.arithmetic(f"{atom.name}si", left, right)
+        if not at_most(1, atom.right):  # a size of 0 must not trap
+            right = self.arithmetic("maxsi", right, self.index(1))
         quotient = self.arithmetic("divsi" if at_most(0, atom.left) else "floordivsi", left, right)
         if atom.name == "div":
             return quotient

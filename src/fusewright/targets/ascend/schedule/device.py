@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 BLOCK_BYTES = 32  # buffers and their rows start at a multiple of this
 REPEAT_BYTES = 256  # what the vector unit takes in one step
+FRACTAL = 16  # the cube unit multiplies squares of this many elements a side
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Device:
     name: str
     cores: int
     buffer_bytes: int = 192 * 1024
+
+    @property
+    def cube_cores(self) -> int:
+        return self.cores // 2
 
 
 DEVICES = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from fusewright.errors import UnsupportedError
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Axis, estimate
+from fusewright.graph.index import Axis, Size, estimate
 from fusewright.graph.printing import printable
 from fusewright.kernel.ir import Kernel
 from fusewright.schedule.tiling import (
@@ -44,8 +44,8 @@ class Schedule:
 
     sizes: Mapping[Axis, int]
     padded: Mapping[Axis, int]
-    tiles: int  # of the outer axes, which the cores share out
-    passes: int  # tiles of the inner axes, which one core takes in turn
+    tiles: Size  # of the outer axes, which the cores share out
+    passes: int  # tiles of the inner axes, which one core takes in turn; a typical number
     buffer_bytes: int
     body: Body = field(repr=False)
 
@@ -70,6 +70,8 @@ class Solver:
         """The axes that a tile may span, slowest first, as the heaviest access has them."""
         kernel = self.kernel
         walked = fastest_first(kernel)
+        if kernel.is_scan:  # the unit scans across a tile's rows, and not along them
+            walked.sort(key=lambda axis: axis in kernel.inner)
         stored = [axis for store in kernel.stores for axis in memory_order(store)[:1]]
         rows = [order[0] for order in self._orders]
         wanted = [*rows, *(a for a in walked if a in kernel.inner), *stored, *walked]
@@ -96,11 +98,8 @@ class Solver:
             self._bodies[key] = body, alignments(body), Footprint(body)
         body, multiples, footprint = self._bodies[key]
         padded = {axis: round_up(sizes[axis], multiples.get(axis, 1)) for axis in layout}
-        tiles, passes = (
-            estimate(tile_count({axis: sizes[axis] for axis in axes}))
-            for axes in (kernel.outer, kernel.inner)
-        )
-        return Schedule(sizes, padded, tiles, passes, footprint.peak(padded), body)
+        tiles, passes = (tile_count({a: sizes[a] for a in x}) for x in (kernel.outer, kernel.inner))
+        return Schedule(sizes, padded, tiles, estimate(passes), footprint.peak(padded), body)
 
     def around(self, fixed: Mapping[Axis, int]) -> Schedule | None:
         """The best that fits, of those with the `fixed` sizes."""
@@ -121,6 +120,7 @@ class Solver:
     def _fitting(self, row: int, fixed: Mapping[Axis, int]) -> Iterator[Schedule]:
         """Ever smaller tiles. Inner axes grow first, since rows that stay whole are read once."""
         rows = {order[0] for order in self._orders}
+        rows.update(self.layout[-1:] if self.kernel.is_scan else ())
         axes = sorted(self.layout, key=lambda axis: axis in self.kernel.inner)[::-1]
         constraints = [Constraint(a, row if a in rows else 1) for a in axes if a not in fixed]
         most = min(estimate(self.kernel.points), self.capacity // DType.float32.itemsize)
@@ -136,7 +136,7 @@ class Solver:
 
     def _cost(self, schedule: Schedule) -> tuple[bool, int]:
         """The work of the busiest core. First, though, a large kernel must reach every core."""
-        passes, cores = schedule.passes, self.device.cores
-        rounds = -(-schedule.tiles // cores)
+        tiles, passes, cores = estimate(schedule.tiles), schedule.passes, self.device.cores
+        rounds = -(-tiles // cores)
         work = rounds * passes * (math.prod(schedule.padded.values()) + _TILE_OVERHEAD)
-        return is_large(self.kernel, self.device) and schedule.tiles * passes < cores, work
+        return is_large(self.kernel, self.device) and tiles * passes < cores, work

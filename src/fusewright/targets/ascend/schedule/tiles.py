@@ -15,9 +15,9 @@ from typing import TypeAlias
 
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Axis, Index, at_most, axes_of, stride
-from fusewright.graph.primitives import identity
-from fusewright.kernel.ir import Const, Kernel, Load, Op, Position, Store, Total, Value
+from fusewright.kernel.ir import Const, Kernel, Load, Op, Position, Running, Store, Total, Value
 from fusewright.kernel.sweeps import is_swept, needed, sweeps
+from fusewright.llvm.reducing import neutral_number
 
 Dims: TypeAlias = tuple[Axis | None, ...]
 
@@ -57,6 +57,7 @@ class Instruction:
 
     load (Load) and store (Store): DMA. A store has no result.
     fetch (Load or Position): the scalar unit fills the tile. The operand is the load's shift.
+    scan (the reducer): along the inner axis, onward from the second operand, which it updates.
     reduce (the reducer), broadcast and transpose: from the operand's dims to the result's.
     """
 
@@ -110,6 +111,7 @@ class _Lowering:
         self.layout: Dims = (*[None] * (2 - len(layout)), *layout)
         self.body: list[Instruction | Loop] = []
         self.known: dict[Value, Operand] = {}
+        self.carries: dict[Value, Tile] = {}  # what each scan has come to, in a loop
 
     def run(self, values: Iterable[Value], stores: Iterable[Store]) -> None:
         """Stores each value at once, to free its tile, unless a load may still need the place."""
@@ -131,10 +133,8 @@ class _Lowering:
         for sweep in sweeps(kernel):
             values = needed(kernel, sweep.roots)
             self.run([v for v in values if v.axes.isdisjoint(kernel.inner)], ())
-            wholes: dict[Value, Tile] = {
-                total: self._filled(_identity(total), self._dims(total.axes))
-                for total in sweep.totals
-            }
+            wholes: dict[Value, Tile] = {total: self._neutral(total) for total in sweep.totals}
+            self.carries = {x: self._neutral(x) for x in values if isinstance(x, Running)}
             around, known = self.body, self.known
             self.body, self.known = [], dict(known)
             self.run(needed(kernel, [v for store in sweep.stores for v in store.operands]), ())
@@ -174,6 +174,8 @@ class _Lowering:
                 return self._load(value, dims)
             case Total():
                 return self._total(value)
+            case Running():
+                return self._scan(value, dims)
         assert isinstance(value, Op)
         return self._apply(
             value.primitive, value.dtype, dims, [self.known[x] for x in value.operands]
@@ -266,6 +268,19 @@ class _Lowering:
             tile = self._add("cast", DType.int8, tile.dims, tile)
         self.body.append(Instruction("store", None, (tile,), store))
 
+    def _neutral(self, value: Total | Running) -> Tile:
+        dims = self._dims(value.axes.difference(self.kernel.inner))
+        return self._filled(Scalar(value.dtype, neutral_number(value)), dims)
+
+    def _scan(self, scan: Running, dims: Dims) -> Tile:
+        carry = self.carries.get(scan) or self._neutral(scan)
+        terms = self._filled(self.known[scan.operands[0]], dims)
+        if dims != carry.dims:
+            return self._add("scan", scan.dtype, dims, terms, carry, detail=scan.reducer)
+        result = self._add(scan.reducer, scan.dtype, dims, carry, terms)
+        self.body.append(Instruction(scan.reducer, carry, (carry, terms)))
+        return result
+
     def _total(self, total: Total) -> Tile:
         """One axis at a time, from the ends inwards: the unit cannot reduce a middle one."""
         inner = self.kernel.inner
@@ -280,10 +295,6 @@ class _Lowering:
             fewer = tuple(None if axis == gone else axis for axis in tile.dims)
             tile = self._add("reduce", total.dtype, fewer, tile, detail=total.reducer)
         return tile
-
-
-def _identity(total: Total) -> Scalar:
-    return Scalar(total.dtype, identity(total.reducer, total.dtype))
 
 
 def _suits_dma(load: Load, axes: list[Axis]) -> bool:

@@ -26,6 +26,7 @@ from fusewright.kernel.axes import indices
 from fusewright.kernel.ir import Buffer, Invocation, Kernel
 from fusewright.llvm.builder import I8, I32, I64, VOID, Module, Reg, Type
 from fusewright.llvm.indices import emit_index
+from fusewright.schedule.matrices import Matrices
 from fusewright.targets.cuda.codegen import device
 from fusewright.targets.cuda.codegen.abi import (
     Action,
@@ -46,7 +47,6 @@ from fusewright.targets.cuda.schedule.model import (
     ACCESS_BYTES,
     MOST_BLOCKS,
     LibraryProduct,
-    Matrices,
     Part,
     ProductSchedule,
     power_below,

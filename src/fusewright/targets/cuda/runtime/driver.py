@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fusewright.errors import DeviceError
@@ -18,21 +18,25 @@ def _driver() -> Any:
         from cuda.bindings import driver
     except ImportError:
         raise DeviceError("the target 'cuda' needs: pip install 'fusewright[cuda]'") from None
-    try:
-        (status,) = driver.cuInit(0)
-    except RuntimeError:  # the library is missing, or lacks the entry point of CUDA 12
-        raise DeviceError(
-            "found no CUDA driver of version 12.0 or later (`nvidia-smi` shows the version); "
-            "without one, use the target 'cuda-sim' or `fusewright build`"
-        ) from None
+    (status,) = _results(driver.cuInit, 0)
     if status:
         raise DeviceError(f"found no usable CUDA device: cuInit gave {status.name}")
     return driver
 
 
+def _results(function: Callable[..., tuple[Any, ...]], *arguments: object) -> tuple[Any, ...]:
+    try:
+        return function(*arguments)
+    except RuntimeError:  # the library is missing, or lacks a function
+        raise DeviceError(
+            "found no CUDA driver of version 12.0 or later (`nvidia-smi` shows the version); "
+            "without one, use the target 'cuda-sim' or `fusewright build`"
+        ) from None
+
+
 def _call(name: str, *arguments: object) -> Any:
     """The function's result, if it has one."""
-    status, *results = getattr(_driver(), name)(*arguments)
+    status, *results = _results(getattr(_driver(), name), *arguments)
     if status:
         raise DeviceError(f"{name} failed with {status.name}")
     return results[0] if results else None

@@ -45,11 +45,6 @@ def joined(kernel: Kernel, outer: Sequence[Sequence[Axis]], inner: Sequence[Axis
     return with_axes(kernel, axes[: len(outer)], axes[len(outer) :], mapping)
 
 
-def slowest_first(axes: Iterable[Axis], fastest: Sequence[Axis]) -> list[Axis]:
-    chosen = set(axes)
-    return [axis for axis in reversed(fastest) if axis in chosen]
-
-
 @dataclass(frozen=True)
 class Spread:
     """An index with one axis written as `group * lanes + lane`."""

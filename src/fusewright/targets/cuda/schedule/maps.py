@@ -5,11 +5,11 @@ from __future__ import annotations
 from fusewright.graph.index import Axis, Index, Size, axes_of, estimate, exact_quotient
 from fusewright.kernel.axes import footprint, with_axes
 from fusewright.kernel.ir import Kernel, Load, Store, cost
+from fusewright.schedule.matrices import slowest_first
 from fusewright.schedule.tiling import contiguous_axes, fastest_first, memory_order
 from fusewright.targets.cuda.schedule.axes import (
     heavy,
     joined,
-    slowest_first,
     vector_lanes,
     widest_lanes,
 )

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Axis, Shape, Size
-from fusewright.kernel.ir import Buffer, Invocation, Kernel, Load, Store, Total, Value
+from fusewright.graph.index import Axis, Size
+from fusewright.kernel.ir import Invocation, Kernel, Load, Store, Total, Value
+from fusewright.schedule.matrices import Matrices
 from fusewright.schedule.tiling import tile_count
 
 WARP = 32
@@ -126,16 +127,6 @@ class ProductSchedule:
         fetches = "; ".join(format_layout(factor.layout) for factor in (self.rows, self.columns))
         shape = f"{self.rows.tile} x {self.columns.tile} x {self.depth}"
         return f"product of {shape} in {unit}, fetched as {fetches}"
-
-
-@dataclass(frozen=True)
-class Matrices:
-    """A stack of matrices in a buffer. `start` and `strides` count elements."""
-
-    buffer: Buffer
-    start: Size
-    shape: Shape
-    strides: Shape
 
 
 @dataclass(frozen=True)

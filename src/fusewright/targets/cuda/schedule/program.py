@@ -21,11 +21,11 @@ from fusewright.graph.index import (
 from fusewright.kernel.axes import with_axes
 from fusewright.kernel.ir import Buffer, Kernel, Load, Program, Step, Store, Total
 from fusewright.kernel.sweeps import sweeps
+from fusewright.schedule.halves import with_narrow_scratch
 from fusewright.schedule.split import split_totals
 from fusewright.schedule.tiling import fastest_first
 from fusewright.targets.cuda.schedule import products
 from fusewright.targets.cuda.schedule.axes import heavy, joined, widest_lanes
-from fusewright.targets.cuda.schedule.halves import with_narrow_scratch
 from fusewright.targets.cuda.schedule.maps import schedule_map
 from fusewright.targets.cuda.schedule.model import (
     Budget,

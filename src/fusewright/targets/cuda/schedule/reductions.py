@@ -7,8 +7,9 @@ from dataclasses import replace
 from fusewright.graph.index import Size, ceil_div, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
+from fusewright.schedule.matrices import slowest_first
 from fusewright.schedule.tiling import even_share, fastest_first, tile_count
-from fusewright.targets.cuda.schedule.axes import heavy, joined, slowest_first, vector_lanes
+from fusewright.targets.cuda.schedule.axes import heavy, joined, vector_lanes
 from fusewright.targets.cuda.schedule.maps import body_cost, unrolling
 from fusewright.targets.cuda.schedule.model import (
     WARP,

@@ -1,4 +1,4 @@
-"""Finds the float32 values that are only widened halves. Tensor cores take those as they were."""
+"""Finds the float32 values that are only widened halves. Matrix units take those as they were."""
 
 from __future__ import annotations
 
