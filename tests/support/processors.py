@@ -2,9 +2,12 @@
 
 import dataclasses
 
+from fusewright.graph.nodes import Graph
 from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime.system import host_processor
 from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from tests.support.random_graphs import signature_of
 
 RUNNABLE = [name for name, cpu in PROCESSORS.items() if cpu.features <= host_processor().features]
 
@@ -17,3 +20,9 @@ class SmallCaches(CpuCompilation):
         return dataclasses.replace(
             super().processor, l2=4096, l3=8192, aligned_row_bytes=64, long_running=1000
         )
+
+
+def kernel_of(inputs, outputs, **options):
+    graph = Graph(tuple(inputs), tuple(outputs))
+    compilation = CpuCompilation(graph, signature_of(graph), Options(**options))
+    return compilation.load(compilation.artefact())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 
 from fusewright.kernel.ir import Op, Running, Total, Value
-from fusewright.llvm.builder import Function, Reg, Variable
+from fusewright.llvm.builder import I1, Function, Reg, Variable
 from fusewright.llvm.reducing import (
     add_compensated,
     combine_all,
@@ -15,6 +15,7 @@ from fusewright.llvm.reducing import (
 )
 from fusewright.llvm.scalar import fused_multiply_add
 from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.shuffles import permute
 from fusewright.targets.cpu.codegen.tiles import Layout, Tile
 
 
@@ -54,7 +55,7 @@ class Accumulator:
             variable.value = more if mask is None else mask.select(more, variable.value)
 
     def advance(self, place: Place) -> Tile:
-        """The running values of a place's tile, whose unrolled axes include the inner one."""
+        """The running values of a place's tile, which includes the inner axis."""
         layout = place.layout({*self.layout.axes, *self.total.axes})
         terms = place.known[self.total.operands[0]].spread(layout).registers
         project = layout.projection(self.layout.axes[: self.layout.unrolled])
@@ -63,6 +64,33 @@ class Accumulator:
             variable = self.variables[project(step), k]
             results[step, k] = variable.value = self.combine(variable.value, term)
         return Tile(layout, results)
+
+
+class LaneScan:
+    """A running value whose steps lie across the lanes.
+
+    Each half of a run of lanes takes in the last value of the half before it, for ever longer runs
+    (Sklansky's scan). Unlike shifted copies, that keeps a sum of positive floats from ever falling.
+    """
+
+    def __init__(self, fn: Function, total: Running, lanes: int) -> None:
+        self.total, self.combine = total, combiner(total.reducer, total.dtype)
+        self.carried = Variable(neutral(fn, total, lanes))  # the same in all lanes
+
+    def advance(self, place: Place) -> Tile:
+        layout = place.layout(self.total.axes)
+        terms = place.known[self.total.operands[0]].spread(layout).registers
+        return Tile(layout, {slot: self._take_in(term) for slot, term in terms.items()})
+
+    def _take_in(self, register: Reg) -> Reg:
+        lanes, before = register.type.lanes, self.carried.value
+        for half in (1 << k for k in range(lanes.bit_length() - 1)):
+            (ends,) = permute([[(register, k & -2 * half | half - 1) for k in range(lanes)]])
+            is_upper = register.fn.vector(I1, [k & half != 0 for k in range(lanes)])
+            register = is_upper.select(self.combine(ends, register), register)
+        (last,) = permute([[(register, lanes - 1)] * lanes])
+        self.carried.value = self.combine(before, last)
+        return self.combine(before, register)
 
 
 class CompensatedSum:

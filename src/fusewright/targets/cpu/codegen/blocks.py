@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -33,10 +33,12 @@ def blocks(
     limits: Mapping[Axis, Index],
     share: tuple[Reg, Reg] | None = None,
     joined: bool = False,
+    is_over: Callable[[], Reg] | None = None,
 ) -> Iterator[tuple[Place, list[Stretch]]]:
     """Runs the body for each block, or for those whose numbers lie in `share`.
 
     If they are `joined`, it runs once for all the blocks that follow each other along one axis.
+    Otherwise `is_over` is asked before each block, and may end the loop.
     """
     divided = [loop for loop in loops if not at_most(loop.axis.extent, loop.block)]
     if joined and share is None:
@@ -74,13 +76,24 @@ def blocks(
         place.index(size)
     first, stop_at = share or (place.index(0), place.index(number.extent))
     if lasts == counters:
-        with place.fn.loop(first, stop_at) as block:
+        with _until(first, stop_at, is_over) if is_over else place.fn.loop(first, stop_at) as block:
             yield at_block(block), stretches
         return
     with _runs(place, first, stop_at, shape) as (block, count):
         inside = at_block(block)
         last = inside.bound[counters[divided[-1]]] + count - 1
         yield inside.at(lasts[divided[-1]], last), stretches
+
+
+@contextmanager
+def _until(first: Reg, stop: Reg, is_over: Callable[[], Reg]) -> Iterator[Reg]:
+    fn = first.fn
+    with fn.when((first < stop) & ~is_over()):
+        block = Variable(first)
+        with fn.repeat() as again:
+            yield block.value
+            block.value += 1
+            again.value = (block.value < stop) & ~is_over()
 
 
 @contextmanager

@@ -16,11 +16,13 @@ from fusewright.targets.cpu.codegen.loops import Body, walk
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.row_buffers import RowBuffers
+from fusewright.targets.cpu.codegen.search import is_settled
 from fusewright.targets.cpu.codegen.stores import emit_store
 from fusewright.targets.cpu.codegen.streaming import Stage, fence
 from fusewright.targets.cpu.codegen.sweeps import Sweeper
 from fusewright.targets.cpu.codegen.values import compute_ready
 from fusewright.targets.cpu.schedule.model import Schedule
+from fusewright.targets.cpu.schedule.search import mark_of
 
 
 def emit_kernel(
@@ -56,7 +58,9 @@ def emit_kernel(
     sweeper = Sweeper(kernel, schedule, buffers, finish)
     cuts = range(1, len(sweeper.sweeps)) if schedule.by_block else ()
     parts = [slice(*ends) for ends in pairwise([None, *cuts, None])]
-    with blocks(place, schedule.outer, kernel.limits, share, schedule.joined) as (place, stretches):
+    is_over = partial(is_settled, place, kernel) if mark_of(kernel) else None
+    outer = blocks(place, schedule.outer, kernel.limits, share, schedule.joined, is_over)
+    with outer as (place, stretches):
         stages = [Stage(place, kernel, kernel.stores[k], stretches) for k in schedule.staged]
         place = replace(place, pointers=pointers | {s.buffer: s.pointer for s in stages})
         distances = _prefetch_distances(place, kernel, schedule, stretches)

@@ -10,7 +10,9 @@ from fusewright.llvm.reducing import combiner
 from fusewright.llvm.scalar import constant
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.search import emit_mark
 from fusewright.targets.cpu.codegen.tiles import Tile
+from fusewright.targets.cpu.schedule.search import mark_of
 
 
 def emit_store(place: Place, kernel: Kernel, store: Store, stream: Reg | None = None) -> None:
@@ -20,6 +22,8 @@ def emit_store(place: Place, kernel: Kernel, store: Store, stream: Reg | None = 
         _scatter(place, store, value.spread(layout))
     elif store.reducer is not None:
         _accumulate(place, kernel, store, value)
+    elif store is mark_of(kernel):
+        emit_mark(place, store)
     else:
         Access(place, store.buffer, store.offset, layout).store(value, stream)
 

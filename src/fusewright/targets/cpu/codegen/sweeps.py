@@ -14,14 +14,16 @@ from fusewright.llvm.math.lanes import spilled
 from fusewright.llvm.processor import LINE
 from fusewright.llvm.reducing import combine_all, combiner
 from fusewright.llvm.scalar import from_memory, memory_type, to_memory
-from fusewright.targets.cpu.codegen.accumulate import Accumulator, CompensatedSum, factors
+from fusewright.targets.cpu.codegen.accumulate import Accumulator, CompensatedSum, LaneScan, factors
 from fusewright.targets.cpu.codegen.blocks import blocks
 from fusewright.targets.cpu.codegen.loops import Body, walk
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.row_buffers import RowBuffers
+from fusewright.targets.cpu.codegen.search import are_decided, is_settled
 from fusewright.targets.cpu.codegen.tiles import Layout, Slot, Tile
 from fusewright.targets.cpu.codegen.values import compute_ready
 from fusewright.targets.cpu.schedule.model import Loop, Schedule
+from fusewright.targets.cpu.schedule.search import is_search
 
 # Ends the work on a tile: does its stores and, if the flag is set, its prefetches.
 Finish = Callable[[Place, Sequence[Store], bool], None]
@@ -138,7 +140,9 @@ class Sweeper:
         }
         accumulators = {t: Accumulator(fn, t, layouts[t]) for t in sweep.totals if t not in sums}
         running = [
-            Accumulator(fn, value, place.layout(value.axes.difference(kernel.inner)))
+            LaneScan(fn, value, place.lanes)
+            if place.packed == kernel.inner
+            else Accumulator(fn, value, place.layout(value.axes.difference(kernel.inner)))
             for value in computed
             if isinstance(value, Running)
         ]
@@ -158,8 +162,16 @@ class Sweeper:
         if all(axis in place.bound for axis in kernel.inner):
             body(place)
             return {total: accumulator.tile for total, accumulator in accumulators.items()}
-        loops = loops if sums else tuple(replace(loop, block=loop.axis.extent) for loop in loops)
-        with blocks(place, loops, kernel.limits) as (inside, stretches):
+
+        def is_over() -> Reg:
+            return are_decided(accumulators.values()) | is_settled(place, kernel)
+
+        is_one_row = all(set(layout.axes) <= set(kernel.inner) for layout in layouts.values())
+        stops = is_search(sweep) and is_one_row and not to_save
+        if not sums and not stops:
+            loops = tuple(replace(loop, block=loop.axis.extent) for loop in loops)
+        inner = blocks(place, loops, kernel.limits, is_over=is_over if stops else None)
+        with inner as (inside, stretches):
             accumulators |= {total: Accumulator(fn, total, layouts[total]) for total in sums}
             # Which lane a term is added in must not depend on an address.
             aligned = None if sweep.totals else self.schedule.aligned_among(kernel, sweep.stores)

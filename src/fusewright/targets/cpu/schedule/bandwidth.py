@@ -95,6 +95,8 @@ def stores_to_align(
     tiled = tile.counts.keys() - (kernel.outer if tile.by_row else ())
     if len(tiled) != 1 or tiled != set(tile.packed) or "avx2" not in processor.features:
         return []
+    if kernel.is_scan:  # how it rounds must not depend on an address
+        return []
     (along,) = tiled
 
     def qualifies(store: Store) -> bool:

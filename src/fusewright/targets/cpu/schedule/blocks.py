@@ -15,6 +15,7 @@ from fusewright.schedule.tiling import (
     walks,
 )
 from fusewright.targets.cpu.schedule.model import Schedule
+from fusewright.targets.cpu.schedule.search import is_search, mark_of
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, is_long_running
 
 _FEWEST_STRIPS = 16  # of columns, where each has its accumulators in the first cache
@@ -86,7 +87,7 @@ def _itemsize(kernel: Kernel) -> int:
 
 def blocks_only_share(kernel: Kernel, schedule: Schedule) -> bool:
     """Whether the outer blocks do nothing for the caches, and only divide the work."""
-    if schedule.by_block or kernel.serial or kernel.limits:
+    if schedule.by_block or kernel.serial or kernel.limits or mark_of(kernel):
         return False
     if not kernel.inner and len(walks(kernel)) > 1:
         return False
@@ -110,12 +111,15 @@ def _lengthened(sizes: dict[Axis, Size], run: list[Axis], length: int) -> dict[A
 
 
 def inner_blocks(kernel: Kernel, tile: RegisterTile) -> dict[Axis, Size]:
-    """Short runs of additions, whose sums are then added with compensation."""
+    """Short runs of additions, whose sums are then added with compensation.
+
+    A search for a true or a false looks at what it has after each such run.
+    """
     order = loop_order(kernel, tile, kernel.inner)[::-1]
     points = estimate(volume(tile.counts.get(axis, 1) for axis in order))
     extent = volume(axis.extent for axis in order)
     is_short = isinstance(extent, int) and extent <= 2 * _SUM_STEPS * points
     sums = any(isinstance(value, Total) and value.is_float_sum for value in kernel.values)
-    if not sums or is_short or kernel.is_scan:
+    if not (sums or any(map(is_search, sweeps(kernel)))) or is_short or kernel.is_scan:
         return {axis: axis.extent for axis in order}
     return grow([Constraint(axis, tile.counts.get(axis, 1)) for axis in order], _SUM_STEPS * points)

@@ -12,6 +12,7 @@ from fusewright.llvm.processor import Processor
 from fusewright.schedule.dim import AxisSpace, Band, Span, Tile, Tiles, extent, fixed_axis
 from fusewright.schedule.tiling import role
 from fusewright.targets.cpu.schedule.model import Loop, Schedule
+from fusewright.targets.cpu.schedule.search import mark_of
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, choose_tile
 
 # For each value of the body. Twice what any processor has, and compile time grows with it.
@@ -37,6 +38,10 @@ def _space(kernel: Kernel, schedule: Schedule, loop: Loop) -> AxisSpace:
     axis, whole = loop.axis, extent(loop.axis)
     if axis in schedule.packed[1:] and _is_ordered(kernel):
         return fixed_axis(kernel, axis, "so short an axis lies whole in the vector lanes")
+    if kernel.is_scan and axis in kernel.inner and axis in schedule.packed:
+        return fixed_axis(kernel, axis, "a long scan takes one register of steps at a time")
+    if mark_of(kernel) and axis in kernel.outer:
+        return fixed_axis(kernel, axis, "each chunk of a search may end it")
     outer = Span(1, whole)
     if axis in kernel.serial or (kernel.is_scan and axis in kernel.inner):
         outer = Span(whole, whole, reason="its steps must run in order")

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from fusewright.graph.index import Axis, Expr, Size, at_most, ceil_div, estimate, maximum, volume
-from fusewright.kernel.ir import Kernel
+from fusewright.kernel.ir import Kernel, Running
 from fusewright.kernel.sweeps import sweeps
 from fusewright.llvm.processor import Processor
+from fusewright.schedule.scans import split_scan
 from fusewright.schedule.split import split_serial, split_totals
 from fusewright.schedule.tiling import even_share, longest, tile_count, traffic
 from fusewright.targets.cpu.schedule.blocks import loop_order
+from fusewright.targets.cpu.schedule.search import can_split_search, split_search
 from fusewright.targets.cpu.schedule.solver import work
-from fusewright.targets.cpu.schedule.vectors import RegisterTile, choose_tile
+from fusewright.targets.cpu.schedule.vectors import LONG_SCAN, RegisterTile, choose_tile
 
 # With this many rows in a chunk, its partial results are a small part of the bytes moved.
 _CHUNK_ROWS = 64
+# With fewer rows than this to share out, they are split even if that means reading them again.
+_FEW_TASKS = 8
+_SCAN_CHUNK = 4096  # the fewest steps
+_SCAN_LAUNCHES = 32  # a scan is split from this many times the least work that is shared out
 
 
 def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
-    if kernel.is_scan or kernel.limits or any(store.shift for store in kernel.stores):
+    if kernel.limits or any(store.shift for store in kernel.stores):
         return [kernel]
     if not kernel.inner and not kernel.serial:
         return [kernel]
@@ -26,10 +32,12 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
     is_static = isinstance(kernel.points, int)
     if is_static and nanoseconds < 2 * processor.parallel_ns:
         return [kernel]
+    if kernel.is_scan:
+        return _split_scan(kernel, tile, processor, nanoseconds)
     if kernel.serial:
         axis = longest(kernel.serial)
         return split_serial(kernel, axis, _chunk(axis, tile, _rows(kernel.outer, axis), 64))
-    tasks = max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
+    tasks = _tasks(kernel, tile)
     # Chunks of a slow axis leave the runs of memory whole.
     slow_first = loop_order(kernel, tile, kernel.inner)
     ample = (a for a in slow_first if estimate(a.extent) * tasks >= processor.wanted_chunks)
@@ -39,7 +47,7 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
         parts = split_totals(kernel, axis, _chunk(axis, tile, _rows(kernel.inner, axis), 64), True)
     else:
         # Later sweeps would have to read the row again, so that needs a better reason.
-        wanted = processor.wanted_chunks // tasks if is_single_pass or tasks < 8 else 1
+        wanted = processor.wanted_chunks // tasks if is_single_pass or tasks < _FEW_TASKS else 1
         steps = tasks * max(1, estimate(axis.extent))
         least = -(-processor.chunk_ns * steps // max(1, nanoseconds))
         size = _chunk(axis, tile, least, max(1, wanted))
@@ -47,9 +55,32 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
         is_short = not is_single_pass or estimate(axis.extent) <= 4 * estimate(size)
         if wanted < 2 or at_most(axis.extent, size) or (has_open_rows and is_short):
             return [kernel]
+        if can_split_search(kernel):
+            multiple = tile.counts.get(axis, 1)
+            probed = -(-processor.parallel_ns * steps // max(1, nanoseconds) // multiple) * multiple
+            return split_search(kernel, axis, probed, size)
         parts = split_totals(kernel, axis, size)
     head, combining, *rest = parts
     return [head, combining, *(k for part in rest for k in split_for_threads(part, processor))]
+
+
+def _tasks(kernel: Kernel, tile: RegisterTile) -> int:
+    return max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
+
+
+def _split_scan(
+    kernel: Kernel, tile: RegisterTile, processor: Processor, nanoseconds: int
+) -> list[Kernel]:
+    """Chunks are read twice, and take two launches, so this needs much work in few rows."""
+    (axis,), tasks = kernel.inner, _tasks(kernel, tile)
+    scans = [value for value in kernel.values if isinstance(value, Running)]
+    if kernel.serial or tasks >= _FEW_TASKS or nanoseconds < _SCAN_LAUNCHES * processor.parallel_ns:
+        return [kernel]
+    if any(scan.reducer == "mul" and scan.dtype.is_float for scan in scans):
+        return [kernel]
+    # The chunks' totals are few enough to be scanned one by one, as a seamless split needs.
+    chunks = min(processor.wanted_chunks // tasks, LONG_SCAN - 1)
+    return list(split_scan(kernel, _chunk(axis, tile, _SCAN_CHUNK, chunks), True) or [kernel])
 
 
 def _walks_columns(

@@ -105,7 +105,7 @@ def solve(
     follows_blocks = tiles or staged or any(ahead is None for _, ahead in prefetches)
     return replace(
         schedule,
-        joined=not follows_blocks and blocks_only_share(kernel, schedule),
+        joined=schedule.blocks != 1 and not follows_blocks and blocks_only_share(kernel, schedule),
         prefetches=prefetches,
     )
 
