@@ -1,11 +1,9 @@
 """The driver layer, through the real cuda-bindings, against a stand-in for the driver's library."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,20 +11,15 @@ import fusewright as fw
 from tests.support import ROOT
 from tests.support.gpus import has_gpu
 
-# Newer cuda-bindings find every function through this one. The stand-in's Python half answers.
+# cuda-bindings finds every function through this one. The stand-in's Python half answers.
 LIBRARY = """
+#include <string.h>
 void *(*find)(const char *name);
 int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
-    *function = find(name);
+    *function = strcmp(name, "cuGetProcAddress") ? find(name) : cuGetProcAddress_v2;
     return 0;
 }
 """
-# Older ones look each function up by its symbol. None takes more than 11 words.
-WORDS = ", ".join(f"long {letter}" for letter in "abcdefghijk")
-for name in re.findall(r"def (cu\w+)", Path(__file__).with_name("mock_driver.py").read_text()):
-    for symbol in (name, f"{name}_v2"):
-        call = f'((int (*)({WORDS})) find("{name}"))({WORDS.replace("long ", "")})'
-        LIBRARY += f"int {symbol}({WORDS}) {{ return {call}; }}\n"
 
 
 def built(source, folder):
