@@ -70,12 +70,14 @@ class Lookahead:
     def _part(self, place: Place, wanted: Prefetch, unroll: int) -> _Part:
         schedule, load = self.schedule, wanted.load
         *slower, last = schedule.steps
-        there = self.chunk if wanted.shared else self.tile
+        there = self.chunk if wanted.shared else place if wanted.streams else self.tile
         for axis in slower:
             there = there.at(axis, place.bound[axis])
         origin = dict.fromkeys((*wanted.along, last), 0)
         corner, down = substitute(load.offset, origin), stride(load.offset, last) or 0
         passed = dense(slower) * last.extent
+        if wanted.streams:  # the same columns of the next rows
+            corner += down * last.extent
         # Steps that make one run in memory are fetched in its order, whichever way they walk it.
         if {*schedule.steps} == {*contiguous_axes(load)[: len(schedule.steps)]}:
             corner, down = substitute(corner, dict.fromkeys(slower, 0)) + passed, 1

@@ -13,12 +13,12 @@ from fusewright.kernel.ir import Kernel, Total, Value
 from fusewright.llvm.builder import I1, Reg, Variable
 from fusewright.llvm.reducing import combiner, neutral
 from fusewright.targets.cpu.codegen.contraction.factors import Factors
+from fusewright.targets.cpu.codegen.contraction.lookup import compute_factor
 from fusewright.targets.cpu.codegen.contraction.multiply import multiply_add
 from fusewright.targets.cpu.codegen.contraction.prefetch import Lookahead
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.tiles import Layout, Point, Tile
-from fusewright.targets.cpu.codegen.values import compute_ready
 from fusewright.targets.cpu.schedule.contraction.cuts import last_length
 from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedule
 
@@ -158,7 +158,7 @@ class _Tile:
                 place = replace(place, known={})
             for sums, factors in step:
                 for needed in factors:
-                    compute_ready(place, needed)
+                    compute_factor(place, needed)
                 left, right = (
                     place.known[x[-1]].spread(layout).registers.values() for x in factors
                 )

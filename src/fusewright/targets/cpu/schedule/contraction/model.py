@@ -61,6 +61,7 @@ class Prefetch:
     shared: bool
     ahead: int  # or 0
     is_thin: bool
+    streams: bool
 
 
 @dataclass(frozen=True)

@@ -238,8 +238,6 @@ class _Rewriter:
 
         A small one that is used only a few times counts too: it may be one of many in a model.
         """
-        if self.choice.streams:
-            return
         chooser, processor = self.chooser, self.chooser.processor
         for value, operand in zip(operands, chooser.operands, strict=True):
             is_thin = chooser.uses(operand) <= FEW_ROWS
@@ -248,12 +246,14 @@ class _Rewriter:
                 along = tuple(axis for axis in self.tile if axis in load.axes)
                 is_row = len(along) == 1 and (len(self.steps) == 1 or self.sums_lanes)
                 is_regular = not load.shift and (is_row or along == self.packed)
+                is_regular &= along == self.packed or not self.choice.streams
                 if is_regular and footprint(load) >= least:
                     walked = {*along, *self.steps}
                     is_run = walked == {*contiguous_axes(load)[: len(walked)]}
                     whole = estimate(points(along + self.steps)) * load.dtype.itemsize
                     ahead = max(processor.product_prefetch_bytes, whole * self.sums_lanes) * is_run
-                    yield Prefetch(load, along, load.axes.isdisjoint(tiles), ahead, is_thin)
+                    is_shared = load.axes.isdisjoint(tiles)
+                    yield Prefetch(load, along, is_shared, ahead, is_thin, self.choice.streams)
 
     def _awaited(self, kernel: Kernel) -> Iterator[Load]:
         """The epilogue's large operands, of which each tile takes a few short runs."""
