@@ -27,7 +27,7 @@ def faulty(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "fusewright.targets.cpu.codegen.program._Emitter.emit", lambda self: {}["lost"]
+            "fusewright.targets.cpu.codegen.phases.PhaseEmitter.program", lambda *_: {}["lost"]
         )
         yield patch
 

@@ -17,7 +17,8 @@ from fusewright.runtime.cache import cached
 from fusewright.runtime.kernel import Kernel
 from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.compilation import CpuCompilation
-from fusewright.targets.cpu.schedule.program import ScheduledProgram, schedule_program
+from fusewright.targets.cpu.schedule.program import schedule_program
+from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram
 from fusewright.targets.options import Options
 from fusewright.targets.reproducer import reproducible
 

@@ -34,8 +34,8 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.printing import printable
 from fusewright.kernel.axes import footprint
-from fusewright.kernel.ir import Buffer, Invocation
-from fusewright.targets.pipeline import format_program
+from fusewright.kernel.ir import Buffer, Invocation, Nest
+from fusewright.kernel.printing import format_program
 from fusewright.targets.reproducer import reproducible
 
 _NOT_FUSED = "fusion is switched off"
@@ -145,7 +145,7 @@ class _Kernels:
         read: dict[str, int] = {}
         written: dict[str, int] = {}
         for step in (self.plan.program.steps[k] for k in part.numbers):
-            if isinstance(step, Invocation):
+            if isinstance(step, Invocation | Nest):
                 read |= {buffer.name: estimate(buffer.nbytes) for buffer in step.reads}
                 written |= {buffer.name: estimate(buffer.nbytes) for buffer in step.writes}
                 continue

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from fusewright.kernel.axes import symbols
 from fusewright.kernel.ir import Buffer, Kernel, Program, Step
 
 
-def constant_buffers(program: Program, frozen: Collection[Buffer]) -> set[Buffer]:
-    """The `frozen` inputs, and the scratch buffers that depend on nothing else."""
+def _is_fixed(step: Step) -> bool:
+    """Whether it is a kernel that no size given at launch bears on."""
+    is_static = all(isinstance(buffer.size, int) for buffer in step.writes)
+    return isinstance(step, Kernel) and is_static and not symbols(step)
+
+
+def constant_buffers(
+    program: Program, frozen: Collection[Buffer], is_fixed: Callable[[Step], bool] = _is_fixed
+) -> set[Buffer]:
+    """The `frozen` inputs, and the scratch buffers that fixed steps make from nothing else."""
     varying = {*program.inputs, *program.outputs, *program.checks}.difference(frozen)
     count = None
     while count != len(varying):  # a buffer's later writer may spoil what an earlier step made
         count = len(varying)
         for step in program.steps:
-            if not _is_fixed(step) or not varying.isdisjoint((*step.reads, *step.writes)):
+            if not is_fixed(step) or not varying.isdisjoint((*step.reads, *step.writes)):
                 varying.update(step.writes)
     return {*frozen, *(buffer for step in program.steps for buffer in step.writes)} - varying
 
@@ -36,9 +44,3 @@ def split_constant(program: Program, frozen: Collection[Buffer]) -> tuple[Progra
         replace(program, inputs=taken, outputs=passed, steps=early, checks=()),
         replace(program, inputs=program.inputs + passed, steps=late),
     )
-
-
-def _is_fixed(step: Step) -> bool:
-    """Whether it is a kernel that no size given at launch bears on."""
-    is_static = all(isinstance(buffer.size, int) for buffer in step.writes)
-    return isinstance(step, Kernel) and is_static and not symbols(step)

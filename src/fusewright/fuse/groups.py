@@ -52,7 +52,7 @@ class Group:
     @staticmethod
     def of(step: Step, number: int) -> Group:
         group = Group(step, 1 << number)
-        if isinstance(step, Invocation):
+        if not isinstance(step, Kernel):
             group.reads = {buffer: {None} for buffer in step.reads}
             group.writes = dict.fromkeys(step.writes)
             return group

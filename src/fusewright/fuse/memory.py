@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fusewright.errors import UnsupportedError
 from fusewright.graph.index import Size, at_most, ceil_div, estimate, maximum
-from fusewright.kernel.ir import Buffer, Program
+from fusewright.graph.ranges import greatest
+from fusewright.kernel.ir import Buffer, Nest, Program
 
 ALIGNMENT = 64
 # A step moves at most this many phases ahead of its turn, lest its result wait long in memory.
@@ -24,9 +26,10 @@ def phases(program: Program) -> list[list[int]]:
         overwritten = (buffer for buffer in step.writes if buffer not in program.pieced)
         awaited = [written.get(buffer, -1) for buffer in (*step.reads, *overwritten)]
         awaited += [read.get(buffer, -1) for buffer in step.writes]
-        if not set(step.writes).isdisjoint(program.inputs):  # a failed check leaves inputs alone
+        # A failed check leaves the inputs alone, and starts no loop.
+        if isinstance(step, Nest) or not set(step.writes).isdisjoint(program.inputs):
             awaited += [written.get(check, -1) for check in program.checks]
-        phase = max(max(awaited) + 1, len(result) - _REACH)
+        phase = max(max(awaited, default=-1) + 1, len(result) - _REACH)
         if phase == len(result):
             result.append([])
         result[phase].append(number)
@@ -43,8 +46,15 @@ class Arena:
     size: Size
 
 
-def allocate(program: Program, order: Sequence[Sequence[int]]) -> Arena:
-    """`order` lists the steps that run together, as `phases` does."""
+def allocate(
+    program: Program,
+    order: Sequence[Sequence[int]],
+    is_elsewhere: Callable[[Buffer], bool] = lambda _: False,
+) -> Arena:
+    """`order` lists the steps that run together, as `phases` does.
+
+    A buffer whose size changes from round to round gets room for the greatest.
+    """
     arguments = {*program.inputs, *program.outputs}
     first: dict[Buffer, int] = {}
     lives: dict[Buffer, int] = {}  # the phases from its first use to its last, as a bit set
@@ -52,6 +62,7 @@ def allocate(program: Program, order: Sequence[Sequence[int]]) -> Arena:
         for step in map(program.steps.__getitem__, phase):
             for buffer in (b for b in (*step.writes, *step.reads) if b not in arguments):
                 lives[buffer] = (2 << k) - (1 << first.setdefault(buffer, k))
+    lives = {buffer: life for buffer, life in lives.items() if not is_elsewhere(buffer)}
     slots: list[_Slot] = []
     homes: dict[Buffer, _Slot] = {}
     # The largest go first, so that they share with one another and the rest fill their gaps.
@@ -59,7 +70,9 @@ def allocate(program: Program, order: Sequence[Sequence[int]]) -> Arena:
         slot = next((slot for slot in slots if not slot.busy & lives[buffer]), None)
         if slot is None:
             slots.append(slot := _Slot())
-        slot.take(ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT, lives[buffer])
+        if (room := greatest(buffer.nbytes)) is None:
+            raise UnsupportedError("an array in a loop has a size without a limit")
+        slot.take(ceil_div(room, ALIGNMENT) * ALIGNMENT, lives[buffer])
         homes[buffer] = slot
     *starts, end = itertools.accumulate((slot.size for slot in slots), initial=0)
     start_of = dict(zip(slots, starts, strict=True))

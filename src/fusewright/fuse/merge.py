@@ -10,7 +10,7 @@ from fusewright.fuse.align import Alignment, align
 from fusewright.fuse.groups import Group, moved
 from fusewright.graph.index import Axis, Index, at_most, axes_of
 from fusewright.kernel.axes import fastest_axis
-from fusewright.kernel.ir import Buffer, Invocation, Kernel, Total
+from fusewright.kernel.ir import Buffer, Kernel, Total
 
 # Past these, registers and prefetchers run out, and LLVM's time grows faster than the code.
 _MOST_OPERANDS = 40
@@ -18,9 +18,10 @@ _LARGEST_COST = 700
 
 
 class Refusal(enum.Enum):
-    OPAQUE = "a call or a scatter fuses with nothing"
+    OPAQUE = "a call, a loop, a branch or a scatter fuses with nothing"
     PIECES = "the value is put together from several kernels' writes"
     CYCLE = "another kernel must run between them"
+    CHECK = "an argument is written only after the checks have passed"
     TOO_LARGE = "the kernel would be too large"
     LOOPS = "their loops cannot be lined up"
     ELSEWHERE = "an element is needed at another point than the one that computes it"
@@ -101,7 +102,7 @@ def _offset(group: Group, buffer: Buffer) -> Index | None:
 
 def _refuse_outright(ours: Group, theirs: Group) -> Refusal | None:
     for group in (ours, theirs):
-        if isinstance(group.first, Invocation) or group.first.stores[0].shift:
+        if not isinstance(group.first, Kernel) or group.first.stores[0].shift:
             return Refusal.OPAQUE
     if not ours.writes.keys().isdisjoint(theirs.writes):
         return Refusal.PIECES

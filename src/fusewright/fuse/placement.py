@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from fusewright.graph.index import axes_of, binaries, coordinates, estimate, volume
 from fusewright.graph.nodes import (
-    Call,
+    Compound,
     Constant,
     Contract,
     Elementwise,
@@ -99,7 +99,7 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
 
 def _addressed(node: Node) -> tuple[Node, ...]:
     """The operands that a node needs in memory."""
-    if isinstance(node, Call):
+    if isinstance(node, Compound):
         return node.operands[: len(node.operands) - node.carried]
     if isinstance(node, Gather) and _share(node) > _SPARSE_SHARE:
         return node.operands[:1]
@@ -122,6 +122,8 @@ def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
             if isinstance(node, View):
                 demand.is_moved |= without_reshape(node) is node
                 demand.is_repeated |= _repeats(node)
+            elif own.is_multiplied and _only_presents(node):  # its operand is staged in its place
+                demand.is_repeated |= own.is_repeated
             if isinstance(node, Contract) or (own.is_multiplied and _only_presents(node)):
                 demand.is_multiplied = True
     return demands
@@ -149,8 +151,8 @@ def _is_inlined(node: Node, effort: _Effort, demand: _Demand) -> bool:
         return False
     if effort.instructions <= _CHEAP and effort.traffic <= 1.5 * _bytes(node):
         return True
-    is_decoded = effort.instructions <= _DECODING and 2 * effort.traffic <= _bytes(node)
-    if demand.is_multiplied and is_decoded:
+    is_decoded = effort.instructions <= _DECODING and 1.5 * effort.traffic <= _bytes(node)
+    if demand.is_multiplied and (is_decoded or _only_presents(node)):
         return True
     if demand.is_repeated:
         return False

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from fusewright.fuse.groups import Group
 from fusewright.fuse.merge import Refusal, merge, reduces_columns
+from fusewright.fuse.nests import nest_step, require_listed_checks
 from fusewright.fuse.stages import Stages, lower
 from fusewright.fuse.updates import place_updates
+from fusewright.graph.control import Nested
 from fusewright.graph.index import estimate
 from fusewright.graph.nodes import Graph, Node
 from fusewright.kernel.axes import footprint
-from fusewright.kernel.ir import Buffer, Kernel, Program, Step
+from fusewright.kernel.ir import Buffer, Invocation, Kernel, Nest, Program, Step
 
 # Kernels that only share an operand are merged if that saves a pass over at least this many bytes,
 # and only the last few readers are asked, which keeps planning linear.
@@ -44,10 +47,29 @@ class Plan:
 
 def plan(graph: Graph, fuse: bool = True, across: bool = True) -> Plan:
     """With `across`, a kernel may reduce over its rows as well as along them."""
-    planner = _Planner(lower(graph, fuse), across)
+    return _plan(lower(graph, fuse), graph, fuse, across, "")
+
+
+def _plan(stages: Stages, graph: Graph, fuse: bool, across: bool, prefix: str) -> Plan:
+    planner = _Planner(stages, across)
     if fuse:
         planner.merge_all()
-    return planner.finish()
+    flat = planner.finish()
+    numbers = itertools.count()
+
+    def plan_body(body: Graph, around: Program) -> Program:
+        own = f"{prefix}b{next(numbers)}."
+        return _plan(lower(body, fuse, around, own), body, fuse, across, own).program
+
+    steps = tuple(
+        nest_step(step, step.callee, plan_body)
+        if isinstance(step, Invocation) and isinstance(step.callee, Nested)
+        else step
+        for step in flat.program.steps
+    )
+    if any(isinstance(step, Nest) for step in steps):
+        require_listed_checks(graph)
+    return replace(flat, program=replace(flat.program, steps=steps))
 
 
 class _Planner:
@@ -56,14 +78,33 @@ class _Planner:
         self.steps = stages.program.steps
         self.groups: list[Group] = []  # of each stage
         self.writers: dict[Buffer, list[int]] = {}
+        self.producers: list[list[tuple[int, Buffer]]] = []  # the last writer of what each reads
         self.refusals: dict[tuple[int, Buffer], Refusal] = {}  # by the stage that reads
+        readers: dict[Buffer, list[int]] = {}  # since the last write
         for number, step in enumerate(self.steps):
-            group = Group.of(step, number)
-            awaited = [*step.reads, *stages.layered.intersection(step.writes)]
-            group.wait_for(self.groups[k] for b in awaited for k in self.writers.get(b, ()))
-            self.groups.append(group)
+            changed = stages.layered.intersection(step.writes)
+            awaited = [k for buffer in changed for k in readers.pop(buffer, ())]
+            for buffer in (*step.reads, *changed):
+                earlier = self.writers.get(buffer, [])
+                awaited += earlier[-1:] if buffer in stages.layered else earlier
+                readers.setdefault(buffer, []).append(number)
+            self.groups.append(Group.of(step, number))
+            self.groups[-1].wait_for(self.groups[k] for k in awaited)
+            self.producers.append(
+                [(self.writers[b][-1], b) for b in step.reads if b in self.writers]
+            )
             for buffer in step.writes:
                 self.writers.setdefault(buffer, []).append(number)
+        self._check_first()
+
+    def _check_first(self) -> None:
+        """A failed check leaves the inputs alone, and starts no loop, unless it needs them."""
+        program = self.stages.program
+        checkers = [self.groups[k] for check in program.checks for k in self.writers[check]]
+        inputs = set(program.inputs)
+        for group in self.groups if checkers else ():
+            if isinstance(group.first, Invocation) or not inputs.isdisjoint(group.writes):
+                group.wait_for([other for other in checkers if not other.follows(group)])
 
     def merge_all(self) -> None:
         """Reductions over columns come second, to run across the rows of kernels that have some."""
@@ -83,8 +124,7 @@ class _Planner:
     def _links(self, number: int, readers: dict[Buffer, list[int]]) -> list[tuple[int, Buffer]]:
         """The earlier stages worth merging with, best first, and the buffer shared with each."""
         step = self.steps[number]
-        producers = [(self.writers[b][-1], b) for b in step.reads if b in self.writers]
-        producers.sort(key=lambda link: (-estimate(link[1].nbytes), -link[0]))
+        producers = sorted(self.producers[number], key=lambda x: (-estimate(x[1].nbytes), -x[0]))
         if not isinstance(step, Kernel) or len(self.writers[step.writes[0]]) > 1:
             return producers
         siblings = []
@@ -106,8 +146,11 @@ class _Planner:
         flowing = (large.writes.keys() & small.reads) | (small.writes.keys() & large.reads)
         if not flowing and len(large.reads.keys() | small.reads) > _MOST_SIBLING_STREAMS:
             return False
-        if any(len(self.writers[buffer]) > 1 for buffer in flowing):
+        written, program = large.writes.keys() | small.writes, self.stages.program
+        if any(len(self.writers[buffer]) > 1 for buffer in flowing - self.stages.layered):
             refusal: Refusal | None = Refusal.PIECES
+        elif not (written.isdisjoint(program.checks) or written.isdisjoint(program.inputs)):
+            refusal = Refusal.CHECK
         else:
             refusal = merge(large, small, shared, self.stages.numbers, self.across)
         if refusal is None:
@@ -122,6 +165,7 @@ class _Planner:
         renamed = place_updates(self.stages, groups)
         passed = {b for group in groups for b in group.reads if b not in group.writes}
         passed.update(b for step in self.steps if not isinstance(step, Kernel) for b in step.reads)
+        passed |= self.stages.layered
         is_read = passed.union(program.inputs, program.outputs, program.checks, renamed)
         kept = [group for group in _in_order(groups) if not is_read.isdisjoint(group.writes)]
         steps: list[Step] = [group.step(is_read, passed, renamed) for group in kept]
@@ -135,6 +179,7 @@ class _Planner:
                 refused[self.groups[number]][renamed.get(buffer, buffer)] = why
         pieced = frozenset(b for b, writers in self.writers.items() if len(writers) > 1)
         program = replace(program, steps=tuple(steps), pieced=pieced - self.stages.layered)
+        program = replace(program, replaced=frozenset(x for x, _ in self.stages.updates))
         return Plan(program, [refused[group] for group in kept], computed, self.stages.contents)
 
 

@@ -1,16 +1,14 @@
-"""Gets the new values of updated inputs into those inputs, in place wherever that is safe."""
+"""Gets the values that replace whole inputs into those inputs, with no copy where that is safe."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from fusewright.fuse.groups import Group
 from fusewright.fuse.stages import Stages, copy_kernel
-from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Values
+from fusewright.kernel.ir import Buffer
 
 
 def place_updates(stages: Stages, groups: list[Group]) -> dict[Buffer, Buffer]:
-    """Orders, adds to and removes from `groups`. Returns the buffers that become inputs."""
+    """Orders and adds to `groups`. Returns the buffers that become inputs."""
     readers: dict[Buffer, list[Group]] = {}
     writers: dict[Buffer, list[Group]] = {}
     for group in groups:
@@ -20,40 +18,17 @@ def place_updates(stages: Stages, groups: list[Group]) -> dict[Buffer, Buffer]:
             writers.setdefault(buffer, []).append(group)
     checkers = [group for check in stages.program.checks for group in writers.get(check, ())]
     renamed: dict[Buffer, Buffer] = {}
-    needless: set[Group] = set()
-    number = len(stages.program.steps)
-    for target, new in stages.updates:
-        unchanged = [group for group in writers.get(new, ()) if _repeats(group, target, new)]
-        changers = [group for group in writers.get(new, ()) if group not in unchanged]
-        old_readers = [group for group in readers.get(target, ()) if group not in unchanged]
-        if _can_write_directly(target, new, changers, old_readers, checkers):
+    for number, (target, new) in enumerate(stages.updates, len(stages.program.steps)):
+        changers, old_readers = writers.get(new, []), readers.get(target, [])
+        is_free = target not in writers  # else an earlier version has been changed in place
+        if is_free and _can_write_directly(target, new, changers, old_readers, checkers):
             for group in changers:
                 group.wait_for(old_readers + checkers)
             renamed[new] = target
-            needless.update(unchanged)
-            continue
-        copies = list(_copies_back(stages, target, new, changers, is_partial=bool(unchanged)))
-        if new not in readers and new not in stages.layered:
-            needless.update(unchanged)
-        awaited = readers.get(target, []) + writers[new] + checkers if copies else []
-        for kernel in copies:
-            groups.append(Group.of(kernel, number))
-            groups[-1].wait_for(awaited)
-            awaited = groups[-1:]  # which stands for all of them, and keeps the edges few
-            number += 1
-    for group in needless:  # it stays in the order, and does nothing
-        group.members, group.reads, group.writes = [], {}, {}
+        else:
+            groups.append(Group.of(copy_kernel(target, new, stages.numbers), number))
+            groups[-1].wait_for(old_readers + writers.get(target, []) + changers + checkers)
     return renamed
-
-
-def _repeats(group: Group, target: Buffer, new: Buffer) -> bool:
-    """Whether all that the group does is to copy a part of the input to the same place."""
-    if len(group.members) != 1:
-        return False
-    (store,) = group.members[0].stage.stores
-    value = store.value
-    is_copy = isinstance(value, Load) and value.buffer is target and not store.revisits
-    return is_copy and group.reads[target] == {group.writes[new]}
 
 
 def _can_write_directly(
@@ -70,15 +45,3 @@ def _can_write_directly(
             if accumulates or offset is None or group.reads[target] != {offset}:
                 return False
     return True
-
-
-def _copies_back(
-    stages: Stages, target: Buffer, new: Buffer, changers: list[Group], is_partial: bool
-) -> Iterator[Kernel]:
-    if not is_partial or new in stages.layered:
-        yield copy_kernel(target, new, stages.numbers)
-        return
-    for group in changers:
-        (piece,) = (member.stage for member in group.members if member.stage.writes[0] is new)
-        offset = piece.stores[0].offset
-        yield Kernel(piece.outer, (), (Store(target, offset, Values().load(new, offset)),))

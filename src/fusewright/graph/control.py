@@ -57,6 +57,10 @@ class Nested(Compound):
     bodies: tuple[Graph, ...]
 
     @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
     def controls(self) -> tuple[Node, ...]:
         return self.operands[: len(self.operands) - len(self.bodies[0].inputs)]
 
@@ -80,10 +84,14 @@ class Loop(Nested):
     """Runs its body for each value of the counter, from 0 to `counter.most`.
 
     If it `is_conditional`, the first carried value is a bool that must hold before each round.
+    Unless it `keeps_order`, floats that it accumulates may be combined in any order. The compiler
+    marks it `is_parallel` once it has proved that no round touches what another writes.
     """
 
     counter: Bounded
-    is_conditional: bool
+    is_conditional: bool = False
+    keeps_order: bool = True
+    is_parallel: bool = False
 
     @property
     def symbols(self) -> tuple[Bounded, ...]:
@@ -133,6 +141,7 @@ def loop(
     following: Block | Sequence[Node],
     outside: Collection[Node] = (),
     is_conditional: bool = False,
+    keeps_order: bool = True,
 ) -> list[Node]:
     """What the `carried` parameters hold after the last round.
 
@@ -149,11 +158,8 @@ def loop(
         raise GraphError("a loop needs a count or a condition")
     captured = _captured([block], outside, carried)
     body = _cut(block, captured, carried, len(carried))
-    results = _results(initial, [body])
-    operands = (*captured, *initial)
-    return results_of(
-        Loop((), DType.bool, operands, results, len(carried), (body,), counter, is_conditional)
-    )
+    parts = (*captured, *initial), _results(initial, [body]), len(carried), (body,)
+    return results_of(Loop((), DType.bool, *parts, counter, is_conditional, keeps_order))
 
 
 def branch(

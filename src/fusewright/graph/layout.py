@@ -32,10 +32,11 @@ from fusewright.graph.nodes import (
     Node,
     Placement,
     Reduce,
+    Result,
     View,
     with_operands,
 )
-from fusewright.graph.views import take, transpose
+from fusewright.graph.views import as_write, take, transpose
 
 Order = tuple[int, ...]
 
@@ -76,6 +77,9 @@ def _leader(node: Node, placed: set[Node]) -> Node | None:
     """The first operand that lies in memory, and is not broadcast. Inputs have the last say."""
     is_followed = isinstance(node, Elementwise | Mosaic) or type(node) is Reduce
     followed = node.operands if is_followed else ()
+    if write := as_write(node):  # an array that is written in place keeps its order
+        is_stored = isinstance(base := _source(write.base), Input | Result) or as_write(base)
+        followed = (write.base,) if is_stored else (write.value, write.base)
     if isinstance(node, Gather):
         followed = node.operands[:1]
     for x in sorted(followed, key=lambda x: isinstance(_source(x), Input)):

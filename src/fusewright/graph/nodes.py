@@ -153,7 +153,8 @@ class Placement:
 class Mosaic(Node):
     """Operands laid side by side so that they cover the shape.
 
-    They are disjoint, except that one that fills the whole shape may lie under the others, first.
+    They are disjoint, unless the mosaic is layered. Then it is a write (see `views.overwrite`):
+    the first operand fills the whole shape, and the second lies over a part of it.
     """
 
     placements: tuple[Placement, ...]
@@ -164,8 +165,9 @@ class Mosaic(Node):
 
     @property
     def is_dense(self) -> bool:
-        """Whether every piece is a box without gaps."""
-        return all(step == 1 for placement in self.placements for step in placement.steps)
+        """Whether the pieces are disjoint boxes without gaps."""
+        steps = (step for placement in self.placements for step in placement.steps)
+        return not self.is_layered and all(step == 1 for step in steps)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -114,8 +114,10 @@ class _Printer:
             + ("" if x.most is None else f" to {self.indices([x.most])[1:-1]}")
             for x in node.symbols
         ]
-        condition = ["while true"] if isinstance(node, Loop) and node.is_conditional else []
-        return " ".join([type(node).__name__.lower(), *ranges, *condition])
+        if isinstance(node, Loop):
+            ranges += ["while true"] * node.is_conditional + ["in parallel"] * node.is_parallel
+            ranges += ["accumulating in any order"] * (not node.keeps_order)
+        return " ".join([node.name, *ranges])
 
 
 def _number(value: Number) -> str:

@@ -25,6 +25,7 @@ from fusewright.graph.nodes import (
     with_operands,
 )
 from fusewright.graph.primitives import compute
+from fusewright.graph.views import as_write
 
 # Repeated squaring in float64 stays far inside a float32 ULP up to here.
 _LARGEST_UNROLLED_POWER = 64
@@ -77,20 +78,21 @@ def _rewrite(node: Node) -> Node | None:
 def _fold_view(node: View) -> Node | None:
     (source,) = node.operands
     folded = view(source, node.shape, node.position)
-    while isinstance(folded, View) and (inner := _view_of_piece(folded)) is not None:
+    while isinstance(folded, View) and (inner := view_of_piece(folded)) is not None:
         folded = inner
     return None if isinstance(folded, View) and folded.operands[0] is source else folded
 
 
-def _view_of_piece(node: View) -> Node | None:
+def view_of_piece(node: View) -> Node | None:
     """A view that stays inside one piece of a mosaic reads just that piece."""
     (source,) = node.operands
-    if not isinstance(source, Mosaic) or not source.is_dense:
+    write = as_write(source)
+    if not isinstance(source, Mosaic) or not (write.is_contiguous if write else source.is_dense):
         return None
     spans = [span for index in node.position if (span := bounds(index))]
     if len(spans) < source.rank:
         return None
-    for piece, placement in zip(source.operands, source.placements, strict=True):
+    for piece, placement in [*zip(source.operands, source.placements, strict=True)][bool(write) :]:
         for (low, high), start, size in zip(spans, placement.starts, piece.shape, strict=True):
             if not (at_most(high - start, size - 1) and at_most(start, low)):
                 break

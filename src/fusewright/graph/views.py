@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import (
     Index,
+    Shape,
     Size,
     at_most,
     coordinates,
@@ -139,12 +141,50 @@ def overwrite(base: Node, value: Node, starts: Sequence[Size], steps: Sequence[i
         if steps[axis] < 0:
             value, starts[axis] = flip(value, axis), starts[axis] + (count - 1) * steps[axis]
         steps[axis] = 1 if count == 1 else abs(steps[axis])
+    if value.shape == base.shape:
+        return value
+    whole = Placement((0,) * base.rank, (1,) * base.rank)
+    placed = Placement(tuple(starts), tuple(steps))
+    return Mosaic(base.shape, base.dtype, (base, value), (whole, placed))
+
+
+class Write(NamedTuple):
+    """The parts of a node that `overwrite` has made. Its steps are positive."""
+
+    base: Node
+    value: Node
+    starts: Shape
+    steps: tuple[int, ...]
+
+    @property
+    def is_contiguous(self) -> bool:
+        return all(step == 1 for step in self.steps)
+
+    @property
+    def window(self) -> Node:
+        """What the value replaces."""
+        return window(self.base, self.starts, self.value.shape, self.steps)
+
+    @property
+    def position(self) -> tuple[Index, ...]:
+        """Where the value lands, in its own coordinates."""
+        moves = zip(self.starts, coordinates(self.value.shape), self.steps, strict=True)
+        return tuple(start + i * step for start, i, step in moves)
+
+
+def as_write(node: Node) -> Write | None:
+    if not (isinstance(node, Mosaic) and node.is_layered):
+        return None
+    (base, value), (_, placement) = node.operands, node.placements
+    return Write(base, value, placement.starts, placement.steps)
+
+
+def framed(base: Node, value: Node, starts: Sequence[Size]) -> Node:
+    """Like `overwrite`, but made of the value and two slabs an axis, which do not overlap."""
+    if value.size == 0:
+        return base
     ones = (1,) * base.rank
-    placed = value, Placement(tuple(starts), tuple(steps))
-    if tuple(steps) != ones:
-        return mosaic(base.shape, [(base, Placement((0,) * base.rank, ones)), placed], base.dtype)
-    # The frame around the value, as two slabs an axis, so that nothing is written twice.
-    pieces = [placed]
+    pieces = [(value, Placement(tuple(starts), ones))]
     for axis, size in enumerate(base.shape):
         end = starts[axis] + value.shape[axis]
         for start, count in ((0, starts[axis]), (end, size - end)):
@@ -162,7 +202,9 @@ def pad(x: Node, before: Sequence[Size], after: Sequence[Size], fill: Node | Num
         raise GraphError("padding cannot be negative")
     shape = [total(sizes) for sizes in zip(before, x.shape, after, strict=True)]
     filler = fill if isinstance(fill, Node) else constant(fill, x.dtype)
-    return overwrite(broadcast_to(filler, shape), x, before, (1,) * x.rank)
+    if filler.dtype is not x.dtype:
+        raise GraphError(f"{x} cannot be padded with {filler}")
+    return framed(broadcast_to(filler, shape), x, before)
 
 
 def take(x: Node, indices: Node, axis: int) -> Node:

@@ -5,8 +5,8 @@
 
 Values are scalars that form a DAG. A `Total` has no inner axes, so what reads it lies in a later
 sweep (see `sweeps`). Halves are only loaded, selected, cast and stored: arithmetic is float32.
-Every load sees memory as it was before the kernel. A kernel overwrites a buffer that it reads
-only at the very offsets that it reads, so it is enough to do those stores last.
+Every load sees memory as it was before the kernel. Where a kernel overwrites an element that it
+reads, it does both at the same point, so it is enough to do those stores last.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.index import Axis, Index, Size, axes_of, rejoin, substitute, volume
+from fusewright.graph.index import Axis, Bounded, Index, Size, axes_of, rejoin, substitute, volume
 from fusewright.graph.nodes import topological
 from fusewright.graph.primitives import PRIMITIVES
 from fusewright.system.forks import cached_property
@@ -209,7 +209,7 @@ class Named(Protocol):
 
 @dataclass(frozen=True)
 class Invocation:
-    """A graph's `Call`, on buffers, or other work that only a back end sees into."""
+    """A graph's `Call`, on buffers."""
 
     callee: Named
     reads: tuple[Buffer, ...]
@@ -217,12 +217,74 @@ class Invocation:
     origins: tuple[str, ...] = ()
 
     @property
+    def name(self) -> str:
+        return self.callee.name
+
+    @property
     def arguments(self) -> list[Buffer]:
         """The operands, then the results that are not carried."""
         return [*self.reads, *(buffer for buffer in self.writes if buffer not in self.reads)]
 
 
-Step = Kernel | Invocation
+@dataclass(frozen=True)
+class Nest:
+    """A step whose bodies are programs. Their inputs and outputs are buffers from around it.
+
+    The checks of the bodies stand, in turn, for `checks`, which are checks of the program around
+    and are never really written: one that fails ends the call at once.
+    """
+
+    bodies: tuple[Program, ...]
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+    checks: tuple[Buffer, ...]
+    origins: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.removesuffix("Step").lower()
+
+    @property
+    def symbols(self) -> tuple[Bounded, ...]:
+        """Those that have a value only inside the bodies."""
+        return ()
+
+
+@dataclass(frozen=True)
+class LoopStep(Nest):
+    """Runs its body for each value of the counter, and only while `condition` holds a true bool.
+
+    The rounds of one that `is_parallel` may run in any order or at once, each with its own scratch.
+    """
+
+    counter: Bounded
+    condition: Buffer | None = None
+    is_parallel: bool = False
+
+    @property
+    def symbols(self) -> tuple[Bounded, ...]:
+        return (self.counter,)
+
+
+@dataclass(frozen=True)
+class IfStep(Nest):
+    """Runs its first body if `condition` holds a true bool or is positive, else its second."""
+
+    condition: Buffer | Size
+
+
+@dataclass(frozen=True)
+class BindStep(Nest):
+    """Runs its body with these values. One in a buffer is an int64, to be moved into range."""
+
+    sizes: Mapping[Bounded, Buffer | Size]
+
+    @property
+    def symbols(self) -> tuple[Bounded, ...]:
+        return tuple(self.sizes)
+
+
+Step = Kernel | Invocation | Nest
 
 
 @dataclass(frozen=True)
@@ -238,6 +300,7 @@ class Program:
     steps: tuple[Step, ...]
     checks: tuple[Buffer, ...] = ()
     pieced: frozenset[Buffer] = frozenset()
+    replaced: frozenset[Buffer] = frozenset()  # the inputs that get a whole new value
 
 
 def cost(value: Value) -> int:

@@ -1,23 +1,73 @@
-"""Kernels as text."""
+"""Kernels and programs as text."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Sequence
 
-from fusewright.graph.index import Axis
+from fusewright.graph.index import Axis, Size
+from fusewright.graph.printing import printable
 from fusewright.kernel.ir import (
+    BindStep,
     Buffer,
     Const,
+    IfStep,
+    Invocation,
     Kernel,
     Load,
+    LoopStep,
+    Nest,
     Op,
     Position,
+    Program,
     Running,
+    Step,
     Store,
     Total,
     Value,
 )
 from fusewright.kernel.sweeps import is_swept, needed, sweeps
+
+
+def format_program(
+    program: Program, note: Callable[[int], str] = lambda _: "", titled: bool = True
+) -> str:
+    parts = []
+    for number, step in enumerate(program.steps):
+        title = f"kernel {number}: {printable(', '.join(step.origins))}".rstrip(": ")
+        parts.append("\n".join(filter(None, (title * titled, format_step(step), note(number)))))
+    return "\n\n".join(parts)
+
+
+def format_step(step: Step) -> str:
+    if isinstance(step, Kernel):
+        return format_kernel(step)
+    if isinstance(step, Invocation):
+        writes, reads = (", ".join(b.name for b in side) for side in (step.writes, step.reads))
+        return f"{writes} = {printable(step.name)}({reads})"
+    return format_nest(step, [format_program(body, titled=False) for body in step.bodies])
+
+
+def format_nest(nest: Nest, bodies: Sequence[str]) -> str:
+    """`bodies` is the text of each."""
+
+    def value(source: Buffer | Size) -> str:
+        return f"{source.name}[0]" if isinstance(source, Buffer) else str(source)
+
+    if isinstance(nest, LoopStep):
+        most = nest.counter.most
+        heading = f"loop {nest.counter}" + ("" if most is None else f" < {most + 1}")
+        heading += f" while {value(nest.condition)}" if nest.condition else ""
+        headings = [heading + " in parallel" * nest.is_parallel]
+    elif isinstance(nest, IfStep):
+        headings = [f"if {value(nest.condition)} > 0", "else"]
+    else:
+        assert isinstance(nest, BindStep)
+        headings = ["with " + ", ".join(f"{x} = {value(v)}" for x, v in nest.sizes.items())]
+    return "\n".join(
+        f"{heading}:\n{textwrap.indent(text or 'nothing', '    ')}"
+        for heading, text in zip(headings, bodies, strict=True)
+    )
 
 
 def format_kernel(kernel: Kernel, name: Callable[[Buffer], str] = lambda b: b.name) -> str:

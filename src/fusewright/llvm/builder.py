@@ -451,6 +451,7 @@ class Module:
         self.features, self.triple = features, triple
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
+        self.optimised: set[str] = set()  # the functions that LLVM's own passes work on
         self.globals: dict[str, str] = {}  # name: everything after "@name ="
 
     def function(

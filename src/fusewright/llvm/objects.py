@@ -115,4 +115,15 @@ def _parsed(
             for name in module.declarations.keys() - module.functions.keys():
                 if not name.startswith("llvm."):
                     parsed.get_function(name).add_function_attribute("nonlazybind")
+            for name in sorted(module.optimised):
+                _optimise(parsed.get_function(name), machine)
             yield parsed, machine
+
+
+def _optimise(function: llvm.ValueRef, machine: llvm.TargetMachine) -> None:
+    """Keeps small buffers in registers, and moves what does not change out of loops."""
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)
+    with builder, builder.getFunctionPassManager() as passes:
+        passes.run(function, builder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Protocol, Self
 
@@ -13,12 +13,14 @@ from fusewright.fuse.joins import fuse_joins
 from fusewright.fuse.mosaics import flatten_mosaics
 from fusewright.fuse.planner import Plan, plan
 from fusewright.fuse.totals import total_by_rows
+from fusewright.fuse.writes import prepare_writes
+from fusewright.graph.control import map_bodies
 from fusewright.graph.nodes import Graph
-from fusewright.graph.printing import format_graph, printable
+from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Signature
 from fusewright.graph.simplify import simplify
-from fusewright.kernel.ir import Kernel, Program
-from fusewright.kernel.printing import format_kernel
+from fusewright.kernel.ir import Program
+from fusewright.kernel.printing import format_program
 from fusewright.schedule.dim import Band, Tiles, fit, fixed_band, read_dim
 from fusewright.system.forks import cached_property
 from fusewright.targets.options import Options
@@ -121,8 +123,8 @@ class Compilation(ABC):
     def simplified(self) -> Graph:
         graph = self.graph
         if self.options.simplify:
-            graph = total_by_rows(fuse_joins(flatten_mosaics(simplify(graph))))
-        return graph.with_all_origins()
+            graph = _rewritten(graph)
+        return _with_all_origins(graph)
 
     @cached_property
     def plan(self) -> Plan:
@@ -141,16 +143,10 @@ class Compilation(ABC):
         yield from self.generated()
 
 
-def format_program(
-    program: Program, note: Callable[[int], str] = lambda _: "", titled: bool = True
-) -> str:
-    parts = []
-    for number, step in enumerate(program.steps):
-        if isinstance(step, Kernel):
-            body = format_kernel(step)
-        else:
-            writes, reads = (", ".join(b.name for b in side) for side in (step.writes, step.reads))
-            body = f"{writes} = {printable(step.callee.name)}({reads})"
-        title = f"kernel {number}: {printable(', '.join(step.origins))}".rstrip(": ")
-        parts.append("\n".join(filter(None, (title * titled, body, note(number)))))
-    return "\n\n".join(parts)
+def _rewritten(graph: Graph) -> Graph:
+    graph = simplify(prepare_writes(graph))
+    return map_bodies(total_by_rows(fuse_joins(flatten_mosaics(graph))), _rewritten)
+
+
+def _with_all_origins(graph: Graph) -> Graph:
+    return map_bodies(graph, _with_all_origins).with_all_origins()

@@ -18,7 +18,6 @@ from fusewright.graph.nodes import Call, Graph, Input, Node, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import printable
 from fusewright.graph.signature import Echo, Port
-from fusewright.graph.views import without_reshape
 from fusewright.reference.bounds import bounds_of
 from fusewright.reference.comparison import Reference, outside, sizes_of
 from fusewright.targets.cuda.runtime.arrays import is_on_device
@@ -113,16 +112,12 @@ class _Checker:
 
         pairs = zip(graph.inputs, program.inputs, strict=True)
         known: dict[Node, Array] = {node: shaped(memory[buffer], node) for node, buffer in pairs}
-        old = {without_reshape(value): known[target] for target, value in graph.updates}
         # A later writer's operands may have been rounded since an earlier one used them.
         known_at_start: dict[str, dict[Node, Array]] = {}
         for part in self.parts:
             for buffer in part.writes:
                 if self.writers[buffer.name][0] is part:
                     known_at_start[buffer.name] = known.copy()
-                    # Of an input's new value, the parts that stay as they are may go unwritten.
-                    if buffer not in program.inputs and self.contents[buffer.name] in old:
-                        memory[buffer][...] = old[self.contents[buffer.name]].ravel()
             memory.call_of(part)()
             for buffer in part.writes:
                 if self.writers[buffer.name][-1] is part:

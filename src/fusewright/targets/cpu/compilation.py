@@ -11,12 +11,13 @@ from fusewright.llvm.processor import PROCESSORS, Processor
 from fusewright.runtime.abi import CpuModule
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
-from fusewright.runtime.system import host_processor
+from fusewright.runtime.system import host_processor, on_linux, on_this_system
 from fusewright.schedule.dim import Band
 from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.codegen.program import emit_program
 from fusewright.targets.cpu.export.library import described_processor, library_files
-from fusewright.targets.cpu.schedule.program import ScheduledProgram, schedule_program
+from fusewright.targets.cpu.schedule.program import schedule_program
+from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram
 from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
 
@@ -33,10 +34,11 @@ class CpuCompilation(Compilation):
 
     @cached_property
     def processor(self) -> Processor:
-        if not self.platform or self.options.processor in PROCESSORS:
+        if not self.platform:
             return _processor(self.options)
         described = None if self.options.processor else described_processor(self.platform)
-        return described or self.platform.host or host_processor()
+        named = PROCESSORS.get(self.options.processor or "host")
+        return on_linux(named or described or self.platform.host or host_processor())
 
     @property
     def hardware(self) -> str:
@@ -52,7 +54,7 @@ class CpuCompilation(Compilation):
 
     @cached_property
     def module(self) -> CpuModule:
-        return emit_program(self.scheduled, self.signature, self.processor)
+        return emit_program(self.scheduled, self.signature, self.processor, not self.platform)
 
     def artefact(self) -> Binary:
         return Binary.of(self.module, self.signature, self.processor)
@@ -65,7 +67,7 @@ class CpuCompilation(Compilation):
         return library_files(self.artefact())
 
     def schedule_note(self, step: int) -> str:
-        return str(self.scheduled.schedules[step])
+        return self.scheduled.note(step)
 
     def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
         return ScheduledProgram(program, self.scheduled.schedules[steps])
@@ -76,4 +78,6 @@ class CpuCompilation(Compilation):
 
 
 def _processor(options: Options) -> Processor:
-    return PROCESSORS.get(options.processor or "host") or host_processor()
+    """One that this machine cannot run keeps its own system, since its code is only shown."""
+    named, host = PROCESSORS.get(options.processor or "host"), host_processor()
+    return (on_this_system(named) if named.features <= host.features else named) if named else host

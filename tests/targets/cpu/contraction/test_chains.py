@@ -18,7 +18,7 @@ from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.runtime.threads import num_threads
 from fusewright.targets.cpu.compilation import CpuCompilation
-from fusewright.targets.cpu.schedule.chain.solver import ChainSchedule
+from fusewright.targets.cpu.schedule.scheduled import NestSchedule
 from fusewright.targets.options import Options
 from tests.support.random_graphs import guarded, signature_of
 
@@ -43,7 +43,9 @@ def arrays_for(graph, sizes=None):
 
 def compiled(graph):
     compilation = CpuCompilation(graph, signature_of(graph), Options())
-    chains = [x for x in compilation.scheduled.schedules if isinstance(x, ChainSchedule)]
+    chains = [
+        x for x in compilation.scheduled.schedules if isinstance(x, NestSchedule) and x.is_shared
+    ]
     return Kernel(compilation.artefact()), chains
 
 
@@ -92,7 +94,7 @@ def test_gradients_run_a_head_at_a_time():
     q, k, v, gradient, mixed, log_total = inputs = parameters(*[(4, 5, 90, 8)] * 5, (4, 5, 90))
     graph = Graph(inputs, Attention(q, k, SCALE).gradients(gradient, v, mixed, log_total + 6))
     (kernel, chains), arrays = compiled(graph), arrays_for(graph)
-    assert [len(chain.chain.kernels) >= 5 for chain in chains] == [True]
+    assert [len([*chain.bodies[0].all_pairs()]) > 5 for chain in chains] == [True]
     assert_right(graph, kernel(*arrays), arrays)
 
 

@@ -176,12 +176,11 @@ def test_a_few_rows_leave_transposed_weights_in_place():
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_rows_that_turn_out_few_take_a_form_of_their_own(is_transposed):
     graph = product(Symbol(0), 300, 200, is_transposed)
-    steps = scheduled(graph).schedules
+    (choice,) = scheduled(graph).program.steps
     kernel, rng = compiled(graph), np.random.default_rng(0)
     b = rng.integers(-3, 4, (300, 200)).astype(np.float32)
     for rows in range(15):
-        running = [x for x in steps if evaluate(x.blocks, {Symbol(0): rows})]
-        assert running == list(steps[: min(rows, 1)] if rows <= 12 else steps[1:])
+        assert (evaluate(choice.condition, {Symbol(0): rows}) > 0) == (rows > 12)
         a = rng.integers(-3, 4, (rows, 300)).astype(np.float32)
         np.testing.assert_array_equal(kernel(a, b.T.copy() if is_transposed else b)[0], a @ b)
 

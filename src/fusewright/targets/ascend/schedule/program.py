@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from fusewright.errors import UnsupportedError
 from fusewright.fuse.memory import Arena, allocate, phases
 from fusewright.graph.index import Axis, Size, ceil_div, estimate, maximum, total
-from fusewright.kernel.ir import Buffer, Kernel, Program, Step
+from fusewright.kernel.ir import Buffer, Invocation, Kernel, Program, Step
 from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.halves import with_narrow_scratch
 from fusewright.schedule.split import split_totals
@@ -57,12 +58,14 @@ def schedule_program(
     """`tiles` replace the solver's own, by the number of a step in the scheduled program."""
     scheduled: list[Work] = []
     for whole in with_narrow_scratch(program).steps:
-        assert isinstance(whole, Kernel)
+        if not isinstance(whole, Kernel):
+            raise UnsupportedError(f"Ascend cannot run the control flow {whole.name!r}")
+
         for step in cube_steps(whole, device) or [whole]:
             if isinstance(step, Kernel):
                 scheduled += _spread(step, device)
             else:
-                assert isinstance(step.callee, CubeProduct)
+                assert isinstance(step, Invocation) and isinstance(step.callee, CubeProduct)
                 scheduled.append((step, step.callee))
     for number, wanted in tiles.items():
         kernel, _ = scheduled[number]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from fusewright.graph.callees.draws import Draw
@@ -12,9 +11,8 @@ from fusewright.kernel.ir import Invocation
 from fusewright.llvm.builder import I32, I64, PTR, Function, Reg, Variable
 from fusewright.llvm.draws import emit_draw
 from fusewright.llvm.loops import emit_points
+from fusewright.runtime.native.system import system_of
 from fusewright.targets.cpu.codegen.place import Place
-
-_RTLD_NOW = 2
 
 
 def emit_invocation(place: Place, step: Invocation, share: tuple[Reg, Reg] | None) -> None:
@@ -58,11 +56,8 @@ def _look_up(fn: Function, callee: ExternalCall) -> Reg:
     fn.module.globals[name] = "internal global ptr null, align 8"
     found = Variable(fn.emit(PTR, f"load atomic ptr, ptr @{name} acquire, align 8"))
     with fn.when(found.value.eq(0), likely=False):
-        path = _constant(fn, os.fsencode(callee.library))
-        library = fn.call("dlopen", PTR, [path, fn.const(I32, _RTLD_NOW)])
-        with fn.when(library.ne(0)):
-            found.value = fn.call("dlsym", PTR, [library, _constant(fn, callee.symbol.encode())])
-            fn.do(f"store atomic {found.value}, ptr @{name} release, align 8")
+        found.value = system_of(fn).find_function(fn, callee.library, callee.symbol)
+        fn.do(f"store atomic {found.value}, ptr @{name} release, align 8")
     return found.value
 
 

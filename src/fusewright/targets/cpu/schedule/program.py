@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
 
 from fusewright.fuse.memory import phases
-from fusewright.kernel.ir import Buffer, Kernel, Program, Step
+from fusewright.graph.ranges import is_below
+from fusewright.kernel.ir import Buffer, Invocation, Kernel, Nest, Program
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.tiling import traffic
-from fusewright.targets.cpu.schedule.chain.blocks import Chain
+from fusewright.targets.cpu.schedule import nests
 from fusewright.targets.cpu.schedule.chain.find import with_chains
-from fusewright.targets.cpu.schedule.chain.solver import StepSchedule, solve_chain
-from fusewright.targets.cpu.schedule.contraction.few_rows import forms
+from fusewright.targets.cpu.schedule.contraction.few_rows import choice_by_rows
 from fusewright.targets.cpu.schedule.contraction.solver import (
     contraction_band,
     reuses_operands,
@@ -23,16 +23,12 @@ from fusewright.targets.cpu.schedule.contraction.solver import (
 )
 from fusewright.targets.cpu.schedule.overrides import band
 from fusewright.targets.cpu.schedule.parallel import split_for_threads
+from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram, ScheduledStep
 from fusewright.targets.cpu.schedule.solver import call_schedule, plain_schedule, solve
 
-
-@dataclass(frozen=True)
-class ScheduledProgram:
-    """Long reductions have become several steps. There is a schedule for each step."""
-
-    program: Program
-    schedules: tuple[StepSchedule, ...]
-    bands: tuple[Callable[[], Band], ...] = ()  # worked out only on request
+# In a body, a kernel of fewer points than this is never worth sharing out.
+_SMALL_KERNEL = 1 << 14
+_NO_TILES: Mapping[int, Tiles] = MappingProxyType({})
 
 
 def schedule_program(
@@ -40,42 +36,97 @@ def schedule_program(
     processor: Processor,
     plain: bool,
     constants: Collection[Buffer] = (),
-    tiles: Mapping[int, Tiles] = MappingProxyType({}),
+    tiles: Mapping[int, Tiles] = _NO_TILES,
 ) -> ScheduledProgram:
     """Work on `constants` alone will be done once for all calls. `tiles` are by band."""
+    scheduler = _Scheduler(processor, plain, constants, tiles)
+    return replace(scheduler.run(program), bands=tuple(scheduler.bands))
 
-    def attendants(kernels: list[Kernel]) -> list[tuple[Step, StepSchedule]]:
-        parts = [part for kernel in kernels for part in split_for_threads(kernel, processor)]
-        return [(part, solve(part, processor)) for part in parts]
 
-    pairs: list[tuple[Step, StepSchedule]] = []
-    bands: list[Callable[[], Band]] = []
-    program = program if plain else with_chains(program, processor)
-    moved = [traffic(step) if isinstance(step, Kernel) else 0 for step in program.steps]
-    launched: dict[int, int] = {}
-    for phase in phases(program):
-        launched |= dict.fromkeys(phase, sum(moved[k] for k in phase))
-    for number, step in enumerate(program.steps):
-        if not isinstance(step, Kernel) and isinstance(step.callee, Chain):
-            pairs += solve_chain(step, step.callee, processor)
-            bands.append(partial(Band, ()))
-        elif not isinstance(step, Kernel):
-            pairs.append((step, call_schedule(step)))
-            bands.append(partial(Band, ()))
-        elif plain:
-            pairs.append((step, plain_schedule(step)))
-        elif reuses_operands(step):
-            asked = tiles.get(len(bands))
-            for form in [step] if asked else forms(step, processor, constants):
-                before, tiled, plan, after = solve_contraction(form, processor, constants, asked)
-                pairs += [*attendants(before), (tiled, plan), *attendants(after)]
-            bands.append(partial(contraction_band, step, processor, constants))
-        else:
-            company = launched[number] - moved[number]
-            for part in split_for_threads(step, processor):
-                solved = solve(part, processor, company, tiles.get(len(bands)))
-                pairs.append((part, solved))
-                bands.append(partial(band, part, solved, processor))
-    steps = tuple(step for step, _ in pairs)
-    schedules = tuple(plan for _, plan in pairs)
-    return ScheduledProgram(replace(program, steps=steps), schedules, tuple(bands))
+@dataclass(frozen=True)
+class _Scheduler:
+    processor: Processor
+    plain: bool
+    constants: Collection[Buffer]
+    tiles: Mapping[int, Tiles]
+    bands: list[Callable[[], Band]] = field(default_factory=list)
+    is_body: bool = False
+    is_serial: bool = False  # inside a loop whose rounds the threads share
+    is_ours: bool = False  # inside a nest that this scheduler has made
+
+    def run(self, given: Program) -> ScheduledProgram:
+        may_nest = not (self.plain or self.is_serial or self.is_ours)
+        program = with_chains(given, self.processor) if may_nest else given
+        moved = [traffic(step) if isinstance(step, Kernel) else 0 for step in program.steps]
+        launched: dict[int, int] = {}
+        for phase in phases(program):
+            launched |= dict.fromkeys(phase, sum(moved[k] for k in phase))
+        theirs = {id(step) for step in given.steps}
+        pairs: list[ScheduledStep] = []
+        for number, step in enumerate(program.steps):
+            if isinstance(step, Nest):
+                pairs += self._nest(step, self.is_ours or id(step) not in theirs)
+                self.bands.append(partial(Band, ()))
+            elif isinstance(step, Invocation):
+                pairs.append((step, call_schedule(step)))
+                self.bands.append(partial(Band, ()))
+            elif self.plain:
+                pairs.append((step, plain_schedule(step)))
+            elif reuses_operands(step):
+                pairs += self._contraction(step, may_nest)
+            else:
+                pairs += self._kernel(step, launched[number] - moved[number])
+        scheduled = ScheduledProgram.of(program, pairs)
+        return (
+            nests.join_branches(scheduled)
+            if any(isinstance(x, Nest) for x, _ in pairs)
+            else scheduled
+        )
+
+    def _parts(self, kernel: Kernel) -> list[Kernel]:
+        if self.is_serial or (self.is_body and is_below(kernel.points, _SMALL_KERNEL)):
+            return [kernel]
+        return list(split_for_threads(kernel, self.processor))
+
+    def _kernel(self, kernel: Kernel, company: int) -> list[ScheduledStep]:
+        pairs: list[ScheduledStep] = []
+        for part in self._parts(kernel):
+            solved = solve(part, self.processor, company, self.tiles.get(len(self.bands)))
+            pairs.append((part, solved))
+            self.bands.append(partial(band, part, solved, self.processor))
+        return pairs
+
+    def _contraction(self, kernel: Kernel, may_nest: bool) -> list[ScheduledStep]:
+        processor, constants, asked = (
+            self.processor,
+            self.constants,
+            self.tiles.get(len(self.bands)),
+        )
+        self.bands.append(partial(contraction_band, kernel, processor, constants))
+        if may_nest and (choice := choice_by_rows(kernel, processor, constants)):
+            return self._nest(choice, is_ours=True, tiles={0: asked} if asked else {})
+
+        def attendants(kernels: list[Kernel]) -> list[ScheduledStep]:
+            return [(part, solve(part, processor)) for x in kernels for part in self._parts(x)]
+
+        before, tiled, plan, after = solve_contraction(kernel, processor, constants, asked)
+        return [*attendants(before), (tiled, plan), *attendants(after)]
+
+    def _nest(
+        self, nest: Nest, is_ours: bool, tiles: Mapping[int, Tiles] = _NO_TILES
+    ) -> list[ScheduledStep]:
+        """What is the same each time, such as packed weights, comes before the nest."""
+        is_shared = not (self.plain or self.is_serial) and nests.shares_rounds(nest, self.processor)
+        unproved = set() if is_ours else nests.unproved_buffers(nest)
+        invariant = nests.invariant_buffers(nest, self.constants) - unproved
+        is_serial = self.is_serial or is_shared
+        inner = _Scheduler(
+            self.processor, self.plain, invariant, tiles, [], True, is_serial, is_ours
+        )
+        early: list[ScheduledStep] = []
+        bodies = []
+        for program in nest.bodies:
+            hoisted, body = nests.hoist(inner.run(program), invariant, unproved)
+            early += [(replace(step, origins=nest.origins), plan) for step, plan in hoisted]
+            bodies.append(body)
+        return [*early, nests.schedule_nest(nest, bodies, is_shared, is_ours)]

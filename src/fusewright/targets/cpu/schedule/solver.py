@@ -25,7 +25,6 @@ from fusewright.targets.cpu.schedule.row_buffers import kept_values
 from fusewright.targets.cpu.schedule.transposing import should_run_across
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, choose_tile
 
-PARALLEL_WORK = Processor.parallel_ns
 # From this many instructions on, masks cost less than compiling the body twice.
 _MASKED_FROM_COST = 40
 

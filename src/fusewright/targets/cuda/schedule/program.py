@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import cast
 
+from fusewright.errors import UnsupportedError
 from fusewright.graph.index import (
     Axis,
     Index,
@@ -19,7 +20,7 @@ from fusewright.graph.index import (
     substitute,
 )
 from fusewright.kernel.axes import with_axes
-from fusewright.kernel.ir import Buffer, Kernel, Load, Program, Step, Store, Total
+from fusewright.kernel.ir import Buffer, Kernel, Load, Nest, Program, Step, Store, Total
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.halves import with_narrow_scratch
 from fusewright.schedule.split import split_totals
@@ -100,6 +101,8 @@ class _Scheduler:
         yield (Part(Schedule(flat, layout)),)
 
     def steps(self, step: Step) -> Iterator[tuple[Part, ...]]:
+        if isinstance(step, Nest):
+            raise UnsupportedError(f"CUDA cannot run the control flow '{step.name}'")
         if not isinstance(step, Kernel):
             assert isinstance(step.callee, Threaded)
             yield (Part(step, ceil_div(step.callee.points, self.budget.threads)),)

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fusewright.graph.index import (
-    Atom,
     Axis,
+    Bounded,
     Index,
     Size,
-    Symbol,
     ceil_div,
     estimate,
     exact_quotient,
@@ -28,7 +27,17 @@ from fusewright.graph.index import (
     within,
 )
 from fusewright.kernel.axes import fastest_axis, merge_contiguous
-from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Value, Values
+from fusewright.kernel.ir import (
+    BindStep,
+    Buffer,
+    Kernel,
+    Load,
+    LoopStep,
+    Program,
+    Store,
+    Value,
+    Values,
+)
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import even_share
 from fusewright.targets.cpu.schedule.contraction.cuts import box
@@ -39,24 +48,10 @@ _LEAST_ROWS = 96
 _WANTED_BLOCKS, _LEAST_BLOCKS = 48, 16
 
 
-@dataclass(frozen=True)
-class Chain:
-    """The kernels work on block `number`, which they know through the symbols in `bindings`.
-
-    They alone use the buffers in `own`, each of which holds one block.
-    """
-
-    kernels: tuple[Kernel, ...]
-    own: frozenset[Buffer]
-    number: Axis
-    bindings: Mapping[Atom, Index]
-    name: str = "blocks"
-
-
 def cut_into_blocks(
     kernels: Sequence[Kernel], unshared: Collection[Buffer], processor: Processor
-) -> Chain | None:
-    """`unshared` are the buffers that no other step uses."""
+) -> LoopStep | None:
+    """A parallel loop over the blocks. `unshared` are the buffers that no other step uses."""
     written = {buffer for kernel in kernels for buffer in kernel.writes}
     links = {buffer for kernel in kernels for buffer in kernel.reads if buffer in written}
     leading = [_leading_axes(kernel, links) for kernel in kernels]
@@ -74,7 +69,7 @@ def cut_into_blocks(
     if isinstance(cut.extent, int):
         count = even_share(cut.extent, count)
     blocks = _Blocks(shape[: cut.number + 1], count)
-    if isinstance(blocks.number.extent, int) and blocks.number.extent < _LEAST_BLOCKS:
+    if isinstance(blocks.count, int) and blocks.count < _LEAST_BLOCKS:
         return None
     own = {
         link: replace(link, size=link.size // volume(blocks.shape) * count)
@@ -82,7 +77,12 @@ def cut_into_blocks(
         if link in unshared
     }
     restricted = [blocks.restrict(*pair, own) for pair in zip(kernels, leading, strict=True)]
-    return Chain(tuple(restricted), frozenset(own.values()), blocks.number, blocks.bindings)
+    local = set(own.values())
+    reads = tuple({x: None for kernel in restricted for x in kernel.reads if x not in local})
+    writes = tuple({x: None for kernel in restricted for x in kernel.writes if x not in local})
+    common = reads, writes, (), tuple({x: None for kernel in kernels for x in kernel.origins})
+    bound = BindStep((Program(reads, writes, tuple(restricted)),), *common, blocks.bindings)
+    return LoopStep((Program(reads, writes, (bound,)),), *common, blocks.number, is_parallel=True)
 
 
 def _leading_axes(kernel: Kernel, links: Collection[Buffer]) -> list[Axis]:
@@ -131,18 +131,19 @@ class _Blocks:
 
     def __init__(self, shape: list[Size], count: int) -> None:
         self.shape, across = shape, ceil_div(shape[-1], count)
-        self.number = Axis(0, volume(shape[:-1]) * across)
-        self.bindings: dict[Atom, Index] = {}
+        self.count = volume(shape[:-1]) * across
         self._symbols: Iterator[int] = itertools.count(_BLOCK_SYMBOLS)
+        self.number = Bounded(next(self._symbols), self.count - 1, hint=0)
+        self.bindings: dict[Bounded, Buffer | Size] = {}
         first = self.number % across * count
         self.start = self.number // across * shape[-1] + first
         is_even = exact_quotient(shape[-1], count) is not None
         self.length = count if is_even else self._named(minimum(count, shape[-1] - first), count)
 
-    def _named(self, index: Index, hint: int = 0) -> Index:
+    def _named(self, index: Index, most: int | None = None) -> Index:
         if isinstance(index, int):
             return index
-        symbol = Symbol(next(self._symbols), least=min(hint, 1), hint=hint)
+        symbol = Bounded(next(self._symbols), most, least=1 if most else 0, hint=most or 0)
         self.bindings[symbol] = index
         return symbol
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from fusewright.graph.index import Size, Symbol, evaluate, leaves_of, total, volume
 from fusewright.graph.nodes import topological
-from fusewright.kernel.ir import Buffer, Invocation, Kernel, Load, Program, Step, Total
+from fusewright.kernel.ir import Buffer, Kernel, Load, Program, Step, Total
 from fusewright.llvm.processor import Processor
-from fusewright.targets.cpu.schedule.chain.blocks import Chain, cut_into_blocks
+from fusewright.targets.cpu.schedule.chain.blocks import cut_into_blocks
 
 # A size known only at launch may well grow to this, and then by this factor.
 _LARGE_SIZE, _GROWTH = 1024, 1024
@@ -18,7 +18,7 @@ _EXPANSION = 1.9
 
 
 def with_chains(program: Program, processor: Processor) -> Program:
-    """Each chain becomes one `Invocation` of a `Chain`."""
+    """Each chain becomes one loop over its blocks."""
     steps = list(program.steps)
     arguments = {*program.inputs, *program.outputs, *program.checks}
     results = [step.writes[0] for step in steps if _expands(step, processor)]
@@ -33,7 +33,7 @@ def with_chains(program: Program, processor: Processor) -> Program:
         shared = arguments.union(*((*other.reads, *other.writes) for other in others))
         chain = cut_into_blocks(members, written - shared, processor)
         if chain is not None:
-            steps = _gathered(steps, numbers, _invocation(chain, members)) or steps
+            steps = _gathered(steps, numbers, chain) or steps
     return replace(program, steps=tuple(steps))
 
 
@@ -68,13 +68,6 @@ def _linked(steps: Sequence[Step], first: Buffer) -> tuple[list[int], set[Buffer
         touched = [b for k in numbers for b in (*steps[k].writes, *products & {*steps[k].reads})]
         found = {buffer for buffer in touched if buffer.size == first.size}
     return numbers, large
-
-
-def _invocation(chain: Chain, members: Sequence[Kernel]) -> Invocation:
-    writes = {b: None for kernel in chain.kernels for b in kernel.writes if b not in chain.own}
-    reads = {b: None for kernel in chain.kernels for b in kernel.reads if b not in chain.own}
-    origins = {origin: None for member in members for origin in member.origins}
-    return Invocation(chain, tuple(reads), tuple(writes), tuple(origins))
 
 
 def _gathered(steps: Sequence[Step], numbers: Sequence[int], whole: Step) -> list[Step] | None:

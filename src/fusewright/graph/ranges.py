@@ -1,0 +1,74 @@
+"""Sizes over the whole range of the counters and bound sizes that they depend on."""
+
+from __future__ import annotations
+
+import functools
+
+from fusewright.graph.index import (
+    BINARY,
+    Atom,
+    Binary,
+    Bounded,
+    Size,
+    at_most,
+    leaves_of,
+    maximum,
+    terms_of,
+    total,
+    volume,
+)
+
+
+class _UnlimitedError(Exception):
+    pass
+
+
+def bounded_in(*sizes: Size) -> set[Bounded]:
+    return {leaf for size in sizes for leaf in leaves_of(size) if isinstance(leaf, Bounded)}
+
+
+def greatest(size: Size) -> Size | None:
+    """A size of the launch's symbols alone that this one never exceeds, if there is a limit."""
+    if not bounded_in(size):
+        return size
+    try:
+        return maximum(_span(size)[1], 0)
+    except _UnlimitedError:
+        return None
+
+
+def is_below(size: Size, limit: int) -> bool:
+    most = greatest(size)
+    return isinstance(most, int) and most < limit
+
+
+@functools.lru_cache(1024)
+def _span(size: Size) -> tuple[Size, Size]:
+    """Interval arithmetic, term by term."""
+    lows, highs = [], []
+    for product, factor in terms_of(size).items():
+        spans = [_atom_span(atom) for atom in product]
+        if len(spans) == 1 or all(at_most(0, low) for low, _ in spans):
+            low, high = (volume(span[end] for span in spans) for end in (0, 1))
+        else:
+            high = volume(maximum(-low, high) for low, high in spans)
+            low = -high
+        lows.append(factor * (low if factor > 0 else high))
+        highs.append(factor * (high if factor > 0 else low))
+    return total(lows), total(highs)
+
+
+def _atom_span(atom: Atom) -> tuple[Size, Size]:
+    if not bounded_in(atom):
+        return atom, atom
+    if isinstance(atom, Bounded):
+        if atom.most is None:
+            raise _UnlimitedError
+        return atom.least, _span(atom.most)[1]
+    assert isinstance(atom, Binary)
+    if atom.name == "mod":
+        return 0, _span(atom.right)[1]
+    left, right = _span(atom.left), _span(atom.right)
+    if atom.name == "div" and right[0] != right[1]:
+        return -maximum(-left[0], 0), maximum(left[1], 0)
+    return BINARY[atom.name](left[0], right[0]), BINARY[atom.name](left[1], right[1])
