@@ -1,4 +1,4 @@
-from . import composite, mindspore, ops
+from . import composite, mindspore, onnx, ops
 from .api.descriptions import build, get_tiling_space
 from .api.explaining import explain
 from .api.exporting import describe, export_description, export_function
@@ -24,6 +24,7 @@ __all__ = [
     "jit",
     "mindspore",
     "num_threads",
+    "onnx",
     "ops",
     "register_op",
     "set_num_threads",

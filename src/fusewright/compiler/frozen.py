@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 
 from fusewright.compiler.debugging.switches import checked, dump
@@ -81,3 +81,19 @@ class FrozenCompilation(CpuCompilation):
             half(once, Signature(f"{signature.name}_constants", taken, passed)),
             half(always, replace(signature, inputs=signature.inputs + passed)),
         )
+
+
+def without_unread(
+    half: CpuCompilation, weights: Container[int]
+) -> tuple[CpuCompilation, list[int]]:
+    """Drops those of the inputs numbered in `weights` that it never reads, and lists the others."""
+    program, ports = half.scheduled.program, half.signature.inputs
+    read = {buffer for step in program.steps for buffer in step.reads}
+    kept = [k for k, buffer in enumerate(program.inputs) if k not in weights or buffer in read]
+    lean = half.assuming(
+        signature=replace(half.signature, inputs=tuple(ports[k] for k in kept)),
+        scheduled=half.narrowed(
+            replace(program, inputs=tuple(program.inputs[k] for k in kept)), slice(None)
+        ),
+    )
+    return lean, [k for k in kept if k in weights]

@@ -48,10 +48,14 @@ def normal(shape: Sequence[Size], key: Node) -> Node:
     return radius * apply("cos", share(bits) * math.tau)
 
 
-def standard_normal(shape: Sequence[Size], seeds: Sequence[int], stream: int = 0) -> Node:
-    """New noise on each call of the kernel. Unless all seeds are 0, they and the stream fix it."""
+def fresh_key(seeds: Sequence[int], stream: int = 0) -> Node:
+    """A new key on each call of the kernel. Unless all seeds are 0, they and the stream fix it."""
     (count,) = call(Draw(repeatable=any(seeds)), [], [((), DType.uint64)])
     key = constant(stream + 1, DType.uint64)
     for seed in seeds:
         key = _mixed(key) + seed
-    return normal(shape, _mixed(_mixed(key) + count))
+    return _mixed(_mixed(key) + count)
+
+
+def standard_normal(shape: Sequence[Size], seeds: Sequence[int], stream: int = 0) -> Node:
+    return normal(shape, fresh_key(seeds, stream))

@@ -6,11 +6,12 @@ import dataclasses
 import functools
 import hashlib
 import json
+import mmap
 import os
 import pickle
 import tempfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -24,9 +25,10 @@ from fusewright.system.host import SYSTEM
 _Artefact = TypeVar("_Artefact")
 
 DISK_BYTES = 512 << 20
+WEIGHTS_BYTES = 8 << 30  # besides those, and besides the newest file of weights
 MEMORY_BYTES, MEMORY_ENTRIES = 32 << 20, 256
 
-_ENTRY, _PARTIAL = ".entry", ".partial"
+_ENTRY, _PARTIAL, _WEIGHTS = ".entry", ".partial", "weights"
 _LEDGER = "written"  # grows by a byte for each block written since the last eviction
 _BLOCK = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -62,8 +64,7 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     A key is made of what JSON holds, bytes, sets and dataclasses. It must cover all that `make`
     depends on, such as the target, the options and the processor.
     """
-    text = json.dumps([COMPILER_VERSION, key_parts], default=_plain)
-    path = folder() / (hashlib.sha256(text.encode()).hexdigest() + _ENTRY)
+    path = folder() / _name(key_parts)
     artefact: _Artefact
     if payload := _recent.pop(path, None) or _read(path):
         artefact = pickle.loads(payload)
@@ -76,6 +77,25 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     return artefact
 
 
+def mapped(key_parts: object, size: int, make: Callable[[], Iterable[memoryview]]) -> memoryview:
+    """The `size` bytes that `make` yielded for an equal key, mapped from a file that all processes
+    share. Without a cache to write to, they are kept in memory. They start at a page."""
+    home = folder() / _WEIGHTS
+    path = home / _name(key_parts)
+    if (found := _map(path, size)) is not None:
+        return found
+    with suppress(OSError):
+        if _make_private(home.parent) and _make_private(home):
+            _evict(home, keep=max(WEIGHTS_BYTES - size, 0))
+            _replace(path, make(), is_synced=True)  # it has no checksum to show a torn write
+    if (found := _map(path, size)) is not None:
+        return found
+    memory = mmap.mmap(-1, size)
+    for piece in make():
+        memory.write(piece)
+    return memoryview(memory).toreadonly()
+
+
 def folder() -> Path:
     """Each user has a folder of their own, so that the one above it may be shared."""
     try:
@@ -86,15 +106,21 @@ def folder() -> Path:
 
 
 def info() -> Usage:
-    files = _files(folder())
+    files = _files(folder()) + _files(folder() / _WEIGHTS)
     entries = sum(file.path.endswith(_ENTRY) for file in files)
-    return Usage(folder(), entries, sum(file.size for file in files), DISK_BYTES)
+    return Usage(folder(), entries, sum(file.size for file in files), DISK_BYTES + WEIGHTS_BYTES)
 
 
 def clear() -> None:
     """Removes every entry, and nothing else."""
     _recent.clear()
     _evict(folder(), keep=0)
+    _evict(folder() / _WEIGHTS, keep=0)
+
+
+def _name(key_parts: object) -> str:
+    text = json.dumps([COMPILER_VERSION, key_parts], default=_plain)
+    return hashlib.sha256(text.encode()).hexdigest() + _ENTRY
 
 
 def _plain(part: object) -> object:
@@ -138,25 +164,46 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, payload: bytes) -> None:
     home, slack = path.parent, DISK_BYTES // 8
-    for level in (home.parent, home):
-        level.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not SYSTEM.is_private(home):
+    if not _make_private(home):
         return
     with open(home / _LEDGER, "ab", 0, opener=functools.partial(os.open, mode=0o600)) as ledger:
         ledger.write(bytes(_blocks(_CHECKSUM_BYTES + len(payload))))
         is_due = ledger.tell() * _BLOCK > slack
         if is_due:
             ledger.truncate(0)
-    descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=home)
+    _replace(path, [_checksum(path, payload), payload])
+    if is_due:
+        _evict(home, keep=DISK_BYTES - slack)
+
+
+def _make_private(home: Path) -> bool:
+    for level in (home.parent, home):
+        level.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return SYSTEM.is_private(home)
+
+
+def _replace(path: Path, pieces: Iterable[bytes | memoryview], is_synced: bool = False) -> None:
+    descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
-            file.write(_checksum(path, payload) + payload)
+            file.writelines(pieces)
+            if is_synced:
+                file.flush()
+                os.fsync(descriptor)
         os.replace(partial, path)
     except BaseException:
         Path(partial).unlink(missing_ok=True)
         raise
-    if is_due:
-        _evict(home, keep=DISK_BYTES - slack)
+
+
+def _map(path: Path, size: int) -> memoryview | None:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        is_ours = all(map(SYSTEM.is_private, path.parents[:2])) and SYSTEM.is_private(file.fileno())
+        if is_ours and os.fstat(file.fileno()).st_size == size:
+            with suppress(OSError):
+                os.utime(path)
+            return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+    return None
 
 
 def _blocks(size: int) -> int:

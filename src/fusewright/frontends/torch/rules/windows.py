@@ -32,7 +32,7 @@ def _slides(first: int, *settings: Sequence[Size]) -> list[Slide]:
 
 
 def _channels_last(x: Node) -> Node:
-    return move_axis(widen(x), 1, -1)
+    return move_axis(x, 1, -1)
 
 
 def _convolve(x: Node, weights: Node, slides: Sequence[Slide], counts: Shape) -> Node:
