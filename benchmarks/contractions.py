@@ -1,12 +1,15 @@
-"""Times float32 matrix products against NumPy's, and convolutions against PyTorch's.
+"""Times matrix products and convolutions.
 
-    python benchmarks/contractions.py [products] [compilation] [layers] [convolutions] [--only TEXT]
+    python benchmarks/contractions.py [SUITE ...] [--only TEXT]
 
-The two sides take turns, each on all cases, and the best time of each counts.
+The suites products, layers and convolutions are in float32, against NumPy and PyTorch. narrow
+compares other types with our own float32, decoding compares with a plain sum over as many bytes,
+and compilation times the compiler. The sides take turns, and the best time of each counts.
 """
 
 import argparse
 import functools
+import itertools
 import math
 import statistics
 import time
@@ -18,10 +21,12 @@ import numpy as np
 from fusewright.compiler import compile_graph
 from fusewright.compiler.frozen import compile_frozen
 from fusewright.graph.dtypes import DType
-from fusewright.graph.nodes import Graph, apply, parameter
+from fusewright.graph.nodes import Graph, apply, cast, parameter
+from fusewright.graph.reductions import reduce
 from fusewright.graph.signature import Port, Signature
-from fusewright.graph.views import transpose
+from fusewright.graph.views import narrow, transpose
 from fusewright.operators.products import matmul
+from fusewright.operators.quantisation import packed_matmul
 from fusewright.operators.windows import Slide, convolution
 from fusewright.runtime.kernel import Kernel
 from fusewright.system.timing import time_calls
@@ -74,7 +79,16 @@ CONVOLUTIONS = [
     (96, 96, 56, 7, 1, 96),
     (384, 384, 14, 7, 1, 384),
 ]
-SUITES = ["products", "compilation", "layers", "convolutions"]
+# The types of the activations and of the weights. "4 bits" are in blocks of 32, with a scale each.
+NARROW = [("bfloat16", "bfloat16"), ("uint8", "int8"), ("int8", "int8")]
+DECODING = [
+    ("float32", "float32"),
+    ("bfloat16", "bfloat16"),
+    ("float32", "int8"),
+    ("float32", "4 bits"),
+]
+DECODED_BYTES = 128 << 20  # of all layers together, which is more than the caches hold
+SUITES = ["products", "compilation", "layers", "convolutions", "narrow", "decoding"]
 ROUNDS = 3
 RNG = np.random.default_rng(0)
 
@@ -165,6 +179,57 @@ def convolve(channels, outputs, side, window, stride, groups, layout, weighting)
     return 2 * arrays[1].size * (side // stride) ** 2, ours, theirs
 
 
+def linear_layers(types, rows, depth, columns, count=1, frozen=False):
+    """A call of `count` layers, each of which waits for the last, and the bytes of their weights."""
+    y = x = parameter((rows, depth), DType[types[0]])
+    weights = []
+    for _ in range(count):
+        y = cast(narrow(y, 1, 0, depth), x.dtype)
+        if types[1] == "4 bits":
+            weights.append(parameter((columns, depth // 32, 16), DType.uint8))
+            weights.append(parameter((columns, depth // 32), DType.float32))
+            y = packed_matmul(y, *weights[-2:])
+        else:
+            weights.append(parameter((columns, depth), DType[types[1]]))
+            wide = DType.float32 if x.dtype.is_float else DType.int32
+            y = matmul(cast(y, wide), cast(transpose(weights[-1], (1, 0)), wide))
+    graph = Graph((x, *weights), (y,))
+    arrays = [np.ones(node.shape, node.dtype.numpy) for node in graph.inputs]
+    call = compiled(graph, arrays, range(1, len(arrays)) if frozen else ())
+    return call, sum(array.nbytes for array in arrays[1:])
+
+
+def best_times(calls):
+    return np.min([[time_calls(x, 0.02).best for x in calls] for _ in range(ROUNDS)], axis=0)
+
+
+def report_narrow():
+    print(f"{'narrow':48}{'us':>10}{'GOP/s':>10}{'float32':>10}")
+    for shape, frozen in itertools.product([(1024, 1024, 1024), (128, 576, 1536)], (False, True)):
+        kinds = [("float32", "float32"), *NARROW]
+        seconds = best_times([linear_layers(x, *shape, frozen=frozen)[0] for x in kinds])
+        for types, own in zip(kinds, seconds, strict=True):
+            name = f"{shape} {' x '.join(types)}{' frozen' * frozen}"
+            rate = 2 * math.prod(shape) / own / 1e9
+            print(f"{name:48}{own * 1e6:10.1f}{rate:10.0f}{seconds[0] / own:10.2f}")
+    print()
+
+
+def report_decoding():
+    graph = traced(lambda x: reduce("add", x, [0]), [(DECODED_BYTES // 4,)])
+    plain_sum = compiled(graph, [np.ones(DECODED_BYTES // 4, np.float32)])
+    print(f"{'decoding':48}{'GB/s':>10}{'of a sum':>10}")
+    for shape, types, frozen in itertools.product(
+        [(1, 576, 1536), (1, 2048, 2048)], DECODING, (False, True)
+    ):
+        count = DECODED_BYTES // linear_layers(types, *shape)[1]
+        call, size = linear_layers(types, *shape, count, frozen)
+        own, floor = np.array([size, DECODED_BYTES]) / best_times([call, plain_sum])
+        name = f"{shape} {' x '.join(types)}{' frozen' * frozen}"
+        print(f"{name:48}{own / 1e9:10.1f}{own / floor:10.2f}")
+    print()
+
+
 def timed(calls):
     time.sleep(0.15)  # until the other library's threads have stopped spinning
     return [time_calls(call, 0.01).best for call in calls]
@@ -212,6 +277,10 @@ def main():
         for variant in (("nchw", "live"), ("nhwc", "live"), ("nhwc", "frozen")):
             settings = [(*shape, *variant) for shape in CONVOLUTIONS]
             report("convolutions", convolve, settings, options.only)
+    if "narrow" in options.suites:
+        report_narrow()
+    if "decoding" in options.suites:
+        report_decoding()
 
 
 if __name__ == "__main__":

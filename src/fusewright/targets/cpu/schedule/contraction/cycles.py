@@ -25,6 +25,7 @@ _TILE = 30
 _COPY, _TRANSPOSITION = 1.5, 4.5
 # Each shape of tile is more code to compile, and many rows are many streams to fetch.
 _SURCHARGE = 0.02
+_THIN_ROWS = 2
 
 
 def cycles(product: Product, choice: Choice) -> float:
@@ -138,8 +139,13 @@ def _computing(product: Product, operand: Operand) -> float:
 
 
 def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) -> float:
-    if reading is Reading.IN_PLACE or (reading is Reading.COPIED and operand.is_constant):
+    if reading is Reading.IN_PLACE:
         return 0
+    if reading is Reading.COPIED and operand.is_constant:
+        # Memory sets the rate for a row or two, so a second copy of long rows would gain nothing.
+        fastest = operand.order[0] if operand.order else None
+        is_streamed = fastest in product.stepped and product.uses(operand) <= _THIN_ROWS
+        return operand.elements / product.lanes * _COPY * is_streamed
     along = [axis for axis in choice.packed if axis in operand.value.axes]
     across = choice.chunk if reading is Reading.PANELS else operand.order
     if not along or operand.strides.get(along[-1]) == 1:
