@@ -180,7 +180,7 @@ def convolve(channels, outputs, side, window, stride, groups, layout, weighting)
 
 
 def linear_layers(types, rows, depth, columns, count=1, frozen=False):
-    """A call of `count` layers, each of which waits for the last, and the bytes of their weights."""
+    """A call of `count` layers, each waiting for the last, and the bytes of their weights."""
     y = x = parameter((rows, depth), DType[types[0]])
     weights = []
     for _ in range(count):

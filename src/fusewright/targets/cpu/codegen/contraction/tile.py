@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fusewright.graph.index import Axis, Index, estimate, maximum, minimum
 from fusewright.kernel.ir import Kernel, Total, Value
 from fusewright.llvm.builder import I1, Reg, Variable
-from fusewright.llvm.reducing import combiner, neutral
+from fusewright.llvm.reducing import combine_all, combiner, neutral
 from fusewright.targets.cpu.codegen.contraction.factors import Factors
 from fusewright.targets.cpu.codegen.contraction.lookup import compute_factor
 from fusewright.targets.cpu.codegen.contraction.multiply import multiply_add
@@ -77,6 +77,8 @@ def _spans(
         yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count), is_tail=True))
     elif axis in schedule.unrolled:
         few = _FEW_ROWS if count > 2 * _FEW_ROWS else 0
+        if schedule.decodes:
+            few = 1
         yield _Span(count, length > few, limit)
         if few:
             yield _Span(few, length <= few, limit, is_tail=True)
@@ -107,24 +109,33 @@ class _Tile:
         self.place, self.layout = place, place.layout(schedule.packed)
         rows = itertools.product(*(range(spans[axis].count) for axis in schedule.unrolled))
         zero = neutral(place.fn, self.total, schedule.lanes)
-        self.sums = {row: [Variable(zero) for _ in self.layout.points] for row in rows}
+        fields = list(itertools.product(*(range(estimate(a.extent)) for a in schedule.fields)))
+        # In a single row, each field has sums of its own, or it would wait for the one before.
+        chains = len(fields) if all(spans[axis].count == 1 for axis in schedule.unrolled) else 1
+        self.sums = {
+            row: [[Variable(zero) for _ in self.layout.points] for _ in range(chains)]
+            for row in rows
+        }
         self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
         is_rare = any(span.is_tail for span in spans.values()) and not schedule.slides
         self.unroll = 1 if is_rare else schedule.unroll
-        fields = list(itertools.product(*(range(estimate(a.extent)) for a in schedule.fields)))
         self.terms = [
-            [self._term(row, step, field) for row in self.sums for field in fields]
+            [
+                _Term(sums[k % chains], self._factors(row, step, field))
+                for row, sums in self.sums.items()
+                for k, field in enumerate(fields)
+            ]
             for step in range(self.unroll)
         ]
 
-    def _term(self, row: Point, step: int, field: Point) -> _Term:
+    def _factors(self, row: Point, step: int, field: Point) -> list[list[Value]]:
         last = self.schedule.steps[-1]
         point: dict[Axis, Index] = dict(zip(self.schedule.fields, field, strict=True))
         point[last] = last + step
         for axis, k in zip(self.schedule.unrolled, row, strict=True):
             limit = self.spans[axis].limit  # rows past it repeat the last real one
             point[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
-        return _Term(self.sums[row], [self.factors.at(x, point) for x in self.schedule.factors])
+        return [self.factors.at(factor, point) for factor in self.schedule.factors]
 
     def run(self, place: Place, steps: Sequence[Axis]) -> None:
         fn, (axis, *rest) = place.fn, steps
@@ -174,10 +185,13 @@ class _Tile:
             place = place.at(axis, place.index(0), self.spans[axis].count)
         counts = (*(self.spans[axis].count for axis in unrolled), *self.layout.counts)
         layout = Layout(unrolled + schedule.packed, counts, len(unrolled), schedule.lanes)
+        add = combiner("add", self.total.dtype)
         registers = {
-            (row, k): total.value for row, sums in self.sums.items() for k, total in enumerate(sums)
+            (row, k): combine_all([total.value for total in totals], add)
+            for row, chains in self.sums.items()
+            for k, totals in enumerate(zip(*chains, strict=True))
         }
-        tile, add = Tile(layout, registers), combiner("add", self.total.dtype)
+        tile = Tile(layout, registers)
         if self.sums_lanes:
             place = replace(place, packed=unrolled)
             tile = tile.fold(place.layout(unrolled), add)

@@ -17,6 +17,7 @@ import textwrap
 from dataclasses import dataclass
 
 from fusewright.graph.index import Axis, Size, Symbol, ceil_div, maximum, volume
+from fusewright.graph.nodes import topological
 from fusewright.kernel.ir import Buffer, Kernel, Load, Value
 from fusewright.kernel.printing import format_kernel
 from fusewright.targets.cpu.schedule.contraction.instructions import Dot
@@ -99,6 +100,12 @@ class ContractionSchedule:
     def blocks(self) -> Size:
         """Threads share out single tiles, whose sums do not depend on who works them out."""
         return points(self.batch) * self.groups * points(self.panels) * self.group
+
+    @property
+    def decodes(self) -> bool:
+        """Whether the steps widen narrow weights, which leaves no time for idle rows."""
+        loads = (x for x in topological(self.factors) if isinstance(x, Load))
+        return any(load.dtype.bits == 8 for load in loads) and self.sums.dtype.is_float
 
     @property
     def panel(self) -> Buffer | None:

@@ -60,9 +60,8 @@ class Choice:
 class Product:
     """Each operand varies along its `own` outer axes, and both along the `shared` ones.
 
-    All lists of axes start with the fastest; `stored` follows the result's memory. Along `gates`
-    nothing varies: they only say whether the kernel runs (see `few_rows`). With a `dot`, the
-    operands are words (see `words`).
+    All lists of axes start with the fastest; `stored` follows the result's memory. With a
+    `dot`, the operands are words (see `words`).
 
     The `fields` are short summed axes along which an operand takes one loaded element apart, as
     4-bit weights do. Each step handles them whole, and the steps run along the `stepped` axes.
@@ -85,7 +84,6 @@ class Product:
         self.is_fused = dot.instruction.accumulates if dot else has_fma
         self.extents = {axis: max(1, estimate(axis.extent)) for axis in kernel.axes}
         self.stored = list(dict.fromkeys((*memory_order(kernel.stores[0]), *kernel.outer[::-1])))
-        self.gates = [a for a in kernel.outer if a not in axes_of(kernel.stores[0].offset)]
         left, right = (operand.value.axes for operand in self.operands)
         free = set(kernel.outer).difference(*map(axes_of, kernel.limits.values()))
         self.shared = [axis for axis in self.stored if axis in left & right & free]

@@ -137,7 +137,7 @@ class _Rewriter:
             steps=self.steps,
             fields=fields,
             dot=chooser.dot,
-            unroll=self._unroll(),
+            unroll=self._unroll(factors),
             slides=choice.slides,
             factors=tuple(factors),
             sums=sums,
@@ -186,8 +186,7 @@ class _Rewriter:
         if self.sums_lanes:
             steps = [*chooser.fields, *choice.steps]
         kernel, buffer, offset = operand.copied(across, steps, self.lanes, self.numbers)
-        kernel = tidied(kernel, chooser.processor, self.numbers)
-        before.append(replace(kernel, outer=(*chooser.gates, *kernel.outer)))
+        before.append(tidied(kernel, chooser.processor, self.numbers))
         return values.load(buffer, substitute(offset, self.mapping))
 
     def _on_stack(
@@ -221,14 +220,11 @@ class _Rewriter:
             else min(most, GROUP_ROWS // estimate(points(self.unrolled)) + 1)
         )
 
-    def _unroll(self) -> int:
+    def _unroll(self, factors: Sequence[Value]) -> int:
         extent = estimate(self.steps[-1].extent)
-        if (
-            self.sums_lanes
-            or self.chooser.fields
-            or not (self.chooser.is_fused or self.choice.slides)
-        ):
-            return 1  # separate products would wait in registers that the sums need
+        is_simple = self.chooser.is_fused and all(isinstance(x, Load) for x in factors)
+        if self.sums_lanes or not (is_simple or self.choice.slides):
+            return 1  # the next step's values would wait in registers that the sums need
         return extent if extent <= LONGEST_UNROLLED else _UNROLL
 
     def _prefetches(
@@ -245,7 +241,8 @@ class _Rewriter:
             for load in Operand(chooser.kernel, value, ()).main_loads:
                 along = tuple(axis for axis in self.tile if axis in load.axes)
                 is_row = len(along) == 1 and (len(self.steps) == 1 or self.sums_lanes)
-                is_regular = not load.shift and (is_row or along == self.packed)
+                is_regular = not load.shift and load.axes.isdisjoint(chooser.fields)
+                is_regular &= is_row or along == self.packed
                 is_regular &= along == self.packed or not self.choice.streams
                 if is_regular and footprint(load) >= least:
                     walked = {*along, *self.steps}

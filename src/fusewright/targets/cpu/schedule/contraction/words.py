@@ -132,9 +132,7 @@ class _Rewriter:
             self.product.total: values.cast(total, self.product.total.dtype)
         }
         stores = tuple(values.copy(kernel.stores, {}, inner, result.get))
-        gates = self.product.gates
-        before = [replace(x, outer=(*gates, *x.outer)) for x in self.before]
-        return InWords(before, replace(kernel, inner=inner, stores=stores), self.dot)
+        return InWords(self.before, replace(kernel, inner=inner, stores=stores), self.dot)
 
     def _words(self, factor: Value, needed: DType) -> Value:
         """Read as they lie if they can be, or else from a copy, or put together from rows."""
