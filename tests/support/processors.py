@@ -18,7 +18,12 @@ class SmallCaches(CpuCompilation):
     @property
     def processor(self):
         return dataclasses.replace(
-            super().processor, l2=4096, l3=8192, aligned_row_bytes=64, long_running=1000
+            super().processor,
+            l2=4096,
+            l3=8192,
+            aligned_row_bytes=64,
+            staged_block_bytes=1024,
+            long_running=1000,
         )
 
 

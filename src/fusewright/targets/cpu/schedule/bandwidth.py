@@ -97,12 +97,14 @@ def stores_to_align(
         return []
     if kernel.is_scan:  # how it rounds must not depend on an address
         return []
-    (along,) = tiled
+    (along,), shortest = tiled, processor.aligned_row_bytes
+    if isinstance(kernel.points, int):  # several short rows go through a buffer together
+        shortest = processor.staged_block_bytes
 
     def qualifies(store: Store) -> bool:
         itemsize = store.buffer.dtype.itemsize
         straddles = exact_quotient(substitute(store.offset, {along: 0}) * itemsize, LINE) is None
-        is_long = estimate(along.extent) * itemsize >= processor.aligned_row_bytes
+        is_long = estimate(along.extent) * itemsize >= shortest
         is_wide = tile.counts[along] * itemsize % LINE == 0
         return straddles and is_long and is_wide and stride(store.offset, along) == 1
 

@@ -117,8 +117,18 @@ def _run_along_lanes(kernel: Kernel, free: list[Axis], lanes: int) -> list[Axis]
     runs = [list(takewhile(free.__contains__, contiguous_axes(access))) for access in leaders]
     runs = [run for run in runs if run]
     if not kernel.inner:  # of a transposition's two sides, the one that fills registers
-        runs.sort(key=lambda run: -min(estimate(run[0].extent), lanes))
+        runs.sort(
+            key=lambda run: (-min(estimate(run[0].extent), lanes), -_broadcasts(kernel, run[0]))
+        )
     return runs[0] if runs else [_fallback_axis(kernel, free, lanes)]
+
+
+def _broadcasts(kernel: Kernel, axis: Axis) -> int:
+    """How many broadcast operands run along an axis. In the lanes, each takes only one load."""
+    return sum(
+        stride(load.offset, axis) == 1 and len(load.axes) < len(kernel.axes)
+        for load in kernel.loads
+    )
 
 
 def _cross(kernel: Kernel, tile: RegisterTile, run: list[Axis]) -> None:
