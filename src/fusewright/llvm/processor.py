@@ -51,7 +51,7 @@ class Processor:
     largest_block_bytes: int = 16 << 10
     staged_block_bytes: int = 4 << 10  # a larger buffer stops reads and writes from overlapping
     aligned_row_bytes: int = 1 << 10  # from this length on, a masked start pays for aligned stores
-    accumulated_bytes: int = 8 << 10  # the sums of a strip of columns, held in the first cache
+    accumulated_bytes: int = 16 << 10  # the sums of a strip of columns, held in the first cache
     permuted_run_bytes: int = 512  # in a row, where operands lie in different orders
     cached_run_bytes: int = 128  # in a row, for a transposition that fits the caches
     transposed_side: int = 128  # elements; a larger square and the next outgrow the second cache

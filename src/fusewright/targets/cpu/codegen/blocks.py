@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,16 +33,16 @@ def blocks(
     loops: Sequence[Loop],
     limits: Mapping[Axis, Index],
     share: tuple[Reg, Reg] | None = None,
-    joined: bool = False,
+    joined: float = 1,
     is_over: Callable[[], Reg] | None = None,
 ) -> Iterator[tuple[Place, list[Stretch]]]:
     """Runs the body for each block, or for those whose numbers lie in `share`.
 
-    If they are `joined`, it runs once for all the blocks that follow each other along one axis.
-    Otherwise `is_over` is asked before each block, and may end the loop.
+    It runs once for up to `joined` blocks that follow each other along one axis. If they are not
+    joined, `is_over` is asked before each, and may end the loop.
     """
     divided = [loop for loop in loops if not at_most(loop.axis.extent, loop.block)]
-    if joined and share is None:
+    if joined == math.inf and share is None:
         divided = []
     shape = [ceil_div(loop.axis.extent, loop.block) for loop in divided]
     counters = {
@@ -51,7 +52,7 @@ def blocks(
     number = Axis(2 * _BLOCK_NUMBERS + len(place.bound), volume(shape))
     following = dict(zip(divided, unflatten(number + 1, shape), strict=True))
     lasts = dict(counters)
-    if joined and divided:
+    if joined > 1 and divided:
         lasts[divided[-1]] = Axis(number.number + 1, shape[-1])
     stretches = []
     for loop in loops:
@@ -79,7 +80,7 @@ def blocks(
         with _until(first, stop_at, is_over) if is_over else place.fn.loop(first, stop_at) as block:
             yield at_block(block), stretches
         return
-    with _runs(place, first, stop_at, shape) as (block, count):
+    with _runs(place, first, stop_at, shape, joined) as (block, count):
         inside = at_block(block)
         last = inside.bound[counters[divided[-1]]] + count - 1
         yield inside.at(lasts[divided[-1]], last), stretches
@@ -97,16 +98,20 @@ def _until(first: Reg, stop: Reg, is_over: Callable[[], Reg]) -> Iterator[Reg]:
 
 
 @contextmanager
-def _runs(place: Place, first: Reg, stop: Reg, shape: Sequence[Size]) -> Iterator[tuple[Reg, Reg]]:
+def _runs(
+    place: Place, first: Reg, stop: Reg, shape: Sequence[Size], most: float
+) -> Iterator[tuple[Reg, Reg]]:
     """Gives the first block and the length of each run along the last dimension of `shape`."""
     with place.fn.when(first < stop, likely=True):
-        if len(shape) == 1:
+        is_unlimited = most == math.inf or at_most(shape[-1], int(most))
+        if len(shape) == 1 and is_unlimited:
             yield first, stop - first
             return
         length, block = place.index(shape[-1]), Variable(first)
         with place.fn.repeat() as again:
             start = block.value
             count = (length - start.binary("urem", length)).intrinsic("smin", stop - start)
+            count = count if is_unlimited else count.intrinsic("smin", int(most))
             yield start, count
             block.value = start + count
             again.value = block.value < stop

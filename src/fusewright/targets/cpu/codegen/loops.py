@@ -14,6 +14,8 @@ from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.values import compute_ready
 from fusewright.targets.cpu.schedule.model import Tail
 
+_FEW_STEPS = 4
+
 
 @dataclass(frozen=True)
 class Body:
@@ -74,13 +76,9 @@ class _Tiles:
             self._cut(index(stretch.start), index(stretch.stop), tile)
         elif extent is None:
             stop = index(stretch.stop)
-            self._cut(self._fitting(index(stretch.start), stop), stop, self._tail_tile)
+            self._rest(self._fitting(index(stretch.start), stop), stop)
         else:
             self._peeled(extent)
-
-    @property
-    def _tail_tile(self) -> int:
-        return min(self.tile, self.place.lanes) if self.is_along_lanes else self.tile
 
     def _visit(self, start: Reg, count: int, live: Reg | None = None) -> None:
         is_tiled = self.tile > 1 or self.axis in self.place.packed
@@ -110,6 +108,14 @@ class _Tiles:
         with self.fn.loop(start, stop, count) as at:
             self._visit(at, count, stop - at)
 
+    def _rest(self, start: Reg, stop: Reg) -> None:
+        """Less than a tile. A few unrolled steps need less code one by one than under masks."""
+        if self.axis in self.place.packed or self.tile > _FEW_STEPS:
+            self._cut(start, stop, min(self.tile, self.place.lanes) if self.is_along_lanes else self.tile)
+            return
+        with self.fn.loop(start, stop) as at:
+            self._visit(at, 1)
+
     def _peeled(self, extent: int) -> None:
         """Whole tiles, and in the last block a smaller one."""
         stop, end = self.stretch.stop, extent - extent % self.tile
@@ -134,7 +140,7 @@ class _Tiles:
         head = (-address & LINE - 1).binary("udiv", itemsize)
         ends = Variable(start), Variable((start + head).intrinsic("smin", stop))
         with self.fn.repeat() as again:
-            self._cut(ends[0].value, ends[1].value, self._tail_tile)
+            self._rest(ends[0].value, ends[1].value)
             ends[0].value, ends[1].value = self._fitting(ends[1].value, stop), stop
             again.value = ends[0].value < stop
         for end in ends:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from fusewright.graph.index import Axis, Size, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel, Total
 from fusewright.kernel.sweeps import sweeps
@@ -18,7 +20,7 @@ from fusewright.targets.cpu.schedule.model import Schedule
 from fusewright.targets.cpu.schedule.search import is_search, mark_of
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, is_long_running
 
-_FEWEST_STRIPS = 16  # of columns, where each has its accumulators in the first cache
+_SUM_BYTES = 4  # of a typical accumulator
 _SWEPT_BATCHES = 4
 _SWEPT_BYTES_A_POINT = 16  # of the first cache, for operands, results and row buffers
 # NumPy's pairwise sums add this many values in a row.
@@ -45,17 +47,24 @@ def outer_blocks(
     order = [a for a in reversed(loop_order(kernel, tile, kernel.outer)) if a not in kernel.serial]
     sizes: dict[Axis, Size] = {axis: tile.counts.get(axis, 1) for axis in order}
     whole = {axis: axis.extent for axis in kernel.serial}
-    if kernel.serial and not kernel.inner:  # a block's accumulators stay in the first cache
-        width = estimate(volume(axis.extent for axis in order)) // _FEWEST_STRIPS
-        width = min(
-            max(width, processor.smallest_block_bytes // 4), processor.accumulated_bytes // 4
-        )
+    if kernel.serial and not kernel.inner:
+        width = estimate(volume(axis.extent for axis in order)) // processor.wanted_blocks
+        width = max(width, processor.smallest_block_bytes // _SUM_BYTES)
+        width = min(width, processor.accumulated_bytes // _SUM_BYTES // 2)
         return _lengthened(sizes, order[: len(tile.packed)], width) | whole
     if not kernel.inner and len(orders := walks(kernel)) > 1:
         length = processor.permuted_run_bytes // itemsize
         if tile.crossing is not None:
             cached = processor.cached_run_bytes // itemsize
             length = min(length, processor.transposed_side) if is_large else cached
+        if is_large and tile.crossing is not None and isinstance(kernel.points, int):
+            length = min(
+                length,
+                max(
+                    processor.cached_run_bytes // itemsize,
+                    math.isqrt(kernel.points // processor.wanted_chunks),
+                ),
+            )
         for access in orders:
             sizes = _lengthened(sizes, contiguous_axes(access), min(capacity, length))
     row = volume(axis.extent for axis in (*kernel.inner, *kernel.serial))
@@ -85,15 +94,18 @@ def _itemsize(kernel: Kernel) -> int:
     return max((x.buffer.dtype.itemsize for x in leading_accesses(kernel)), default=4)
 
 
-def blocks_only_share(kernel: Kernel, schedule: Schedule) -> bool:
-    """Whether the outer blocks do nothing for the caches, and only divide the work."""
-    if schedule.by_block or kernel.serial or kernel.limits or mark_of(kernel):
-        return False
-    if not kernel.inner and len(walks(kernel)) > 1:
-        return False
-    # The rows of a batch wait in the first cache between sweeps, so long ones come in fewer.
-    limits_batch = schedule.by_row and schedule.batch != schedule.outer[-1].tile
-    return not (limits_batch and len(sweeps(kernel)) > 1)
+def joined_blocks(kernel: Kernel, schedule: Schedule, processor: Processor) -> float:
+    """See `Schedule.joined`. Blocks that only divide the work can be joined without a limit."""
+    if schedule.blocks == 1 or schedule.by_block or mark_of(kernel):
+        return 1
+    if kernel.inner:
+        # The rows of a batch wait in the first cache between sweeps, so long ones come in fewer.
+        limits_batch = schedule.by_row and schedule.batch != schedule.outer[-1].tile
+        return 1 if kernel.serial or (limits_batch and len(sweeps(kernel)) > 1) else math.inf
+    if kernel.serial:  # the accumulators of a strip of columns stay in the first cache
+        strip = volume(x.block for x in schedule.outer if x.axis not in kernel.serial)
+        return max(1, processor.accumulated_bytes // (_SUM_BYTES * max(1, estimate(strip))))
+    return 1 if len(walks(kernel)) > 1 else math.inf
 
 
 def _lengthened(sizes: dict[Axis, Size], run: list[Axis], length: int) -> dict[Axis, Size]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ class Schedule:
     by_row: bool = False  # sweep the last outer tile row by row; only totals share registers
     rows_at_once: int = 1  # of those, so many are swept side by side; it divides their number
     by_block: bool = False  # each sweep covers a whole block of rows before the next one starts
-    joined: bool = False  # blocks only share out the work, so a thread runs its own as one
+    joined: float = 1  # a thread runs up to so many of its blocks as one; all if it is infinite
     aligned: int | None = None  # the store on whose cache lines whole tiles start
     kept: tuple[int, ...] = ()  # which of `Kernel.values` wait in a row buffer for a later sweep
     streamed: tuple[int, ...] = ()  # the stores that bypass the cache
@@ -82,7 +83,8 @@ class Schedule:
             "row by row": self.by_row,
             f"{self.rows_at_once} rows at once": self.rows_at_once > 1,
             "each sweep covers a block": self.by_block,
-            "a thread's blocks are joined": self.joined,
+            "a thread joins its blocks": self.joined == math.inf,
+            f"a thread joins up to {self.joined} blocks": 1 < self.joined < math.inf,
             f"tiles start on the cache lines of store {self.aligned}": self.aligned is not None,
             f"row buffers for {[f'v{k}' for k in self.kept]}": self.kept,
             f"stores {list(self.streamed)} bypass the cache": self.streamed,

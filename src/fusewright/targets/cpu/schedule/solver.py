@@ -13,8 +13,8 @@ from fusewright.schedule.dim import Tiles
 from fusewright.schedule.tiling import traffic
 from fusewright.targets.cpu.schedule import bandwidth
 from fusewright.targets.cpu.schedule.blocks import (
-    blocks_only_share,
     inner_blocks,
+    joined_blocks,
     loop_order,
     outer_blocks,
     swept_block_bytes,
@@ -104,7 +104,7 @@ def solve(
     follows_blocks = tiles or staged or any(ahead is None for _, ahead in prefetches)
     return replace(
         schedule,
-        joined=schedule.blocks != 1 and not follows_blocks and blocks_only_share(kernel, schedule),
+        joined=1 if follows_blocks else joined_blocks(kernel, schedule, processor),
         prefetches=prefetches,
     )
 
