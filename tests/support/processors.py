@@ -24,6 +24,7 @@ class SmallCaches(CpuCompilation):
             aligned_row_bytes=64,
             staged_block_bytes=1024,
             long_running=1000,
+            piece_bytes=512,
         )
 
 

@@ -59,6 +59,7 @@ class Processor:
     # Main memory.
     prefetch_bytes: int = 2048  # how far ahead to fetch
     product_prefetch_bytes: int = 9 << 10  # the same, for weights that meet only a few rows
+    piece_bytes: int = 128 << 10  # a launch that goes backwards still takes so much in order
     prefetch_streams: int = 16  # runs of memory that the hardware follows at once
     # Stores bypass the cache if the bytes moved, or those read, times these weights exceed `l3`.
     streaming_moved_weight: float = 0.8

@@ -111,7 +111,9 @@ class _Tiles:
     def _rest(self, start: Reg, stop: Reg) -> None:
         """Less than a tile. A few unrolled steps need less code one by one than under masks."""
         if self.axis in self.place.packed or self.tile > _FEW_STEPS:
-            self._cut(start, stop, min(self.tile, self.place.lanes) if self.is_along_lanes else self.tile)
+            self._cut(
+                start, stop, min(self.tile, self.place.lanes) if self.is_along_lanes else self.tile
+            )
             return
         with self.fn.loop(start, stop) as at:
             self._visit(at, 1)

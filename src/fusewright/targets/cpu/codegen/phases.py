@@ -9,14 +9,19 @@ from dataclasses import replace
 from fusewright.fuse.memory import phases
 from fusewright.graph.index import Size, estimate, total
 from fusewright.graph.ranges import is_below
-from fusewright.kernel.ir import Nest
+from fusewright.kernel.ir import Kernel, Nest
 from fusewright.llvm.builder import I8, I32, I64, PTR, VOID, Module, Reg
 from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import INTERRUPTED, POLL
+from fusewright.targets.cpu.codegen.direction import each_piece, split_direction, with_direction
 from fusewright.targets.cpu.codegen.nests import emit_nest, enter_nest
 from fusewright.targets.cpu.codegen.scopes import Scope
+from fusewright.targets.cpu.codegen.search import is_settled
 from fusewright.targets.cpu.codegen.steps import Share, buffers_of, emit_step, may_inline, step_key
+from fusewright.targets.cpu.schedule.bandwidth import reversible_pieces
+from fusewright.targets.cpu.schedule.model import Schedule
 from fusewright.targets.cpu.schedule.scheduled import NestSchedule, ScheduledProgram, ScheduledStep
+from fusewright.targets.cpu.schedule.search import mark_of
 
 # With more top-level steps than this, each gets a function, since LLVM is slow on long ones.
 _INLINED_STEPS = 4
@@ -32,6 +37,7 @@ class PhaseEmitter:
         self, module: Module, top: ScheduledProgram, processor: Processor, polls: bool
     ) -> None:
         self.module, self.parallel_ns, self.polls = module, processor.parallel_ns, polls
+        self.processor = processor
         self.is_alone = len(top.schedules) == 1 and not isinstance(top.schedules[0], NestSchedule)
         self.keys: dict[int, str] = {}
         self.repeats = Counter(map(self._key, top.pairs))
@@ -99,8 +105,13 @@ class PhaseEmitter:
         used = {buffer: None for step, _ in steps for buffer in buffers_of(step)}
         wanted = scope.index(2 * work // self.parallel_ns).intrinsic("smin", 1 << 20)
         wanted = wanted.convert("trunc", I32)
+        kernels = [(x, y) for x, y in steps if isinstance(x, Kernel) and isinstance(y, Schedule)]
+        if len(steps) == len(kernels) == 1 and mark_of(search := kernels[0][0]):
+            wanted = is_settled(scope.place(search.writes), search).select(1, wanted)
+        pieces = reversible_pieces(kernels, self.processor) if len(kernels) == len(steps) else 0
         closure, reopen = scope.closure(used)
-        task = self._task(reopen, steps)
+        closure = with_direction(closure) if pieces else closure
+        task = self._task(reopen, steps, pieces)
         if isinstance(work, int):
             fn.call(launch, I32, [fn.symbol(task), closure, wanted])
             return
@@ -109,11 +120,25 @@ class PhaseEmitter:
         with fn.when(wanted < 2):
             fn.call(task, I32, [fn.const(I32, 0), fn.const(I32, 1), closure])
 
-    def _task(self, reopen: Callable[[Reg], Scope], steps: Sequence[ScheduledStep]) -> str:
+    def _task(
+        self, reopen: Callable[[Reg], Scope], steps: Sequence[ScheduledStep], pieces: Size
+    ) -> str:
         self.tasks += 1
         fn = self.module.function(f"phase{self.tasks}", I32, [I32, I32, PTR])
         task, tasks = (parameter.convert("zext", I64) for parameter in fn.parameters[:2])
-        scope, alone = reopen(fn.parameters[2]), _SHARED_ALONE * self.parallel_ns
+        if pieces:
+            closure, backwards = split_direction(fn.parameters[2])
+            scope = reopen(closure)
+            with each_piece(task, tasks, scope.index(pieces), backwards) as piece:
+                self._shares(scope, steps, *piece)
+        else:
+            self._shares(reopen(fn.parameters[2]), steps, task, tasks)
+        fn.ret(fn.const(I32, 0))
+        return fn.name
+
+    def _shares(self, scope: Scope, steps: Sequence[ScheduledStep], task: Reg, tasks: Reg) -> None:
+        """Emits one task's share of each step."""
+        alone = _SHARED_ALONE * self.parallel_ns
         works = [schedule.work for _, schedule in steps]
         small = {k: w + 1 for k, w in enumerate(works) if isinstance(w, int) and w < alone}
         start, length = 0, sum(small.values())
@@ -132,8 +157,6 @@ class PhaseEmitter:
                     (end * blocks + tasks - 1).binary("udiv", tasks) for end in (task, task + 1)
                 )
             self._step(scope, pair, (first, last))
-        fn.ret(fn.const(I32, 0))
-        return fn.name
 
     def _step(self, scope: Scope, pair: ScheduledStep, share: Share) -> bool:
         """Says whether it has called a function for the step."""

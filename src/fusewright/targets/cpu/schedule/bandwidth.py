@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from fusewright.graph.index import (
     Size,
@@ -12,6 +13,7 @@ from fusewright.graph.index import (
     minimum,
     stride,
     substitute,
+    total,
     volume,
 )
 from fusewright.kernel.axes import footprint
@@ -20,6 +22,7 @@ from fusewright.kernel.sweeps import sweeps
 from fusewright.llvm.processor import LINE, Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic, walks
 from fusewright.targets.cpu.schedule.model import Schedule, Tail
+from fusewright.targets.cpu.schedule.search import mark_of
 from fusewright.targets.cpu.schedule.transposing import stores_collide
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, has_function
 
@@ -178,3 +181,23 @@ def _jump(kernel: Kernel, schedule: Schedule, load: Load, ahead: int) -> Size:
             return turns * loop.tile * steps[loop.axis] if run < 4 * ahead else 0
         run *= max(1, estimate(loop.axis.extent))
     return 0
+
+
+def reversible_pieces(steps: Sequence[tuple[Kernel, Schedule]], processor: Processor) -> Size:
+    """Into how many pieces to cut the kernels of a launch, for `codegen.direction`, or 0.
+
+    Turning round gains nothing if the second cache holds everything, or the last one very little.
+    """
+    moved = sum(traffic(kernel) for kernel, _ in steps)
+    if not processor.l2 < moved < 2 * processor.l3:
+        return 0
+    for kernel, schedule in steps:
+        # Searches are meant to go in order, and the others leave too little of use in the cache.
+        bypasses = (schedule.streamed or schedule.staged) and not schedule.streams_from
+        if mark_of(kernel) or bypasses or len(walks(kernel)) > 1:
+            return 0
+    work = total(schedule.work for _, schedule in steps)
+    pieces = work // max(1, estimate(work) * processor.piece_bytes // moved)
+    _, heaviest = max(steps, key=lambda step: estimate(step[1].work))
+    is_strips = 1 < heaviest.joined < math.inf  # which a piece should not narrow
+    return minimum(pieces, heaviest.blocks // int(heaviest.joined if is_strips else 1))
