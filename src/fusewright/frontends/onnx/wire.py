@@ -29,7 +29,7 @@ def without_weights(data: memoryview) -> bytes:
 def _stripped(data: memoryview, at: int, end: int, message: str, depth: int) -> bytes:
     if depth > 3 * limits.NESTING + 4:
         raise ModelError(f"its graphs are nested more than {limits.NESTING} deep")
-    pieces, copied = [], at
+    pieces, copied, reference = [], at, b""
     while at < end:
         start = at
         tag, at = _varint(data, at, end)
@@ -48,12 +48,13 @@ def _stripped(data: memoryview, at: int, end: int, message: str, depth: int) -> 
         if inner := _NESTED.get(message, {}).get(field):
             made = _field(field, _stripped(data, at - size, at, inner, depth + 1))
         elif (message, field) == ("tensor", _RAW_DATA):
-            made = _reference(at - size, size)
+            made, reference = b"", _reference(at - size, size)
         else:
             continue
         pieces += [bytes(data[copied:start]), made]
         copied = at
-    return b"".join([*pieces, bytes(data[copied:end])])
+    # Of a field that is given twice, the last counts.
+    return b"".join([*pieces, bytes(data[copied:end]), reference])
 
 
 def _reference(offset: int, length: int) -> bytes:
