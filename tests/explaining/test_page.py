@@ -1,9 +1,10 @@
+import re
 import shutil
 
-import numpy as np
 import pytest
 
 import fusewright as fw
+from tests.explaining import programs
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")
@@ -62,19 +63,26 @@ def test_names_stay_text_inside_a_notebook(opened, centred):
 
 
 def test_one_kernel_is_found_among_hundreds(opened):
-    def deep(x, w):
-        for _ in range(200):
-            x = x @ w + x
-        return np.cosh(x @ w)
-
-    report = fw.explain(deep, np.zeros((256, 64), np.float32), np.zeros((64, 64), np.float32))
+    report = programs.deep_model(300)
     page = opened(report.html())
-    assert page.locator(".kernel").count() == len(report.kernels) > 200
+    assert page.locator(".kernel").count() == len(report.kernels) >= 300
     assert page.evaluate("const m = document.querySelector('main'); m.scrollWidth <= m.clientWidth")
-    page.fill("#filter", "cosh")
+    page.fill("#filter", "layer.250/")
     assert page.inner_text("#found") == f"1 of {len(report.kernels)}"
     sync_api.expect(page.locator(".kernel.selected")).to_be_in_viewport()
-    assert "np.cosh(x @ w)" in page.inner_text("aside")
+    assert "MatMul /layer.250/dense" in page.inner_text("aside")
+    page.click("[data-view=table]")
+    assert page.locator("tbody tr").count() < 5
+    assert int(page.inner_text("tbody tr:visible td:nth-child(2)")) >= 298
+
+
+def test_a_kernel_inside_a_branch_can_be_chosen(opened):
+    page = opened(programs.iteration().html())
+    page.locator(".kernel", has_text="tanh").click()
+    assert re.fullmatch(r"kernel \d+\.\d+\.\d+", page.inner_text("aside h2"))
+    inner, outer = (page.locator(x).first.bounding_box() for x in (".selected rect", ".nest rect"))
+    for start, length in (("x", "width"), ("y", "height")):
+        assert outer[start] < inner[start] < outer[start] + outer[length] - inner[length]
 
 
 def test_the_table_sorts(opened, centred):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright.compiler.parts import Memory
 from fusewright.fuse.merge import Refusal
+from fusewright.kernel.ir import LoopStep
+from tests.explaining import programs
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -147,3 +150,47 @@ def test_a_graph_break_is_a_step_with_its_line():
     (stop,) = first.fallbacks
     assert (stop.library, stop.source.line, second.fallbacks) == ("Python", 'print("between")', [])
     assert "builtin" in stop.reason
+
+
+def test_a_loop_shows_the_kernels_of_its_bodies():
+    report = programs.iteration()
+    (outer,) = (kernel for kernel in report.kernels if kernel.bodies)
+    (choice,) = (kernel for kernel in outer.inner if kernel.bodies)
+    assert outer.name.startswith("loop ") and choice.name.startswith("branch ")
+    assert [body.heading.split()[0] for x in (outer, choice) for body in x.bodies] == [
+        *("loop", "if", "else")
+    ]
+    then, otherwise = (
+        [x.name for k in body.kernels for x in k.operations] for body in choice.bodies
+    )
+    assert (then, otherwise) == (["div"], ["tanh"])
+    assert "multiply" in [x.origin for kernel in outer.inner for x in kernel.sources]
+    assert len({kernel.name for kernel in outer.inner}) == len(outer.inner)
+    assert "\n             shrink\n" in report
+    assert "bodies" in json.loads(report.json())["graphs"][0]["steps"][0]["kernels"][0]
+
+
+def test_a_loop_is_timed_from_the_same_start_each_time(monkeypatch):
+    """Otherwise a condition that it leaves false would keep it from running again."""
+    starts, call_of = [], Memory.call_of
+
+    def watched(memory, part):
+        def call():
+            if any(isinstance(step, LoopStep) for step in part.program.steps):
+                starts.append(b"".join(memory[buffer].tobytes() for buffer in part.writes))
+            call_of(memory, part)()
+
+        return call
+
+    monkeypatch.setattr(Memory, "call_of", watched)
+    programs.iteration().measured(0)
+    assert len(starts) > 3 and len(set(starts)) == 1
+
+
+def test_equal_layers_share_their_code_and_their_time():
+    report = programs.deep_model(30).measured(0)
+    layers = max((kind.kernels for kind in report.graphs[0].regions[0].kinds), key=len)
+    assert len(layers) >= 28 and {x.same_as for x in layers[1:]} == {layers[0].name}
+    assert len({(id(x.code), id(x.measured)) for x in layers}) == 1
+    assert layers[0].bytes_moved == 4 * (2 * 48 * 64 + 64 * 64)
+    assert f"{len(layers)} x {layers[0].name}: " in report

@@ -2,14 +2,18 @@ import copy
 import dataclasses
 import json
 import multiprocessing
+from pathlib import Path
 
+import msgspec
+import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright.compiler import repository as store
 from fusewright.errors import RepositoryError
 from fusewright.frontends.description import read_description
-from fusewright.tuning import repository as store
 from fusewright.tuning.keys import keys_of
+from tests.support import ROOT
 from tests.support.describing import Writer
 
 DIM, OTHER_DIM = "0 0 6 3", "0 0 10 2"
@@ -252,3 +256,27 @@ def test_a_repository_that_an_editor_has_saved(encoding, row_sums, repository, w
     assert code(row_sums()) == code(row_sums(), {"dim": DIM})
     fw.tune(row_sums(), seconds=0)
     assert len(own_entries(repository)) == 1 and DIM in repository.read_text()
+
+
+STORED = Path(__file__).with_name("stored") / store.FILE_NAME  # as version 0.1.0 wrote it
+EXAMPLES = ["softmax", "dynamic_softmax", "transpose", "layer_norm"]
+
+
+@pytest.mark.parametrize("parse_int", [int, float, str])
+def test_a_repository_of_the_first_release_opens_whole(parse_int, repository):
+    """Some tools write 1 as 1.0 or as "1"."""
+    repository.write_text(json.dumps(json.loads(STORED.read_text(), parse_int=parse_int)))
+    records = [store.read_record(repository, keys(ROOT / f"examples/{x}.json")) for x in EXAMPLES]
+    assert [left_out for _, left_out in records] == [[]] * 4
+    found = [msgspec.json.encode(entry) for record, _ in records for entry in record.entries]
+    assert list(map(json.loads, found)) == own_entries(STORED)
+
+
+def test_its_entries_are_used_and_outlast_new_ones(entry, repository):
+    path = ROOT / "examples/dynamic_softmax.json"
+    theirs = own_entries(STORED)[1]
+    repository.write_text(STORED.read_text().replace(theirs["machine"], entry["machine"]))
+    before = own_entries(repository)
+    assert f"dim {theirs['dim']!r}" in tiling(path)
+    fw.tune(np.tanh, np.ones((64, 64)), seconds=0)
+    assert own_entries(repository)[:-1] == before

@@ -40,7 +40,7 @@ def rigged(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(CpuCompilation, "artefact", tagged)
             patch.setattr(CpuCompilation, "load", staticmethod(lambda kernel: kernel))
-            patch.setattr(search._Bench, "time", lambda _, kernel: seconds_of(kernel.dim))
+            patch.setattr(search.Bench, "time", lambda _, kernel: seconds_of(kernel.dim))
             return fw.tune(description, seconds=600, **keywords)
 
     return tune

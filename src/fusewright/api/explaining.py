@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from fusewright.api.units import DescribedUnit, is_for_pytorch, name_of, read_unit
+from fusewright.compiler.unit import SampleSizes, Unit
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.explaining.report import Report
+from fusewright.reference.samples import DEFAULT_SIZE
 from fusewright.targets.options import Attributes, read_options
 from fusewright.targets.reproducer import reproducible
 from fusewright.tuning.advice import look_up
@@ -41,14 +44,25 @@ def _is_jitted(function: object) -> bool:
 
 
 def _outline_unit(
-    subject: Any, attrs: Attributes = None, *, target: str | None = None
+    subject: Any,
+    attrs: Attributes = None,
+    *,
+    target: str | None = None,
+    size: int | SampleSizes | None = None,
 ) -> tuple[str, list[Outline]]:
     options, chosen = read_options(attrs), target or "cpu"
     unit = read_unit(subject, target=chosen)
-    compilation, name, more = unit.compilation(options, chosen), "model", {}
-    if isinstance(unit, DescribedUnit):
-        with reproducible(compilation):
-            compilation, tiling = look_up(unit.description.source, options).explain(compilation)
-        name, more = "description", {"tiling": tiling}
-    step = Subject(compilation, lambda: [*unit.sample(), *unit.weights], more_stages=more)
-    return unit.signature.name, [Outline(name, [step])]
+    sizes = size if isinstance(size, SampleSizes) else SampleSizes(size or DEFAULT_SIZE)
+
+    def step_for(stage: Unit) -> Subject:
+        compilation = stage.compilation(options, chosen)
+        return Subject(compilation, lambda: [*stage.sample(0, sizes), *stage.weights])
+
+    if not isinstance(unit, DescribedUnit):
+        stages = unit.stages(lambda: unit.sample(0, sizes))
+        return unit.signature.name, [Outline("model", list(map(step_for, stages)))]
+    step = step_for(unit)
+    with reproducible(step.compilation):
+        steered, tiling = look_up(unit.description.source, options).explain(step.compilation)
+    step = replace(step, compilation=steered, more_stages={"tiling": tiling}, is_steered=True)
+    return unit.signature.name, [Outline("description", [step])]

@@ -13,6 +13,7 @@ from typing import Any
 from fusewright.api.export_files import Exported
 from fusewright.api.units import is_python, name_of, read_unit
 from fusewright.compiler.exports import exported_files
+from fusewright.compiler.tuned import with_tilings
 from fusewright.compiler.unit import Unit
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.frontends.description import DescriptionLike, load_description
@@ -48,6 +49,7 @@ def export_function(
     folder: str | os.PathLike[str],
     *examples: Sequence[Any] | Mapping[str, Any],
     name: str | None = None,
+    sizes: Mapping[str, int] | None = None,
     attrs: Attributes = None,
     target: str | None = None,
 ) -> list[Path]:
@@ -55,9 +57,11 @@ def export_function(
 
     It takes a NumPy function, a PyTorch module, function or ExportedProgram, or an ONNX file.
     Each example is a tuple of arguments. Dimensions that differ between them become run-time sizes.
+    `sizes` fixes dimensions that an ONNX file names.
     """
     options, chosen = read_options(attrs), target or "cpu"
-    return export_unit(read_unit(function, examples, name, chosen), options, chosen).write(folder)
+    unit = read_unit(function, examples, name, chosen, sizes)
+    return export_unit(unit, options, chosen).write(folder)
 
 
 def describe(
@@ -92,7 +96,7 @@ def export_unit(
     host: Processor | None = None,
 ) -> Exported:
     compilation = unit.compilation(options, target, replace(unit.platform, host=host))
-    steered = (advice or Advice()).steer(compilation).compilation
+    steered = advice.steer(compilation).compilation if advice else with_tilings(compilation)
     return Exported(unit.signature.name, exported_files(unit, steered))
 
 

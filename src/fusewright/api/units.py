@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,16 +25,28 @@ ONNX_SUFFIX = ".onnx"
 
 
 def read_unit(
-    subject: Any, examples: Sequence[Any] = (), name: str | None = None, target: str = "cpu"
+    subject: Any,
+    examples: Sequence[Any] = (),
+    name: str | None = None,
+    target: str = "cpu",
+    fixed: Mapping[str, int] | None = None,
 ) -> Unit:
     """Takes a description, an ONNX file, a function, a PyTorch module or an ExportedProgram.
 
     Each example holds the arguments of one call, and only Python objects take any.
+    `fixed` gives numbers for named dimensions, which only ONNX files have.
     """
+    if fixed and not is_onnx(subject):
+        raise ArgumentError("only an ONNX model has dimensions that can be fixed by name")
     if not is_python(subject):
         if examples:
             raise ArgumentError("only a function or a PyTorch module takes examples")
-        return _described(read_description(subject, target))
+        if not is_onnx(subject):
+            return _described(read_description(subject, target), name)
+        _require_onnx()
+        from fusewright.api.models import read_onnx
+
+        return read_onnx(subject, name, fixed or {})
     name = name or name_of(subject)
     try:
         if is_for_pytorch(subject, examples):
@@ -43,6 +56,11 @@ def read_unit(
         return _read_function(subject, examples, name)
     except UnsupportedError as error:
         raise UnsupportedError(f"{name} does not compile as a whole: {error}") from error.__cause__
+
+
+def _require_onnx() -> None:
+    if not importlib.util.find_spec("onnx"):
+        raise UnsupportedError("reading ONNX needs `pip install 'fusewright[onnx]'`")
 
 
 def name_of(subject: object) -> str:
@@ -112,11 +130,12 @@ class DescribedUnit(Unit):
         return description_inputs(description, seed, sizes.typical)
 
 
-def _described(read: Description) -> DescribedUnit:
+def _described(read: Description, name: str | None) -> DescribedUnit:
     document = read.document
     stated = asdict(document.target_info) if document.target_info else {}
     stated["compute_capability"] = stated.get("compute_capability") or document.compute_capability
     platform = Platform(
         **stated, process=document.process, enable_atomic_add=read.enable_atomic_add
     )
-    return DescribedUnit(read.graph, read.signature, platform=platform, description=read)
+    signature = replace(read.signature, name=name or read.signature.name)
+    return DescribedUnit(read.graph, signature, platform=platform, description=read)

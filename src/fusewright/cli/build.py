@@ -16,11 +16,13 @@ from fusewright.cli import options
 from fusewright.cli.programs import is_description, unit_of
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
+from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.llvm.processor import PROCESSORS
 from fusewright.system.host import available_threads
 from fusewright.system.workers import workers
 from fusewright.targets.options import Options
+from fusewright.verify import DEFAULT_SIZE
 
 _SPELLINGS: dict[str, Any] = {"aarch64": "neon", "arm64": "neon", "avx-512": "avx512"}
 
@@ -36,6 +38,14 @@ _SPELLINGS: dict[str, Any] = {"aarch64": "neon", "arm64": "neon", "avx-512": "av
 @click.option(
     "--jobs", "-j", type=click.IntRange(1), help="Processes to use; by default one a core."
 )
+@click.option(
+    "--size",
+    "sizes",
+    multiple=True,
+    metavar="NAME=N",
+    callback=options.read_sizes,
+    help="Fix a dimension that an ONNX model names.",
+)
 @options.scheduler
 @options.compiling
 def build(
@@ -43,11 +53,14 @@ def build(
     output: Path,
     processor: str | None,
     jobs: int | None,
+    sizes: SampleSizes,
     scheduler: str | None,
     target: str,
     attrs: Options,
 ) -> None:
     """Export programs as code that needs no Python."""
+    if sizes.typical != DEFAULT_SIZE:
+        raise FusewrightError("--size needs a dimension's name here, as in --size batch_size=1")
     if processor:
         attrs = replace(attrs, processor=_SPELLINGS.get(processor, processor))
     written: dict[str, tuple[Path, bytes | memoryview]] = {}
@@ -64,8 +77,8 @@ def build(
     builders = on_cluster(scheduler, len(files)) if scheduler else local
 
     def prepare(path: Path) -> Callable[[], Exported]:
-        if is_description(path):
+        if is_description(path) and not sizes.named:
             return export_task(builders.load(path), attrs, target)
-        return lambda: export_unit(unit_of(path), attrs, target)
+        return functools.partial(export_unit, unit_of(path, dict(sizes.named)), attrs, target)
 
     spread(files, prepare, write_one, builders)

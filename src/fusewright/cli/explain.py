@@ -10,6 +10,7 @@ import fusewright as fw
 from fusewright.cli import options
 from fusewright.cli.programs import example_of, names_example
 from fusewright.cli.terminal import for_each, say
+from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.targets.options import Options
 
@@ -21,9 +22,16 @@ from fusewright.targets.options import Options
 )
 @click.option("--json", is_flag=True, help="Print JSON, a line for each FILE.")
 @click.option("--measure", is_flag=True, help="Time each kernel.")
+@options.size
 @options.compiling
 def explain(
-    files: list[Path], output: Path | None, json: bool, measure: bool, target: str, attrs: Options
+    files: list[Path],
+    output: Path | None,
+    json: bool,
+    measure: bool,
+    sizes: SampleSizes,
+    target: str,
+    attrs: Options,
 ) -> None:
     """Show the kernels that a program becomes, and why."""
     if output and (json or len(files) > 1):
@@ -35,7 +43,7 @@ def explain(
 
     def explain_one(path: Path) -> None:
         if not names_example(path):
-            report = fw.explain(path, attrs, target=target)
+            report = fw.explain(path, attrs, target=target, size=sizes)
         elif (attrs, target) != (Options(), "cpu"):
             raise FusewrightError("--target, --attrs and the --no- switches are for files")
         else:

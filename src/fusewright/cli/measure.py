@@ -47,7 +47,8 @@ def check(
                 raise FusewrightError(f"differs from the interpreter: {fault}")
             say(f"{path}: ok")
             return
-        found, allowed = unit.distance(kernel, arrays), tolerance_of(unit.graph)
+        found = unit.distance(kernel, arrays)
+        allowed = max(tolerance_of(stage.graph) for stage in unit.stages(lambda: arrays))
         verdict = f"differs from {unit.original.name} by {found:.1e}, where {allowed:g} is allowed"
         if not found <= allowed:
             raise FusewrightError(verdict)

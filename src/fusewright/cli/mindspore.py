@@ -10,6 +10,7 @@ import click
 
 from fusewright.errors import FusewrightError
 from fusewright.mindspore.environment import variables
+from fusewright.system.host import require_linux
 
 
 # What follows the program's name is the program's, even without a `--`.
@@ -18,6 +19,7 @@ from fusewright.mindspore.environment import variables
 @click.pass_obj
 def mindspore(operator_files: tuple[Path, ...], /, command: tuple[str, ...]) -> None:
     """Run a MindSpore program with fusewright as its compiler."""
+    require_linux("fusing for MindSpore")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

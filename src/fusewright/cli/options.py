@@ -14,11 +14,11 @@ import click
 from fusewright.api.export_files import is_manifest
 from fusewright.api.units import ONNX_SUFFIX
 from fusewright.cli.programs import file_of
+from fusewright.compiler import repository
 from fusewright.compiler.targets import TARGETS, compilation_of
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.targets.options import read_options
-from fusewright.tuning import repository
 from fusewright.verify import DEFAULT_SIZE
 
 _SUFFIXES = (".info", ".json", ONNX_SUFFIX)
@@ -30,6 +30,15 @@ _SWITCHES = {
 
 PATH = click.Path(readable=False, path_type=Path)  # a bad one fails when its turn comes
 LARGEST_SIZE = 2**31
+
+
+def read_sizes(_context: object, _parameter: object, given: Sequence[str]) -> SampleSizes:
+    sizes = {}
+    for text in given:
+        name, _, number = text.rpartition("=")
+        sizes[name] = click.IntRange(0, LARGEST_SIZE)(number)
+    return SampleSizes(sizes.pop("", DEFAULT_SIZE), tuple(sizes.items()))
+
 
 files = click.argument(
     "files",
@@ -56,7 +65,7 @@ size = click.option(
     "sizes",
     multiple=True,
     metavar="[NAME=]N",
-    callback=lambda _context, _parameter, given: _sample_sizes(given),
+    callback=read_sizes,
     help=f"Of random inputs' dynamic dimensions, or of the one named.  [default: {DEFAULT_SIZE}]",
 )
 
@@ -80,14 +89,6 @@ def compiling(command: Callable[..., None]) -> Callable[..., None]:
 def refuse_to_overwrite(output: Path, files: Sequence[Path]) -> None:
     if output.exists() and any(x.exists() and output.samefile(x) for x in map(file_of, files)):
         raise FusewrightError(f"{output} is the program itself; name another file for the output")
-
-
-def _sample_sizes(given: Sequence[str]) -> SampleSizes:
-    sizes = {}
-    for text in given:
-        name, _, number = text.rpartition("=")
-        sizes[name] = click.IntRange(0, LARGEST_SIZE)(number)
-    return SampleSizes(sizes.pop("", DEFAULT_SIZE), tuple(sizes.items()))
 
 
 def _program_files(paths: Sequence[Path]) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Example(NamedTuple):
 
 
 def is_description(path: Path) -> bool:
-    return not is_onnx(path) and not names_example(path)
+    return not (is_onnx(path) or names_example(path) or path.suffix == ".py")
 
 
 def names_example(path: Path) -> bool:
@@ -37,13 +38,15 @@ def stem_of(path: Path) -> str:
     return str(path).rpartition(":")[2] if names_example(path) else path.stem
 
 
-def unit_of(path: Path, target: str = "cpu") -> Unit:
+def unit_of(path: Path, fixed: Mapping[str, int] | None = None) -> Unit:
     if path.suffix == ".py":
         raise FusewrightError(f"say which of its names to take, as in {path}:NAME")
     if not names_example(path):
-        return read_unit(path, target=target)
+        return read_unit(path, fixed=fixed)
     name, subject, calls = example_of(path)
-    return read_unit(subject, calls if callable(subject) else [x for x in calls if x], name)
+    return read_unit(
+        subject, calls if callable(subject) else [x for x in calls if x], name, fixed=fixed
+    )
 
 
 def example_of(path: Path) -> Example:

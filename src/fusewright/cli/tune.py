@@ -9,7 +9,10 @@ from pathlib import Path
 
 import click
 
+from fusewright.api.explaining import outline
+from fusewright.api.tuning import tune_outlines
 from fusewright.cli import options
+from fusewright.cli.programs import example_of, is_description, names_example
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
 from fusewright.runtime import cache
@@ -17,8 +20,8 @@ from fusewright.runtime.threads import get_num_threads, num_threads
 from fusewright.system.host import locked
 from fusewright.system.timing import format_seconds
 from fusewright.system.workers import processes
-from fusewright.targets.options import read_options
-from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuning
+from fusewright.targets.options import Options, read_options
+from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuned, Tuning, check_settings
 
 
 @click.command()
@@ -61,20 +64,43 @@ def tune(
     tuners = on_cluster(scheduler, len(files)) if scheduler else local
     tunings: dict[Path, Tuning] = {}
 
-    def prepare(path: Path) -> Callable[[], Measured]:
+    def prepare(path: Path) -> Callable[[], Measured | None]:
+        if not is_description(path):
+            return functools.partial(_tune_kernels, path, settings, seconds, force, size)
         tuning = tunings[path] = Tuning.of(tuners.load(path), settings, seconds, force, size)
         if scheduler:
             return functools.partial(_measure_alone, tuning)
         return functools.partial(_measure_on, max(1, get_num_threads() // jobs), tuning)
 
-    def keep(path: Path, measured: Measured) -> None:
-        tuned = tunings.pop(path).keep(measured)
-        gain = tuned.default_seconds / tuned.seconds
-        tiling = f"dim {tuned.dim!r}, {gain:.2f} times as fast" if tuned.dim else "the default"
-        how = "already tuned" if tuned.candidates is None else f"{tuned.candidates} candidates"
-        say(f"{path}: {how}: {format_seconds(tuned.seconds)} with {tiling}, in {tuned.repository}")
+    def keep(path: Path, measured: Measured | None) -> None:
+        if measured:
+            _report(str(path), tunings.pop(path).keep(measured))
 
     spread(files, prepare, keep, tuners)
+
+
+def _tune_kernels(
+    path: Path, settings: Options, seconds: float, force: bool, size: int | None
+) -> None:
+    check_settings(settings, seconds)
+    if names_example(path):
+        example = example_of(path)
+        _, outlines = outline(example.subject, *example.calls[0])
+    else:
+        _, outlines = outline(path, settings, size=size)
+    count = 0
+    for name, tuned in tune_outlines(outlines, settings, seconds, force, lambda _: None):
+        _report(f"{path}: {name}", tuned)
+        count += 1
+    if not count:
+        say(f"{path}: it has no kernel to tune")
+
+
+def _report(subject: str, tuned: Tuned) -> None:
+    gain = tuned.default_seconds / tuned.seconds
+    tiling = f"dim {tuned.dim!r}, {gain:.2f} times as fast" if tuned.dim else "the default"
+    how = "already tuned" if tuned.candidates is None else f"{tuned.candidates} candidates"
+    say(f"{subject}: {how}: {format_seconds(tuned.seconds)} with {tiling}, in {tuned.repository}")
 
 
 def _measure_on(threads: int, tuning: Tuning) -> Measured:

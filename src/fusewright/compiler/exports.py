@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fusewright.compiler.debugging.switches import dump
-from fusewright.compiler.frozen import FrozenCompilation
+from fusewright.compiler.frozen import FrozenCompilation, without_unread
 from fusewright.compiler.unit import Unit
-from fusewright.graph.index import estimate
+from fusewright.graph.index import estimate, volume
 from fusewright.runtime.system import host_processor
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.cpu.export.library import library_files
@@ -34,25 +34,14 @@ def exported_files(unit: Unit, compilation: Compilation) -> Files:
 
 def _library_with_weights(unit: Unit, compilation: FrozenCompilation) -> Files:
     """The file holds weights as the kernels read them, folded and packed, and each only once."""
-    once, always = compilation.halves()
-    program, ports = always.scheduled.program, always.signature.inputs
-    read = {buffer for step in program.steps for buffer in step.reads}
-    kept = [k for k, buffer in enumerate(program.inputs) if k not in unit.frozen or buffer in read]
-    lean = replace(program, inputs=tuple(program.inputs[k] for k in kept))
-    binary = always.assuming(
-        signature=replace(always.signature, inputs=tuple(ports[k] for k in kept)),
-        scheduled=always.narrowed(lean, slice(None)),
-    ).artefact()
-
-    stored = kept[unit.frozen.start :]
-    writer = WeightsWriter([estimate(program.inputs[k].nbytes) for k in stored])
-    prepared = []
-    for k, array in zip(stored, writer.arrays, strict=True):
-        if k in unit.frozen:
-            array[...] = bytes_of(unit.weights[k - unit.frozen.start])
-        else:
-            prepared.append(array.view(ports[k].dtype))
-    if prepared:
+    once, whole = compilation.halves()
+    always, kept = without_unread(whole, unit.frozen)
+    binary, ports = always.artefact(), always.signature.inputs[unit.frozen.start :]
+    writer = WeightsWriter([estimate(volume(x.shape)) * x.dtype.itemsize for x in ports])
+    for k, array in zip(kept, writer.arrays, strict=False):
+        array[...] = bytes_of(unit.weights[k - unit.frozen.start])
+    slots = list(zip(writer.arrays, ports, strict=True))[len(kept) :]
+    if prepared := [array.view(port.dtype) for array, port in slots]:
         once.load(_for_this_machine(once).artefact())(*unit.weights, out=prepared)
     weights = writer.finish(binary.code + unit.signature.name.encode())
     return {SUFFIX: weights.content, **library_files(binary, weights, unit.size_names)}

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fusewright.compiler.debugging.switches import checked, dump
+from fusewright.compiler.repository import tilings
 from fusewright.compiler.targets import graph_key
+from fusewright.compiler.tuned import with_tilings
 from fusewright.errors import GraphError
 from fusewright.fuse.freeze import constant_buffers, split_constant
 from fusewright.graph.nodes import Graph
@@ -15,9 +18,7 @@ from fusewright.kernel.ir import Buffer, Program
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import cached
 from fusewright.runtime.kernel import Kernel
-from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.compilation import CpuCompilation
-from fusewright.targets.cpu.schedule.program import schedule_program
 from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram
 from fusewright.targets.options import Options
 from fusewright.targets.reproducer import reproducible
@@ -38,10 +39,11 @@ def compile_frozen(
             raise GraphError(f"{name} cannot be frozen: it is written, or its shape varies")
     key = graph_key(graph, signature), numbers, options, CpuCompilation.machine(options)
     compilation = FrozenCompilation(graph, signature, options, frozen=tuple(numbers))
-    dump(lambda: compilation)
+    start = partial(with_tilings, compilation)
+    dump(start)
     with reproducible(compilation, "binaries"):
-        once, always = cached(key, compilation.binaries)
-    return Kernel(once), checked(Kernel(always), lambda: compilation)
+        once, always = cached((key, tilings(options)), lambda: start().binaries())
+    return Kernel(once), checked(Kernel(always), start)
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,9 @@ class FrozenCompilation(CpuCompilation):
     def frozen_buffers(self) -> set[Buffer]:
         return {self.plan.program.inputs[k] for k in self.frozen}
 
-    @cached_property
-    def scheduled(self) -> ScheduledProgram:
-        constants = constant_buffers(self.plan.program, self.frozen_buffers)
-        is_plain = not self.options.schedule
-        return schedule_program(self.plan.program, self.processor, is_plain, constants, self.tiles)
+    @property
+    def constants(self) -> set[Buffer]:
+        return constant_buffers(self.plan.program, self.frozen_buffers)
 
     def binaries(self) -> tuple[Binary, Binary]:
         once, always = self.halves()

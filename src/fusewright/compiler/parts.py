@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.compiler.frozen import FrozenCompilation
 from fusewright.fuse.memory import ALIGNMENT
+from fusewright.fuse.planner import Plan
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
 from fusewright.graph.primitives import Array
@@ -18,9 +20,11 @@ from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Program, Step
 from fusewright.reference.comparison import sizes_of
 from fusewright.system.forks import cached_property
+from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram
 from fusewright.targets.pipeline import Compilation
 
-_SIZES = Buffer("sizes", DType.uint8, 0)
+SIZES = Buffer("sizes", DType.uint8, 0)
+_ONCE = -1  # stands for the number of a step, in the work that is done once
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Part:
     """One of the plan's steps, or several that the schedule interleaves, compiled alone.
 
     The compilation's inputs are the buffers that the part shares with the rest of the program,
-    and then, if there are symbols, `_SIZES`: an empty array that has them as its dimensions.
+    and then, if there are symbols, `SIZES`: an empty array that has them as its dimensions.
     """
 
     numbers: tuple[int, ...]
@@ -58,19 +62,38 @@ class Part:
 
 def parts_of(compilation: Compilation) -> list[Part]:
     """In the order in which they run."""
+    return _cut(_numbered(compilation), compilation.plan)
+
+
+def recurring_parts(compilation: Compilation) -> tuple[Part | None, list[Part]]:
+    """The work on frozen inputs that is done only once, if any, and the parts of each call."""
+    numbered = _numbered(compilation)
+    if not isinstance(numbered, FrozenCompilation):
+        return None, _cut(numbered, compilation.plan)
+    once, always = (half.scheduled.pairs for half in numbered.halves())
+    early = [(replace(step, origins=(str(_ONCE),)), schedule) for step, schedule in once]
+    scheduled = ScheduledProgram.of(numbered.scheduled.program, [*early, *always])
+    parts = _cut(numbered.assuming(scheduled=scheduled), compilation.plan)
+    return (parts[0], parts[1:]) if once else (None, parts)
+
+
+def _numbered(compilation: Compilation) -> Compilation:
+    """Whatever a scheduler makes of a step keeps its origins, so they can carry its number."""
     plan = compilation.plan
-    # Whatever a scheduler makes of a step keeps its origins, so they can carry the step's number.
     steps = tuple(replace(step, origins=(str(k),)) for k, step in enumerate(plan.program.steps))
-    numbered = compilation.assuming(plan=replace(plan, program=replace(plan.program, steps=steps)))
+    return compilation.assuming(plan=replace(plan, program=replace(plan.program, steps=steps)))
+
+
+def _cut(numbered: Compilation, plan: Plan) -> list[Part]:
     program, runs = numbered.scheduled.program, _runs(numbered.scheduled.program.steps)
     users = Counter(buffer for _, run in runs for buffer in _touched(program.steps[run]))
     users.update((*program.inputs, *program.outputs, *program.checks))
     parts = []
     for numbers, run in runs:
         shared = tuple(buffer for buffer in _touched(program.steps[run]) if users[buffer] > 1)
-        shared += (_SIZES,) if compilation.signature.sources else ()
+        shared += (SIZES,) if numbered.signature.sources else ()
         alone = Program(shared, (), program.steps[run], pieced=program.pieced)
-        signature = _signature(alone, compilation.signature)
+        signature = signature_of(alone, numbered.signature)
         own = numbered.assuming(signature=signature, scheduled=numbered.narrowed(alone, run))
         origins = {origin: None for k in numbers for origin in plan.program.steps[k].origins}
         parts.append(Part(numbers, tuple(origins), own))
@@ -90,8 +113,11 @@ class Memory:
 
     def __getitem__(self, buffer: Buffer) -> Array:
         if buffer.name not in self._arrays:
-            self._arrays[buffer.name] = aligned_zeros(*sizes_of((buffer.nbytes,), self._sizes))
+            self._arrays[buffer.name] = aligned_zeros(self.nbytes(buffer))
         return self._arrays[buffer.name].view(buffer.dtype.numpy)
+
+    def nbytes(self, buffer: Buffer) -> int:
+        return sizes_of((buffer.nbytes,), self._sizes)[0]
 
     def call_of(self, part: Part) -> Callable[[], object]:
         pairs = zip(part.program.inputs, part.compilation.signature.inputs, strict=True)
@@ -122,9 +148,9 @@ def _touched(steps: Iterable[Step]) -> list[Buffer]:
     return list({buffer: None for step in steps for buffer in (*step.reads, *step.writes)})
 
 
-def _signature(program: Program, whole: Signature) -> Signature:
+def signature_of(program: Program, whole: Signature) -> Signature:
     ports = (
-        Port(x.name, x.dtype.numpy, (0, *whole.sources) if x is _SIZES else (x.size,))
+        Port(x.name, x.dtype.numpy, (0, *whole.sources) if x is SIZES else (x.size,))
         for x in program.inputs
     )
     changed = {buffer for step in program.steps for buffer in step.writes}

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fusewright.compiler.debugging.switches import checked, dump
+from fusewright.compiler.repository import tilings
+from fusewright.compiler.tuned import with_tilings
 from fusewright.errors import UnsupportedError
 from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph
@@ -57,7 +59,7 @@ def graph_key(graph: Graph, signature: Signature) -> object:
 
 
 def compile_graph(graph: Graph, signature: Signature, options: Options, target: str = "cpu") -> Any:
-    content = graph_key(graph, signature)
-    return compile_cached(
-        content, target, options, lambda: compilation_of(target)(graph, signature, options)
-    )
+    def start() -> Compilation:
+        return with_tilings(compilation_of(target)(graph, signature, options))
+
+    return compile_cached((graph_key(graph, signature), tilings(options)), target, options, start)

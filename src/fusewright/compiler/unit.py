@@ -98,6 +98,10 @@ class Unit:
         prepare, kernel = compile_frozen(self.graph, self.signature, options, self.frozen)
         return Loaded(kernel, (*self.weights, *prepare(*self.weights)))
 
+    def stages(self, inputs: Callable[[], Sequence[Array]]) -> Sequence[Unit]:
+        """The units that run in turn, which may depend on the inputs."""
+        return [self]
+
     def distance(self, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> float:
         """How far a kernel's results, and the inputs that it leaves, lie from the original's."""
         assert self.original

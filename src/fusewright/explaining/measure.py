@@ -15,13 +15,14 @@ from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
 from fusewright.graph.signature import Port, Signature
-from fusewright.kernel.ir import Buffer
+from fusewright.kernel.ir import Buffer, LoopStep
 from fusewright.system.timing import time_calls
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
 
 _WORD = DType.int32
+_SHORTEST = 1e-7  # seconds, about what a call costs
 
 
 class Stopwatch:
@@ -31,31 +32,54 @@ class Stopwatch:
         self._seconds = seconds
         self._floors: dict[int, float] = {}
 
-    def time(
-        self,
-        compilation: Compilation,
-        parts: Sequence[Part],
-        traffic: Sequence[Sequence[tuple[Buffer, int]]],
-        inputs: Callable[[], Sequence[Array]],
-    ) -> list[Measurement]:
-        """The parts run in order, each on what the earlier ones gave. `traffic` holds each part's
-        bytes by buffer, with symbols at their hints."""
+    @staticmethod
+    def memory_for(
+        compilation: Compilation, inputs: Callable[[], Sequence[Array]], preparation: Part | None
+    ) -> Memory:
         if not isinstance(compilation, CpuCompilation):
             raise UnsupportedError("only kernels for the target 'cpu' can be measured")
         compilation.machine(compilation.options)
         arrays = inputs()
         memory = Memory(compilation.plan.program, arrays, compilation.signature.sizes(arrays))
-        measurements = []
-        for part, moved in zip(parts, traffic, strict=True):
-            call = memory.call_of(part)
+        if preparation:
+            memory.call_of(preparation)()
+        return memory
+
+    def time(
+        self,
+        part: Part,
+        memory: Memory,
+        moved: Sequence[tuple[Buffer, int]],
+        known: Measurement | None,
+    ) -> Measurement:
+        """The parts must come in order, since each runs on what the earlier ones gave.
+
+        `moved` holds its bytes by buffer, with symbols at their hints. It is not timed again if
+        the time of its like is `known`.
+        """
+        call = memory.call_of(part)
+        if known:
             call()
-            results = [memory[buffer].copy() for buffer in part.writes]
+            return known
+        before = [memory[buffer].copy() for buffer in part.writes]
+
+        def restore() -> None:
+            for buffer, values in zip(part.writes, before, strict=True):
+                memory[buffer][...] = values
+
+        def afresh() -> None:
+            restore()
+            call()
+
+        if any(isinstance(step, LoopStep) and step.condition for step in part.program.steps):
+            # Such a loop leaves its condition false, and would then run no round at all.
+            both = time_calls(afresh, self._seconds).median
+            seconds = max(both - time_calls(restore, self._seconds).median, _SHORTEST)
+        else:
             seconds = time_calls(call, self._seconds).median
-            for buffer, result in zip(part.writes, results, strict=True):
-                memory[buffer][...] = result  # an update in place has run many times
-            count = sum(n * memory[b].nbytes // max(1, estimate(b.nbytes)) for b, n in moved)
-            measurements.append(Measurement(seconds, self._floor(count), count))
-        return measurements
+        afresh()
+        count = sum(n * memory.nbytes(b) // max(1, estimate(b.nbytes)) for b, n in moved)
+        return Measurement(seconds, self._floor(count), count)
 
     def _floor(self, count: int) -> float:
         """The faster of reading so many bytes, and of reading half of them and writing the rest."""

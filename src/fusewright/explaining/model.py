@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -57,6 +57,11 @@ class Code:
 
 
 class Kernel(Struct):
+    """A loop or a branch is one too. It has `bodies`, whose kernels share its code and its time.
+
+    `same_as` names the first kernel that differs from this one only in its buffers.
+    """
+
     name: str
     sources: list[Source]
     operations: list[Operation]
@@ -68,6 +73,38 @@ class Kernel(Struct):
     schedule: str
     code: Code
     measured: Measurement | None
+    same_as: str = ""
+    bodies: list[Body] = field(default_factory=list)
+
+    @property
+    def inner(self) -> list[Kernel]:
+        """The kernels of its bodies, at all depths."""
+        return [x for body in self.bodies for own in body.kernels for x in (own, *own.inner)]
+
+
+class Body(Struct):
+    """`heading` says when it runs, as in "loop k0 < 100" or "else"."""
+
+    heading: str
+    kernels: list[Kernel]
+
+
+class Kind(NamedTuple):
+    """Kernels that are the same, as those of a model's layers are, and their totals."""
+
+    kernels: list[Kernel]
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(kernel.bytes_moved for kernel in self.kernels)
+
+    @property
+    def bytes_saved(self) -> int:
+        return sum(kernel.bytes_saved for kernel in self.kernels)
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.measured.seconds for kernel in self.kernels if kernel.measured)
 
 
 class Region(Struct, tag="region", tag_field="kind"):
@@ -75,6 +112,13 @@ class Region(Struct, tag="region", tag_field="kind"):
 
     kernels: list[Kernel]
     stages: dict[str, str]
+
+    @property
+    def kinds(self) -> list[Kind]:
+        found: dict[str, Kind] = {}
+        for kernel in self.kernels:
+            found.setdefault(kernel.same_as or kernel.name, Kind([])).kernels.append(kernel)
+        return list(found.values())
 
 
 class Fallback(Struct, tag="fallback", tag_field="kind"):

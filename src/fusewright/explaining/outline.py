@@ -16,6 +16,7 @@ class Subject:
     """One native call. `inputs` makes arrays to time it on, one for each input of the graph.
 
     `line_of` finds the user's line behind an origin. `more_stages` are texts to show besides.
+    Unless it `is_steered` already, the compilation gets its kernels' tuned tilings.
     """
 
     compilation: Compilation
@@ -23,6 +24,7 @@ class Subject:
     line_of: Callable[[str], str] = lambda _: ""
     shows_stages: bool = True
     more_stages: dict[str, str] = field(default_factory=dict)
+    is_steered: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fusewright.explaining.model import Explanation, Fallback, Flow, Kernel, Source
+from fusewright.explaining.model import Explanation, Fallback, Flow, Kernel, Region, Source
 from fusewright.system.timing import format_seconds
 
+_LONG_LIST, _LARGEST = 20, 10  # kernels
 _BYTE_UNITS = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 
 
@@ -46,8 +47,26 @@ def _summary(flow: Flow) -> Iterator[str]:
                 yield f"     {step.source.line}"
         else:
             yield f"{number}. {counted(len(step.kernels), 'kernel')}"
+            if len(step.kernels) > _LONG_LIST:
+                yield from _largest(step)
             for kernel in step.kernels:
                 yield from _kernel(kernel)
+
+
+def _largest(region: Region) -> Iterator[str]:
+    kinds = sorted(region.kinds, key=lambda kind: (-kind.seconds, -kind.bytes_moved))
+    yield f"   {len(kinds)} of them are distinct. The largest, with all of their copies:"
+    for kind in kinds[:_LARGEST]:
+        first, time = kind.kernels[0], f"{format_seconds(kind.seconds)}, " * bool(kind.seconds)
+        totals = f"{time}{format_bytes(kind.bytes_moved)} moved"
+        yield f"     {len(kind.kernels)} x {first.name}: {totals}: {operations_of(first)}"
+    yield "   All of them:"
+
+
+def operations_of(kernel: Kernel) -> str:
+    """Each name once, those in its bodies too."""
+    names = {x.name: None for own in (kernel, *kernel.inner) for x in own.operations}
+    return ", ".join(names) or "copy or fill"
 
 
 def _kernel(kernel: Kernel) -> Iterator[str]:
@@ -62,6 +81,9 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         if boundary.reader == kernel.name:
             value = f"{boundary.value}, {format_bytes(boundary.bytes)}"
             yield f"     not fused with {boundary.writer} ({value}): {boundary.reason}"
+    for body in kernel.bodies:
+        yield f"     {body.heading}:"
+        yield from (f"    {line}" for inner in body.kernels for line in _kernel(inner))
 
 
 def _source(source: Source) -> str:

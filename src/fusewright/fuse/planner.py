@@ -6,7 +6,8 @@ import heapq
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from fusewright.fuse.groups import Group
 from fusewright.fuse.merge import Refusal, merge, reduces_columns
@@ -38,6 +39,7 @@ class Plan:
     refused: list[dict[Buffer, Refusal]]
     computed: list[list[Node]]
     contents: dict[Buffer, Node]
+    bodies: dict[int, list[tuple[Graph, Plan]]] = field(default_factory=dict)  # by step
 
     @property
     def refusals(self) -> dict[Buffer, Refusal]:
@@ -57,15 +59,17 @@ def _plan(stages: Stages, graph: Graph, fuse: bool, across: bool, prefix: str) -
     flat = planner.finish()
     numbers = itertools.count()
 
-    def plan_body(body: Graph, around: Program) -> Program:
+    def plan_body(step: int, body: Graph, around: Program) -> Program:
         own = f"{prefix}b{next(numbers)}."
-        return _plan(lower(body, fuse, around, own), body, fuse, across, own).program
+        inner = _plan(lower(body, fuse, around, own), body, fuse, across, own)
+        flat.bodies.setdefault(step, []).append((body, inner))
+        return inner.program
 
     steps = tuple(
-        nest_step(step, step.callee, plan_body)
+        nest_step(step, step.callee, partial(plan_body, k))
         if isinstance(step, Invocation) and isinstance(step.callee, Nested)
         else step
-        for step in flat.program.steps
+        for k, step in enumerate(flat.program.steps)
     )
     if any(isinstance(step, Nest) for step in steps):
         require_listed_checks(graph)

@@ -50,7 +50,13 @@ def format_step(step: Step) -> str:
 
 def format_nest(nest: Nest, bodies: Sequence[str]) -> str:
     """`bodies` is the text of each."""
+    return "\n".join(
+        f"{heading}:\n{textwrap.indent(text or 'nothing', '    ')}"
+        for heading, text in zip(nest_headings(nest), bodies, strict=True)
+    )
 
+
+def nest_headings(nest: Nest) -> list[str]:
     def value(source: Buffer | Size) -> str:
         return f"{source.name}[0]" if isinstance(source, Buffer) else str(source)
 
@@ -64,10 +70,7 @@ def format_nest(nest: Nest, bodies: Sequence[str]) -> str:
     else:
         assert isinstance(nest, BindStep)
         headings = ["with " + ", ".join(f"{x} = {value(v)}" for x, v in nest.sizes.items())]
-    return "\n".join(
-        f"{heading}:\n{textwrap.indent(text or 'nothing', '    ')}"
-        for heading, text in zip(headings, bodies, strict=True)
-    )
+    return headings
 
 
 def format_kernel(kernel: Kernel, name: Callable[[Buffer], str] = lambda b: b.name) -> str:

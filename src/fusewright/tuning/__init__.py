@@ -1,1 +1,1 @@
-"""Tiling spaces, the search for the fastest tiling, and the repository that keeps it."""
+"""Tiling spaces, and the search for the fastest tiling."""

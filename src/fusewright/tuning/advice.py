@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fusewright.compiler.repository import Entry, Record, path_to_read, read_record
 from fusewright.errors import ScheduleError
 from fusewright.frontends.description import Source, read_document
 from fusewright.graph.printing import printable
@@ -15,7 +16,6 @@ from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
 from fusewright.targets.reproducer import reproducible
 from fusewright.tuning.keys import keys_of
-from fusewright.tuning.repository import Entry, Record, path_to_read, read_record
 
 
 class Steered(NamedTuple):

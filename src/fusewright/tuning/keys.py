@@ -6,21 +6,13 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from fusewright.compiler.repository import Keys
 from fusewright.frontends.description.schema import Document, Step, Tensor
 
 
-class Keys(NamedTuple):
-    """AKG's three keys leave out axes and constants. `structure` covers all but names."""
-
-    compute: str
-    shape: str
-    dtype: str
-    structure: str
-
-
 def keys_of(document: Document) -> Keys:
+    """AKG's three keys leave out axes and constants. The structure covers all but names."""
     numbers = {tensor.tensor_name: k for k, tensor in enumerate(document.inputs)}
     counter = itertools.count(len(document.inputs))
 

@@ -11,21 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusewright.compiler.repository import FORMAT, Entry, Keys
 from fusewright.compiler.targets import artefact_of
 from fusewright.errors import ScheduleError
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
+from fusewright.runtime.threads import get_num_threads
 from fusewright.schedule.dim import Band, Dim, format_dim
 from fusewright.system.forks import cached_property
 from fusewright.system.timing import format_seconds, time_calls
 from fusewright.targets.pipeline import Compilation
+from fusewright.targets.weights import bytes_of
+from fusewright.tuning.advice import band_extents
 from fusewright.tuning.space import neighbours
 from fusewright.verify import Reference
 
 # A smaller gain cannot be told from the luck of where the code happens to lie.
 _LEAST_GAIN = 1.03
 _SAMPLE_SECONDS = 0.002
-_ROUNDS, _FINAL_ROUNDS = 3, 7
+_ROUNDS, FINAL_ROUNDS = 3, 7
 
 
 class Outcome(NamedTuple):
@@ -34,6 +38,18 @@ class Outcome(NamedTuple):
     default_seconds: float
     candidates: int
 
+    def entry(self, keys: Keys, compilation: Compilation) -> Entry:
+        return Entry(
+            format=FORMAT,
+            structure=keys.structure,
+            machine=str(compilation.hardware),
+            bands=band_extents(compilation),
+            dim=self.dim,
+            threads=get_num_threads(),
+            seconds=float(f"{self.seconds:.4g}"),
+            default_seconds=float(f"{self.default_seconds:.4g}"),
+        )
+
 
 @dataclass
 class _Candidate:
@@ -41,16 +57,31 @@ class _Candidate:
     kernel: Any
 
 
-def search(
-    compilation: Compilation,
-    inputs: Sequence[Array],
-    deadline: float,
-    progress: Callable[[str], object],
-) -> Outcome:
+@dataclass(frozen=True)
+class Problem:
+    """A compilation to find the fastest `dim` for, and the arrays to time it on."""
+
+    compilation: Compilation
+    inputs: Sequence[Array]
+
+    def build(self, dim: str) -> Any:
+        compilation = self.compilation.with_options(dim=dim) if dim else self.compilation
+        return compilation.load(artefact_of(compilation))
+
+    def fault(self, kernel: Any, found: Sequence[Array], default: Sequence[Array]) -> str | None:
+        """Judges a candidate whose results lack the default's bits."""
+        return self._reference.mismatch(kernel)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.compilation.graph, self.compilation.signature, self.inputs)
+
+
+def search(problem: Problem, deadline: float, progress: Callable[[str], object]) -> Outcome:
     """Climbs from the default until `time.monotonic` reaches `deadline`, or no step is left."""
-    bands = compilation.bands()
-    best = default = _Candidate({}, compilation.load(artefact_of(compilation)))
-    bench = _Bench(compilation, inputs, default.kernel)
+    bands = problem.compilation.bands()
+    best = default = _Candidate({}, problem.build(""))
+    bench = Bench(problem, default.kernel)
     progress(f"default: {format_seconds(bench.time(default.kernel))}")
     tried, count, nearby = {""}, 0, _nearby(bands, {})
     while time.monotonic() < deadline and (dim := next(nearby, None)) is not None:
@@ -58,7 +89,7 @@ def search(
             continue
         tried.add(text)
         try:
-            kernel = compilation.load(artefact_of(compilation.with_options(dim=text)))
+            kernel = problem.build(text)
         except ScheduleError:  # the tiles overflow together
             continue
         count += 1
@@ -68,7 +99,7 @@ def search(
             best, nearby = _Candidate(dim, kernel), _nearby(bands, dim)
             progress(f"candidate {count}, dim {text!r}: {format_seconds(bench.time(kernel))}")
     # The best of many noisy times flatters, so the winner must win again.
-    if best is default or not bench.beats(best.kernel, default.kernel, _FINAL_ROUNDS):
+    if best is default or not bench.beats(best.kernel, default.kernel, FINAL_ROUNDS):
         seconds = bench.time(default.kernel)
         return Outcome("", seconds, seconds, count)
     pairs = bench.race(best.kernel, default.kernel, _ROUNDS)
@@ -88,38 +119,34 @@ def _nearby(bands: Sequence[Band], dim: Dim) -> Iterator[Dim]:
         yield from far
 
 
-class _Bench:
+class Bench:
     """Checks and times kernels, all on the same arrays."""
 
-    def __init__(self, compilation: Compilation, inputs: Sequence[Array], default: Any) -> None:
-        self.compilation, self.originals = compilation, inputs
-        signature = compilation.signature
-        self.inputs = [x.copy() if k in signature.written else x for k, x in enumerate(inputs)]
+    def __init__(self, problem: Problem, default: Any) -> None:
+        self.problem, self.signature = problem, problem.compilation.signature
+        written = self.signature.written
+        self.inputs = [x.copy() if k in written else x for k, x in enumerate(problem.inputs)]
         self.out = default(*self.inputs)
-        slots = zip(signature.results, self.out, strict=True)
+        slots = zip(self.signature.results, self.out, strict=True)
         self.outputs = [array for slot, array in slots if isinstance(slot, Port)]
-        self.expected = [array.copy() for array in self._results()]
-
-    def _results(self) -> list[Array]:
-        written = [self.inputs[k] for k in self.compilation.signature.written]
-        return [array.reshape(-1).view(np.uint8) for array in (*self.outputs, *written)]
+        self.results = [*self.outputs, *(self.inputs[k] for k in written)]
+        self.expected = [array.copy() for array in self.results]
 
     def _restore(self) -> None:
-        for k in self.compilation.signature.written:
-            self.inputs[k][...] = self.originals[k]
-
-    @cached_property
-    def _reference(self) -> Reference:
-        return Reference(self.compilation.graph, self.compilation.signature, self.originals)
+        for k in self.signature.written:
+            self.inputs[k][...] = self.problem.inputs[k]
 
     def mismatch(self, kernel: Any) -> str | None:
-        """Only a kernel that lacks the default's bits needs the interpreter, which is slow."""
-        for result, expected in zip(self._results(), self.expected, strict=True):
+        """Only a kernel that lacks the default's bits needs a slower judgement."""
+        pairs = [
+            (bytes_of(a), bytes_of(b)) for a, b in zip(self.results, self.expected, strict=True)
+        ]
+        for result, expected in pairs:
             np.invert(expected, out=result)  # so that an element that is not written shows
         self._restore()
         kernel(*self.inputs, out=self.out)
-        is_same = all(map(np.array_equal, self._results(), self.expected))
-        return None if is_same else self._reference.mismatch(kernel)
+        is_same = all(np.array_equal(*pair) for pair in pairs)
+        return None if is_same else self.problem.fault(kernel, self.results, self.expected)
 
     def time(self, kernel: Any) -> float:
         self._restore()
@@ -127,7 +154,7 @@ class _Bench:
         return time_calls(lambda: kernel(*inputs, out=out), _SAMPLE_SECONDS).median
 
     def race(self, kernel: Any, rival: Any, rounds: int) -> list[tuple[float, float]]:
-        """They take turns, so that a change in the machine's pace meets both."""
+        """They take turns, so that a change in the machine's speed meets both."""
         return [(self.time(kernel), self.time(rival)) for _ in range(rounds)]
 
     def beats(self, kernel: Any, rival: Any, rounds: int) -> bool:

@@ -8,23 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from fusewright.compiler import repository
 from fusewright.compiler.targets import compilation_of
 from fusewright.errors import ArgumentError, FusewrightError, ScheduleError
 from fusewright.frontends.description import (
     Description,
-    DescriptionLike,
     Source,
-    load_description,
     read_description,
 )
 from fusewright.runtime.cache import cached
-from fusewright.runtime.threads import get_num_threads
-from fusewright.targets.options import Attributes, Options, read_options
+from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
-from fusewright.tuning import repository
-from fusewright.tuning.advice import Advice, band_extents, look_up
-from fusewright.tuning.keys import Keys, keys_of
-from fusewright.tuning.search import search
+from fusewright.tuning.advice import Advice, look_up
+from fusewright.tuning.keys import keys_of
+from fusewright.tuning.search import Problem, search
 from fusewright.verify import description_inputs
 
 DEFAULT_SECONDS = 5.0
@@ -44,24 +41,6 @@ class Tuned(NamedTuple):
     repository: Path
 
 
-def tune(
-    description: DescriptionLike,
-    attrs: Attributes = None,
-    *,
-    seconds: float = DEFAULT_SECONDS,
-    force: bool = False,
-    size: int | None = None,
-    progress: Callable[[str], object] = lambda _: None,
-) -> Tuned:
-    """Times tilings for about `seconds`, and keeps the fastest in the repository for later builds.
-
-    What is already tuned is skipped, unless `force`d. Dynamic dimensions are tuned at `size`.
-    `progress`, such as `print`, gets a line for each improvement.
-    """
-    tuning = Tuning.of(load_description(description), read_options(attrs), seconds, force, size)
-    return tuning.keep(tuning.measure(progress))
-
-
 class Measured(NamedTuple):
     entry: repository.Entry
     candidates: int | None
@@ -79,7 +58,7 @@ class Tuning:
     seconds: float
     size: int | None
     path: Path
-    keys: Keys
+    keys: repository.Keys
     known: Advice
     obstacle: FusewrightError | None
 
@@ -91,12 +70,7 @@ class Tuning:
         force: bool = False,
         size: int | None = None,
     ) -> Tuning:
-        if not isinstance(seconds, int | float) or not seconds >= 0:
-            raise ArgumentError(f"cannot tune for {seconds!r:.40} seconds")
-        if not _leaves_room(options):
-            raise ScheduleError(
-                "there is nothing to tune with a dim, or without schedule or use_repo"
-            )
+        check_settings(options, seconds)
         path, keys = repository.path_to_write(options), keys_of(read_description(source).document)
         record, _ = repository.read_record(path, keys)
         known, obstacle = Advice() if force else Advice(record), None
@@ -118,18 +92,8 @@ class Tuning:
         if self.obstacle:
             raise self.obstacle
         inputs = description_inputs(description, size=size or 1)
-        best = search(compilation, inputs, deadline, progress)
-        entry = repository.Entry(
-            format=repository.FORMAT,
-            structure=self.keys.structure,
-            machine=str(compilation.hardware),
-            bands=band_extents(compilation),
-            dim=best.dim,
-            threads=get_num_threads(),
-            seconds=float(f"{best.seconds:.4g}"),
-            default_seconds=float(f"{best.default_seconds:.4g}"),
-        )
-        return Measured(entry, best.candidates)
+        best = search(Problem(compilation, inputs), deadline, progress)
+        return Measured(best.entry(self.keys, compilation), best.candidates)
 
     def keep(self, measured: Measured) -> Tuned:
         entry, candidates = measured
@@ -154,6 +118,13 @@ def advice_for(source: Source, options: Options, runs_on_this_cpu: bool) -> Advi
     tuning = Tuning.of(source, options, _ONLINE_SECONDS[options.online_tuning])
     tuning.keep(tuning.measure())
     return look_up(source, options)
+
+
+def check_settings(options: Options, seconds: float) -> None:
+    if not isinstance(seconds, int | float) or not seconds >= 0:
+        raise ArgumentError(f"cannot tune for {seconds!r:.40} seconds")
+    if not _leaves_room(options):
+        raise ScheduleError("there is nothing to tune with a dim, or without schedule or use_repo")
 
 
 def _leaves_room(options: Options) -> bool:

@@ -3,6 +3,7 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const byId = (id) => document.getElementById(id);
 const items = all("main [data-kernel]");
 const edges = all(".edge");
+const membersOf = ({ dataset }) => dataset.members?.split(" ") ?? [dataset.kernel];
 let selected = null;
 
 function select(key) {
@@ -12,7 +13,7 @@ function select(key) {
   code.textContent = byId(code.dataset.listing).content.textContent;
   byId("details").replaceChildren(details);
   byId("details").scrollTop = 0;
-  for (const item of items) item.classList.toggle("selected", item.dataset.kernel === key);
+  for (const item of items) item.classList.toggle("selected", membersOf(item).includes(key));
   for (const edge of edges) {
     edge.classList.toggle("selected", edge.dataset.writer === key || edge.dataset.reader === key);
   }
@@ -68,7 +69,7 @@ function goToMatch(step) {
 
 byId("filter").addEventListener("input", ({ target }) => {
   const found = new Set(matches());
-  for (const item of items) item.classList.toggle("unmatched", !found.has(item.dataset.kernel));
+  for (const item of items) item.classList.toggle("unmatched", !membersOf(item).some((key) => found.has(key)));
   byId("found").value = target.value ? `${found.size} of ${words.size}` : "";
   goToMatch(0);
 });

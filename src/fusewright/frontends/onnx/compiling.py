@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from fusewright.compiler.debugging.switches import dump
 from fusewright.compiler.frozen import FrozenCompilation, without_unread
+from fusewright.compiler.repository import tilings
 from fusewright.compiler.targets import graph_key
+from fusewright.compiler.tuned import with_tilings
 from fusewright.frontends.onnx.interface import Interface
 from fusewright.frontends.onnx.plan import Plan, Stage
 from fusewright.frontends.onnx.reader import Model
@@ -37,9 +39,10 @@ def compile_plan(
 def _stage(piece: Piece) -> Stage:
     first, options = len(piece.arguments), Options()
     frozen = tuple(range(first, first + len(piece.weights)))
-    compilation = FrozenCompilation(piece.graph, piece.signature, options, frozen=frozen)
+    untuned = FrozenCompilation(piece.graph, piece.signature, options, frozen=frozen)
 
     def compiled() -> tuple[Binary | None, list[int], Binary, list[int]]:
+        compilation = with_tilings(untuned)
         with reproducible(compilation, "binaries"):
             once, always = compilation.halves()
             once, folded = without_unread(once, range(len(frozen)))
@@ -47,8 +50,8 @@ def _stage(piece: Piece) -> Stage:
             prepare = once.artefact() if once.signature.results else None
             return prepare, folded, always.artefact(), [k - first for k in kept]
 
-    dump(lambda: compilation)
-    key = "stage", graph_key(piece.graph, piece.signature), first, compilation.machine(options)
-    prepare, folded, binary, kept = cached(key, compiled)
+    dump(lambda: with_tilings(untuned))
+    key = "stage", graph_key(piece.graph, piece.signature), first, untuned.machine(options)
+    prepare, folded, binary, kept = cached((key, tilings(options)), compiled)
     weights = [tuple(piece.weights[k] for k in numbers) for numbers in (kept, folded)]
     return Stage(binary, piece.arguments, weights[0], prepare, weights[1], piece.probe)

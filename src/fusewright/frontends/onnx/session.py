@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from fusewright.compiler.repository import tilings
 from fusewright.errors import ArgumentError, FusewrightError, UnsupportedError
 from fusewright.frontends.onnx.files import OWN, ModelFiles, Source
 from fusewright.frontends.onnx.interface import ModelMetadata, NodeArg, working_type
@@ -21,6 +22,7 @@ from fusewright.runtime.system import host_processor
 from fusewright.runtime.threads import num_threads
 from fusewright.system.collector import collector_paused
 from fusewright.system.forks import cached_property
+from fusewright.targets.options import Options
 
 if TYPE_CHECKING:
     from fusewright.frontends.onnx.reader import Model
@@ -151,7 +153,7 @@ class InferenceSession:
             yield plan
 
     def _load(self, number: int, compiled: Callable[[], Plan | None]) -> LoadedPlan | None:
-        key = "plan", number, self._key, self._named_sizes, host_processor()
+        key = "plan", number, self._key, self._named_sizes, host_processor(), tilings(Options())
         with collector_paused():
             plan = cached(key, compiled) if number < _NUMBERED_PLANS else compiled()
             return None if plan is None else LoadedPlan(plan, self._files, self._key)

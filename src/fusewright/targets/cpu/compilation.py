@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from fusewright.errors import UnsupportedError
-from fusewright.kernel.ir import Program
+from fusewright.kernel.ir import Buffer, Program
 from fusewright.llvm.objects import assembly
 from fusewright.llvm.processor import PROCESSORS, Processor
 from fusewright.runtime.abi import CpuModule
@@ -45,12 +45,19 @@ class CpuCompilation(Compilation):
         return f"{self.processor.cpu} with {8 * self.processor.vector_bytes}-bit vectors"
 
     def bands(self) -> list[Band]:
-        return [x() for x in self.scheduled.bands] if self.options.schedule else super().bands()
+        if not self.options.schedule:
+            return super().bands()
+        return [band.make() for band in self.scheduled.bands]
+
+    @property
+    def constants(self) -> Collection[Buffer]:
+        """The buffers that are the same in every call."""
+        return ()
 
     @cached_property
     def scheduled(self) -> ScheduledProgram:
-        is_plain = not self.options.schedule
-        return schedule_program(self.plan.program, self.processor, is_plain, tiles=self.tiles)
+        program, is_plain = self.plan.program, not self.options.schedule
+        return schedule_program(program, self.processor, is_plain, self.constants, self.tiles)
 
     @cached_property
     def module(self) -> CpuModule:

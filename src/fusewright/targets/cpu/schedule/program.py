@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
@@ -11,7 +11,7 @@ from fusewright.fuse.memory import phases
 from fusewright.graph.ranges import is_below
 from fusewright.kernel.ir import Buffer, Invocation, Kernel, Nest, Program
 from fusewright.llvm.processor import Processor
-from fusewright.schedule.dim import Band, Tiles
+from fusewright.schedule.dim import Tiles
 from fusewright.schedule.tiling import traffic
 from fusewright.targets.cpu.schedule import nests
 from fusewright.targets.cpu.schedule.chain.find import with_chains
@@ -23,7 +23,7 @@ from fusewright.targets.cpu.schedule.contraction.solver import (
 )
 from fusewright.targets.cpu.schedule.overrides import band
 from fusewright.targets.cpu.schedule.parallel import split_for_threads
-from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram, ScheduledStep
+from fusewright.targets.cpu.schedule.scheduled import LazyBand, ScheduledProgram, ScheduledStep
 from fusewright.targets.cpu.schedule.solver import call_schedule, plain_schedule, solve
 
 # In a body, a kernel of fewer points than this is never worth sharing out.
@@ -49,7 +49,7 @@ class _Scheduler:
     plain: bool
     constants: Collection[Buffer]
     tiles: Mapping[int, Tiles]
-    bands: list[Callable[[], Band]] = field(default_factory=list)
+    bands: list[LazyBand] = field(default_factory=list)
     is_body: bool = False
     is_serial: bool = False  # inside a loop whose rounds the threads share
     is_ours: bool = False  # inside a nest that this scheduler has made
@@ -66,10 +66,10 @@ class _Scheduler:
         for number, step in enumerate(program.steps):
             if isinstance(step, Nest):
                 pairs += self._nest(step, self.is_ours or id(step) not in theirs)
-                self.bands.append(partial(Band, ()))
+                self.bands.append(LazyBand())
             elif isinstance(step, Invocation):
                 pairs.append((step, call_schedule(step)))
-                self.bands.append(partial(Band, ()))
+                self.bands.append(LazyBand())
             elif self.plain:
                 pairs.append((step, plain_schedule(step)))
             elif reuses_operands(step):
@@ -93,7 +93,7 @@ class _Scheduler:
         for part in self._parts(kernel):
             solved = solve(part, self.processor, company, self.tiles.get(len(self.bands)))
             pairs.append((part, solved))
-            self.bands.append(partial(band, part, solved, self.processor))
+            self.bands.append(LazyBand(part, partial(band, part, solved, self.processor)))
         return pairs
 
     def _contraction(self, kernel: Kernel, may_nest: bool) -> list[ScheduledStep]:
@@ -102,7 +102,7 @@ class _Scheduler:
             self.constants,
             self.tiles.get(len(self.bands)),
         )
-        self.bands.append(partial(contraction_band, kernel, processor, constants))
+        self.bands.append(LazyBand(kernel, partial(contraction_band, kernel, processor, constants)))
         if may_nest and (choice := choice_by_rows(kernel, processor, constants)):
             return self._nest(choice, is_ours=True, tiles={0: asked} if asked else {})
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fusewright.fuse.memory import Arena
 from fusewright.graph.index import Size
-from fusewright.kernel.ir import Buffer, Nest, Program, Step
+from fusewright.kernel.ir import Buffer, Kernel, Nest, Program, Step
 from fusewright.kernel.printing import format_nest, format_program
 from fusewright.schedule.dim import Band
 from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedule
@@ -18,13 +18,20 @@ StepSchedule: TypeAlias = "Schedule | ContractionSchedule | NestSchedule"
 ScheduledStep: TypeAlias = "tuple[Step, StepSchedule]"
 
 
+class LazyBand(NamedTuple):
+    """A band is worked out only on request. Without a kernel it takes no tiles."""
+
+    kernel: Kernel | None = None
+    make: Callable[[], Band] = lambda: Band(())
+
+
 @dataclass(frozen=True)
 class ScheduledProgram:
     """Long reductions have become several steps. There is a schedule for each step."""
 
     program: Program
     schedules: tuple[StepSchedule, ...]
-    bands: tuple[Callable[[], Band], ...] = ()  # worked out only on request
+    bands: tuple[LazyBand, ...] = ()
 
     @staticmethod
     def of(program: Program, pairs: Iterable[ScheduledStep]) -> ScheduledProgram:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -20,11 +20,11 @@ from fusewright.runtime import cache
 from fusewright.system.files import make_folder, real_path, refuse_read_only, replacing
 from fusewright.system.host import SYSTEM, locked
 from fusewright.targets.options import Options
-from fusewright.tuning.keys import Keys
 
 FORMAT = 1
 FILE_BYTES = 64 << 20
 FILE_NAME = "repo_op_tiling.json"
+KERNELS = "fusewright kernels"  # the compute key of entries that go by the kernel
 _VARIABLE = "MS_GRAPH_KERNEL_TILING"
 _OURS = "fusewright"
 # A file's times are coarse, so two changes close together can leave them the same.
@@ -33,6 +33,15 @@ _SETTLED_SECONDS = 2
 _Setting = str | int | bool | None
 _Seconds = Annotated[float, msgspec.Meta(gt=0)]
 _Level = dict[str, msgspec.Raw]
+
+
+class Keys(NamedTuple):
+    """The first three say where entries lie in the file. `structure` tells apart those there."""
+
+    compute: str
+    shape: str
+    dtype: str
+    structure: str
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,26 @@ def read_record(path: Path, keys: Keys) -> tuple[Record, list[str]]:
     return Record(mine, {name: x for name, x in settings.items() if x}), left_out
 
 
+def tilings(options: Options) -> list[tuple[str, str, str]]:
+    """The machine, structure and `dim` of each tuned kernel. It belongs in any key for their code.
+
+    A damaged repository only costs speed here, so it must not stop the user's program.
+    """
+    path = path_to_read(options)
+    if not (options.use_repo and options.schedule) or options.dim or not os.path.exists(path):
+        return []
+    try:
+        with _reading(path):
+            content = _computes(path).get(KERNELS, b"{}")
+            shapes = msgspec.json.decode(content, type=dict[str, dict[str, _Leaf]])
+            entries = [
+                _entry(x) for own in shapes.values() for leaf in own.values() for x in leaf.ours
+            ]
+    except RepositoryError:
+        return []
+    return [(x.machine, x.structure, x.dim) for x in entries if x and x.dim]
+
+
 def add_entry(path: Path, keys: Keys, entry: Entry) -> None:
     """Replaces an entry on the same subject. All else in the file stays, known to us or not."""
     with _writers_lock(path):
@@ -169,8 +198,8 @@ def _levels(computes: _Level, keys: Keys) -> list[_Level]:
 
 
 def _entry(raw: msgspec.Raw) -> Entry | None:
-    is_known = msgspec.json.decode(raw, type=_Versioned).format <= FORMAT
-    return msgspec.json.decode(raw, type=Entry) if is_known else None
+    is_known = msgspec.json.decode(raw, type=_Versioned, strict=False).format <= FORMAT
+    return msgspec.json.decode(raw, type=Entry, strict=False) if is_known else None
 
 
 def _computes(path: Path) -> _Level:

@@ -1,0 +1,105 @@
+"""An ONNX file as a unit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from fusewright.compiler.unit import Loaded, Original, Unit
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.onnx.files import ModelFiles
+from fusewright.frontends.onnx.reader import Model
+from fusewright.frontends.onnx.session import InferenceSession
+from fusewright.frontends.onnx.whole import WholeModel, read_model, read_stages
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Symbol
+from fusewright.graph.nodes import Graph, parameter
+from fusewright.graph.primitives import Array
+from fusewright.graph.signature import Port, Signature
+from fusewright.targets.options import Options
+
+# The reference evaluator has no quantising operators from before this version.
+_EVALUATED_OPSET = 19
+
+
+def read_onnx(path: str | os.PathLike[str], name: str | None, fixed: Mapping[str, int]) -> Unit:
+    """`fixed` gives numbers for some of the dimensions that the model names."""
+    file = Path(path)
+    try:
+        unit = _unit(read_model(file, fixed))
+    except UnsupportedError as error:
+        unit = _staged(file, str(error))
+    names = [port.name for port in unit.interface.inputs]
+    original = Original("ONNX's reference evaluator", lambda *x: _evaluate(file, names, x))
+    signature = replace(unit.signature, name=name or file.stem)
+    return replace(unit, signature=signature, original=original)
+
+
+def _unit(model: WholeModel) -> Unit:
+    return Unit(model.graph, model.signature, tuple(model.weights), size_names=model.size_names)
+
+
+@dataclass(frozen=True, eq=False)
+class _StagedUnit(Unit):
+    """A model whose sizes come from data. A session runs it as several native calls.
+
+    Its own graph has only the inputs. `obstacle` says why it cannot be compiled as one.
+    """
+
+    path: Path = field(kw_only=True)
+    obstacle: str = field(kw_only=True)
+
+    def compilation(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnsupportedError(self.obstacle)
+
+    def load(self, options: Options, target: str = "cpu") -> Loaded:
+        if (options, target) != (Options(), "cpu"):
+            raise UnsupportedError(f"it takes no target and no attributes, as {self.obstacle}")
+        session = InferenceSession(self.path)
+        return Loaded(lambda *inputs, out=None: session.run(None, self._feeds(inputs)))
+
+    def stages(self, inputs: Callable[[], Sequence[Array]]) -> Sequence[Unit]:
+        return list(map(_unit, read_stages(self.path, self._feeds(inputs()))))
+
+    def _feeds(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        return {port.name: x for port, x in zip(self.signature.inputs, inputs, strict=True)}
+
+
+def _staged(path: Path, obstacle: str) -> _StagedUnit:
+    interface, symbols = Model(ModelFiles(path)).interface(), dict[str, Symbol]()
+
+    def size(given: int | str | None, default: str) -> int | Symbol:
+        if isinstance(given, int):
+            return given
+        return symbols.setdefault(given or default, Symbol(len(symbols), 1))
+
+    ports = tuple(
+        Port(x.name, x.dtype, tuple(size(n, f"{x.name}_{k}") for k, n in enumerate(x.shape)))
+        for x in interface.inputs
+    )
+    results = tuple(Port(x.name, x.dtype, ()) for x in interface.outputs)
+    graph = Graph(tuple(parameter(x.shape, DType.of(x.dtype)) for x in ports), ())
+    names = {symbol: label for label, symbol in symbols.items()}
+    signature = Signature(path.stem, ports, results)
+    return _StagedUnit(graph, signature, size_names=names, path=path, obstacle=obstacle)
+
+
+def _evaluate(path: Path, names: Sequence[str], inputs: Sequence[Array]) -> list[Array]:
+    try:
+        model = onnx.load(path)
+        is_old = any(not x.domain and x.version < _EVALUATED_OPSET for x in model.opset_import)
+        if is_old and any(node.op_type == "DequantizeLinear" for node in model.graph.node):
+            model = onnx.version_converter.convert_version(model, _EVALUATED_OPSET)
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(model).run(None, dict(zip(names, inputs, strict=True)))
+    except Exception as error:  # it raises many kinds
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise UnsupportedError(f"ONNX's reference evaluator cannot run it: {cause}") from error
+    return list(map(np.asarray, results))
