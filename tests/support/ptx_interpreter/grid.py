@@ -26,6 +26,9 @@ class PtxModule:
     def function(self, name):
         return self.functions[name]
 
+    def read(self, address, count, stream):
+        return ctypes.string_at(address, count)
+
     def launch(self, function, shape, stream, parameters):
         grid = _Grid(self, function, shape)
         kernel = _Activation(grid, function)

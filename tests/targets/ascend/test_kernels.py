@@ -126,7 +126,7 @@ def test_a_padded_convolution_uses_the_cube_unit(accepted):
     [
         ("add", F32, [700, 300], 0),
         ("add", DType.float16, [70, 3000], 1),
-        ("add", F32, [50_000], 0),
+        ("add", F32, [200_003], 0),
         ("max", F32, [5, 40, 33], 1),
         ("add", DType.int64, [30, 20], 0),
         ("min", DType.int32, [Symbol(0)], 0),

@@ -14,17 +14,17 @@ from fusewright.llvm.builder import Module
 from fusewright.runtime.system import host_processor
 from fusewright.system.forks import cached_property
 from fusewright.system.host import require_linux
-from fusewright.targets.cuda.codegen.abi import Action, Check, Extents, Launch, Launches
+from fusewright.targets.cuda.codegen.abi import Extents, Launch, Launches, format_actions
+from fusewright.targets.cuda.codegen.actions import emit_launches
 from fusewright.targets.cuda.codegen.export import emit_single_launch
-from fusewright.targets.cuda.codegen.program import Geometry, emit_launches
+from fusewright.targets.cuda.codegen.program import Geometry
 from fusewright.targets.cuda.codegen.ptx import architecture, to_ptx
 from fusewright.targets.cuda.codegen.simulated import translate
 from fusewright.targets.cuda.runtime.driver import installed_gpu
 from fusewright.targets.cuda.runtime.kernel import CudaKernel
 from fusewright.targets.cuda.runtime.simulator import SimulatedKernel
-from fusewright.targets.cuda.schedule.model import MOST_BLOCKS, Budget, Gpu
+from fusewright.targets.cuda.schedule.model import MOST_BLOCKS, Budget, Gpu, ScheduledProgram
 from fusewright.targets.cuda.schedule.program import (
-    ScheduledProgram,
     block_threads,
     schedule_program,
 )
@@ -85,17 +85,18 @@ class CudaCompilation(Compilation):
         grid = _extents("bind_block", self.options.bind_block, _LARGEST_GRID, MOST_BLOCKS)
         return Geometry(block or (block_threads(self.plan.program), 1, 1), grid)
 
-    def _scheduled(self, vendor_products: bool, float_atomics: bool) -> ScheduledProgram:
+    def _scheduled(self, float_atomics: bool, **abilities: bool) -> ScheduledProgram:
         if self.options.enable_atomic_add is not None:
             float_atomics = self.options.enable_atomic_add
-        budget = Budget(self.gpu, self.geometry.threads, float_atomics, vendor_products)
+        budget = Budget(self.gpu, self.geometry.threads, float_atomics, **abilities)
         return schedule_program(self.plan.program, budget, not self.options.schedule)
 
     @cached_property
     def scheduled(self) -> ScheduledProgram:
         """A description's own `enable_atomic_add` speaks for MindSpore, and for no other caller."""
         chosen = self.options.vendor_products
-        return self._scheduled(self.has_vendor_library if chosen is None else chosen, False)
+        uses_vendor = self.has_vendor_library if chosen is None else chosen
+        return self._scheduled(float_atomics=False, vendor_products=uses_vendor)
 
     @cached_property
     def module(self) -> tuple[Module, Launches]:
@@ -105,7 +106,7 @@ class CudaCompilation(Compilation):
     @cached_property
     def single_launch(self) -> tuple[Module, Launches]:
         signature, name = self.signature, f"{identifier(self.signature.name)}_kernel0"
-        scheduled = self._scheduled(False, self._platform.enable_atomic_add)
+        scheduled = self._scheduled(self._platform.enable_atomic_add, has_host=False)
         count = self.gpu.multiprocessors
         return emit_single_launch(scheduled, signature, self.geometry, name, count)
 
@@ -130,7 +131,7 @@ class CudaCompilation(Compilation):
 
     def generated(self) -> Iterator[tuple[str, str]]:
         module, program = self.module
-        lines = map(_format_action, program.launches)
+        lines = format_actions(program.launches)
         yield "launches", "\n".join([*lines, f"workspace: {program.workspace} bytes"])
         yield "LLVM IR", str(module)
         yield "PTX", to_ptx(module, self.gpu.capability)
@@ -151,12 +152,6 @@ class SimulatedCudaCompilation(CudaCompilation):
     @staticmethod
     def load(artefact: Any) -> Any:
         return SimulatedKernel(*artefact)
-
-
-def _format_action(action: Action) -> str:
-    if isinstance(action, Launch):
-        return f"{action.name}: {list(action.grid)} blocks of {list(action.block)}"
-    return "a check is read back" if isinstance(action, Check) else "a call of a library"
 
 
 def _capability(text: str) -> int:

@@ -11,6 +11,7 @@ from fusewright.graph.index import Axis, Size, ceil_div, estimate, maximum, tota
 from fusewright.kernel.ir import Buffer, Invocation, Kernel, Program, Step
 from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.halves import with_narrow_scratch
+from fusewright.schedule.scans import split_scan
 from fusewright.schedule.split import split_totals
 from fusewright.schedule.tiling import longest
 from fusewright.targets.ascend.schedule.cube import CubeProduct, cube_steps
@@ -91,15 +92,16 @@ def in_launches(program: Program, scheduled: list[Work], device: Device) -> Sche
 
 
 def _spread(kernel: Kernel, device: Device) -> Iterator[tuple[Kernel, Schedule]]:
-    """Cuts a large reduction into chunks, if it has too few tiles or too many passes."""
+    """Cuts a large reduction or scan into chunks, if it has too few tiles or too many passes."""
     schedule = Solver(kernel, device).best()
-    cut = None if kernel.limits or kernel.is_scan else _chunks(kernel, schedule, device)
-    if cut is None:
+    cut = None if kernel.limits else _chunks(kernel, schedule, device)
+    parts = cut and (split_scan(kernel, cut[1]) if kernel.is_scan else split_totals(kernel, *cut))
+    if not cut or not parts:
         yield kernel, schedule
         return
-    for number, part in enumerate(split_totals(kernel, *cut)):
+    for number, part in enumerate(parts):
         # The second combines the chunks. A count from run-time sizes only looks as if it were long.
-        if number < 2 and not isinstance(cut[1], int):
+        if kernel.is_scan or (number < 2 and not isinstance(cut[1], int)):
             yield part, Solver(part, device).best()
         else:
             yield from _spread(part, device)
@@ -113,7 +115,7 @@ def _chunks(kernel: Kernel, schedule: Schedule, device: Device) -> tuple[Axis, S
         axis = longest(unknown)
         size = maximum(schedule.sizes[axis], ceil_div(axis.extent, for_cores))
         return (axis, size) if isinstance(schedule.tiles, int) and for_cores > 1 else None
-    chunks = max(for_cores, -(-schedule.passes // _MOST_PASSES))
+    chunks = max(for_cores, 1 if kernel.is_scan else -(-schedule.passes // _MOST_PASSES))
     extents = {axis: estimate(axis.extent) for axis in kernel.inner if estimate(axis.extent) > 2}
     if chunks == 1 or not extents or not is_large(kernel, device):
         return None

@@ -12,8 +12,9 @@ from fusewright.llvm.draws import emit_draw
 from fusewright.llvm.loops import emit_point
 from fusewright.targets.cuda.codegen import device
 from fusewright.targets.cuda.codegen.block import Block
+from fusewright.targets.cuda.codegen.nests import emit_threaded
 from fusewright.targets.cuda.codegen.scatters import emit_count, emit_group, emit_sort
-from fusewright.targets.cuda.schedule.model import Threaded
+from fusewright.targets.cuda.schedule.model import Threaded, ThreadedNest
 from fusewright.targets.cuda.schedule.scatters import CountDigits, GroupedScatter, SortByDigit
 
 
@@ -23,26 +24,35 @@ class Abort:
     name, points = "abort", 1
 
 
-def emit_invocation(block: Block, step: Invocation, number: Reg) -> None:
-    """Each thread of the step's block `number` runs one of the callee's points."""
-    fn, callee = block.fn, step.callee
-    if not isinstance(callee, Threaded) or isinstance(callee, ExternalCall):
-        raise UnsupportedError(f"{callee.name} runs on the host, so no single launch can hold it")
-    pointers = [block.pointers[buffer] for buffer in step.arguments]
+def emit_threads(block: Block, work: Invocation | ThreadedNest, number: Reg) -> None:
+    """Each thread of the work's block `number` runs one of its points."""
+    task = work if isinstance(work, ThreadedNest) else work.callee
+    if isinstance(task, ExternalCall):
+        raise UnsupportedError(f"{task.name} runs on the host, so no single launch can hold it")
+    assert isinstance(task, Threaded)
     point = number * block.threads + block.thread.convert("zext", I64)
-    with fn.when(point < block.size(callee.points)):
-        match callee:
-            case Draw():
-                emit_draw(callee, *pointers)
-            case Abort():
-                with fn.when(device.load(pointers[0], I8).ne(0), likely=False):
-                    fn.call(device.TRAP, VOID, [])
-            case CountDigits():
-                emit_count(block, callee, point, *pointers)
-            case SortByDigit():
-                emit_sort(block, callee, point, *pointers)
-            case GroupedScatter():
-                emit_group(block, callee, point)
-            case _:
-                assert isinstance(callee, LoopNest)
-                emit_point(callee, pointers, block.sizes, point)
+    with block.fn.when(point < block.size(task.points)):
+        if isinstance(work, ThreadedNest):
+            emit_threaded(block, work, point)
+        else:
+            _emit_point(block, work, point)
+
+
+def _emit_point(block: Block, step: Invocation, point: Reg) -> None:
+    fn, callee = block.fn, step.callee
+    pointers = [block.pointers[buffer] for buffer in step.arguments]
+    match callee:
+        case Draw():
+            emit_draw(callee, *pointers)
+        case Abort():
+            with fn.when(device.load(pointers[0], I8).ne(0), likely=False):
+                fn.call(device.TRAP, VOID, [])
+        case CountDigits():
+            emit_count(block, callee, point, *pointers)
+        case SortByDigit():
+            emit_sort(block, callee, point, *pointers)
+        case GroupedScatter():
+            emit_group(block, callee, point)
+        case _:
+            assert isinstance(callee, LoopNest)
+            emit_point(callee, pointers, block.sizes, point)

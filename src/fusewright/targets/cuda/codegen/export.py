@@ -22,8 +22,13 @@ from fusewright.targets.cuda.codegen.block import Block, Share, Team, reduce_acr
 from fusewright.targets.cuda.codegen.calls import Abort
 from fusewright.targets.cuda.codegen.program import Emitter, Geometry, emit_parts, emit_phase
 from fusewright.targets.cuda.codegen.queue import QUEUE_BYTES, WorkQueue
-from fusewright.targets.cuda.schedule.model import MOST_BLOCKS, WARP, Part, power_above
-from fusewright.targets.cuda.schedule.program import ScheduledProgram
+from fusewright.targets.cuda.schedule.model import (
+    MOST_BLOCKS,
+    WARP,
+    Part,
+    ScheduledProgram,
+    power_above,
+)
 
 _BLOCKS_PER_MULTIPROCESSOR = 8  # of 256 threads: all that can be resident
 _COPIED = 16  # elements that each thread copies for one ticket
@@ -38,16 +43,17 @@ def emit_single_launch(
 ) -> tuple[Module, Launches]:
     """The kernel takes a parameter for each input and for each result, echoes included. Then come
     the workspace if there is one, and the symbols."""
-    emitter = Emitter(_aborting(scheduled), signature, geometry)
-    parts = [part for phase in emitter.phases for part in phase]
-    counts = [total(part.blocks for part in phase) for phase in emitter.phases]
+    scheduled = _aborting(scheduled)
+    emitter = Emitter(scheduled, signature, geometry)
+    parts = [part for phase in scheduled.phases for part in phase]
+    counts = [total(part.blocks for part in phase) for phase in scheduled.phases]
     most = max([1, *map(estimate, counts)])
     resident = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
     is_direct = len(counts) == 1 and not emitter.symbols and most <= MOST_BLOCKS
     blocks = most if is_direct else resident if emitter.symbols else min(most, resident)
     grid = geometry.grid or (blocks, 1, 1)
 
-    overlaps = _Overlaps(emitter)
+    overlaps = _Overlaps(emitter, scheduled)
     queue = [_reserve_queue(emitter)] if len(counts) > 1 else []
     positions = iter(range(len(signature.ports)))
     slots = *signature.inputs, *signature.results
@@ -89,11 +95,11 @@ class _Overlaps:
     that it reads during or after its first assignment.
     """
 
-    def __init__(self, emitter: Emitter) -> None:
+    def __init__(self, emitter: Emitter, scheduled: ScheduledProgram) -> None:
         inputs = [buffer for buffer in emitter.program.inputs if buffer.size != 0]
         assigned: set[Buffer] = set()
         read_late: set[Buffer] = set()
-        for phase in emitter.phases:
+        for phase in scheduled.phases:
             assigned.update(b for part in phase for b in part.step.writes if b in inputs)
             read_late.update(b for part in phase for b in part.step.reads if assigned)
         self.assigned = [buffer for buffer in inputs if buffer in assigned]

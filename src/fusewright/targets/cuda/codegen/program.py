@@ -1,4 +1,4 @@
-"""Emits a whole program. Independent steps share a launch, each on its own range of blocks."""
+"""Emits a program's kernels. Independent steps share a launch, each on its own range of blocks."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from fusewright.errors import UnsupportedError
-from fusewright.fuse.memory import ALIGNMENT, Arena, allocate, phases
+from fusewright.fuse.memory import ALIGNMENT, Arena
 from fusewright.graph.callees.draws import Draw
-from fusewright.graph.callees.external import ExternalCall
 from fusewright.graph.index import (
     Atom,
     Axis,
     Index,
+    Symbol,
     binaries,
     bounds,
     ceil_div,
@@ -26,32 +26,30 @@ from fusewright.kernel.axes import indices
 from fusewright.kernel.ir import Buffer, Invocation, Kernel
 from fusewright.llvm.builder import I8, I32, I64, VOID, Module, Reg, Type
 from fusewright.llvm.indices import emit_index
-from fusewright.schedule.matrices import Matrices
 from fusewright.targets.cuda.codegen import device
 from fusewright.targets.cuda.codegen.abi import (
     Action,
-    Check,
+    Address,
     Extents,
-    HostCall,
     Launch,
     Launches,
-    Multiplication,
-    View,
 )
 from fusewright.targets.cuda.codegen.block import Block, SharedMemory
-from fusewright.targets.cuda.codegen.calls import emit_invocation
+from fusewright.targets.cuda.codegen.calls import emit_threads
 from fusewright.targets.cuda.codegen.kernel import emit_kernel
 from fusewright.targets.cuda.codegen.place import Place
 from fusewright.targets.cuda.codegen.products import emit_product
 from fusewright.targets.cuda.schedule.model import (
     ACCESS_BYTES,
     MOST_BLOCKS,
-    LibraryProduct,
     Part,
     ProductSchedule,
+    Schedule,
+    ScheduledProgram,
+    ThreadedNest,
     power_below,
 )
-from fusewright.targets.cuda.schedule.program import ScheduledProgram
+from fusewright.targets.cuda.schedule.nests import steps_within
 
 _MOST_PARAMETERS = 512  # words; a kernel's parameters take at most 4 kB
 _NARROW = (1 << 31) - (1 << 20)  # leaves room for the points past the end of the last tile
@@ -70,27 +68,6 @@ class Geometry:
         return power_below(prod(self.block))
 
 
-def emit_launches(
-    scheduled: ScheduledProgram, signature: Signature, geometry: Geometry, name: str
-) -> tuple[Module, Launches]:
-    """A kernel for each phase of the program."""
-    emitter = Emitter(scheduled, signature, geometry)
-    actions: list[Action] = []
-    for phase, checks in zip(emitter.phases, emitter.checks(), strict=True):
-        own = []
-        for part in phase:
-            if isinstance(part.work, LibraryProduct):
-                actions.append(emitter.multiplication(part.work))
-            elif call := emitter.host_call(part):
-                actions.append(call)
-            else:
-                own.append(part)
-        for parts in emitter.within_limit(own) if own else ():
-            actions.append(emitter.launch(f"{name}{len(actions)}", parts))
-        actions += checks
-    return emitter.module, emitter.launches(actions)
-
-
 class Emitter:
     """Places a program's buffers in the frame, and adds its kernels to a module."""
 
@@ -99,13 +76,22 @@ class Emitter:
     ) -> None:
         self.program, self.geometry = scheduled.program, geometry
         self.module = Module(frozenset({"nvptx"}))
-        order = phases(self.program)
-        self.arena = allocate(self.program, order)
-        self.phases = [[part for k in phase for part in scheduled.parts[k]] for phase in order]
         self.slots = {b: k for k, b in enumerate((*self.program.inputs, *self.program.outputs))}
         self.workspace = len(self.slots)
-        self.symbols = tuple(signature.sources)
+        self.arena = scheduled.arena
+        symbols: list[Symbol] = list(signature.sources)
+        for nest in scheduled.hosted_nests():
+            start = self.arena.offsets[nest.frames]
+            inner = {b: start + at for body in nest.bodies for b, at in body.arena.offsets.items()}
+            self.arena = replace(self.arena, offsets=self.arena.offsets | inner)
+            symbols += nest.step.symbols
+        self.symbols = tuple(dict.fromkeys(symbols))
         self.size_slots = [self.workspace + 1 + k for k in range(len(self.symbols))]
+
+    def address(self, buffer: Buffer) -> Address:
+        if buffer in self.slots:
+            return Address(self.slots[buffer], 0)
+        return Address(self.workspace, self.arena.offsets[buffer])
 
     def reserve(self, buffer: Buffer) -> Buffer:
         """Gives a buffer memory of its own, at the end of the workspace."""
@@ -115,12 +101,13 @@ class Emitter:
         return buffer
 
     def launches(self, actions: Sequence[Action]) -> Launches:
-        callees = [step.callee for step in self.program.steps if isinstance(step, Invocation)]
+        steps = [inner for step in self.program.steps for inner in steps_within(step)]
+        callees = [step.callee for step in steps if isinstance(step, Invocation)]
         counts_calls = any(isinstance(callee, Draw) and callee.repeatable for callee in callees)
         return Launches(tuple(actions), self.symbols, self.arena.size, counts_calls)
 
     def _parameters(self, parts: Sequence[Part]) -> list[int]:
-        used = {self.slots.get(buffer, self.workspace) for buffer in _buffers(parts)}
+        used = {self.address(buffer).word for buffer in _buffers(parts)}
         return [*sorted(used), *self.size_slots]
 
     def within_limit(self, parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
@@ -140,33 +127,6 @@ class Emitter:
             emit_phase(block, parts, grid)
         return Launch(name, grid or (blocks, 1, 1), self.geometry.block, tuple(parameters))
 
-    def checks(self) -> list[list[Check]]:
-        """For each phase, those that no later one writes."""
-        last = {b: k for k, parts in enumerate(self.phases) for x in parts for b in x.step.writes}
-        known: list[list[Check]] = [[] for _ in self.phases]
-        for failure, buffer in enumerate(self.program.checks):
-            known[last[buffer]].append(Check(failure, self.arena.offsets[buffer]))
-        return known
-
-    def host_call(self, part: Part) -> HostCall | None:
-        step = part.work
-        if not isinstance(step, Invocation) or not isinstance(step.callee, ExternalCall):
-            return None
-        assert not step.callee.reports, "the description was read for a CPU"
-        words = [self.slots.get(buffer, self.workspace) for buffer in step.arguments]
-        offsets = [self.arena.offsets.get(buffer, 0) for buffer in step.arguments]
-        return HostCall(step.callee, tuple(zip(words, offsets, strict=True)))
-
-    def multiplication(self, product: LibraryProduct) -> Multiplication:
-        def view(matrices: Matrices) -> View:
-            buffer, itemsize = matrices.buffer, matrices.buffer.dtype.itemsize
-            start = self.arena.offsets.get(buffer, 0) + matrices.start * itemsize
-            strides = tuple(step * itemsize for step in matrices.strides)
-            word = self.slots.get(buffer, self.workspace)
-            return View(word, buffer.dtype, start, matrices.shape, strides)
-
-        return Multiplication(*map(view, (product.left, product.right, product.result)))
-
     @contextmanager
     def kernel(
         self, name: str, parameters: list[int], parts: Sequence[Part], more: Sequence[Buffer] = ()
@@ -185,11 +145,10 @@ class Emitter:
                 fn.ret()
         size_words = (words[slot] for slot in self.size_slots)
         sizes: dict[Atom, Reg] = dict(zip(self.symbols, size_words, strict=True))
+        addresses = {buffer: self.address(buffer) for buffer in (*_buffers(parts), *more)}
         pointers = {
-            buffer: words[self.slots.get(buffer, self.workspace)].offset(
-                I8, emit_index(fn, self.arena.offsets.get(buffer, 0), sizes)
-            )
-            for buffer in (*_buffers(parts), *more)
+            buffer: words[word].offset(I8, emit_index(fn, offset, sizes))
+            for buffer, (word, offset) in addresses.items()
         }
         written = {buffer for part in parts for buffer in part.step.writes}
         shared = SharedMemory(fn.symbol(f"{name}_shared", device.SHARED))
@@ -230,10 +189,10 @@ def _buffers(parts: Sequence[Part]) -> list[Buffer]:
 
 def _emit_part(block: Block, part: Part, number: Reg) -> None:
     work = part.work
-    if isinstance(work, Invocation):
-        emit_invocation(block, work, number)
+    if isinstance(work, Invocation | ThreadedNest):
+        emit_threads(block, work, number)
         return
-    assert not isinstance(work, LibraryProduct)
+    assert isinstance(work, Schedule | ProductSchedule)
     integer = _index_type(work.kernel)
     sizes = {symbol: size.convert("trunc", integer) for symbol, size in block.sizes.items()}
     place = Place(replace(block, sizes=sizes), integer, work.kernel.limits)

@@ -101,13 +101,16 @@ class DeviceModule:
     def copy(self, target: int, source: int, count: int, stream: int) -> None:
         self._in_context("cuMemcpyDtoDAsync", target, source, count, stream)
 
-    def is_set(self, address: int, stream: int) -> bool:
+    def read(self, address: int, count: int, stream: int) -> bytes:
         if self._in_context("cuStreamIsCapturing", stream):
-            raise DeviceError("a kernel that checks its data cannot be captured in a CUDA graph")
-        byte = ctypes.c_uint8()
-        self._in_context("cuMemcpyDtoHAsync", ctypes.addressof(byte), address, 1, stream)
+            raise DeviceError(
+                "a kernel that waits for its data, to check it or to steer a loop or a branch, "
+                "cannot be captured in a CUDA graph"
+            )
+        found = ctypes.create_string_buffer(count)
+        self._in_context("cuMemcpyDtoHAsync", ctypes.addressof(found), address, count, stream)
         self._in_context("cuStreamSynchronize", stream)
-        return bool(byte.value)
+        return found.raw
 
 
 shared_module = functools.cache(DeviceModule)

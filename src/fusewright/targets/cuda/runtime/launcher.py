@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
+import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fusewright.errors import FusewrightError
-from fusewright.graph.callees.external import ExternalCall
-from fusewright.graph.index import Atom, Size, evaluate
-from fusewright.graph.signature import Failure, Signature
+from fusewright.graph.index import Atom, Bounded, Size, evaluate
+from fusewright.graph.ranges import bounded_in
+from fusewright.graph.signature import Signature
 from fusewright.targets.cuda.codegen.abi import (
     Action,
+    Address,
     Check,
+    HostBind,
     HostCall,
+    HostIf,
+    HostLoop,
+    HostNest,
     Launch,
     Launches,
     Multiplication,
+    all_launches,
 )
 
 
@@ -39,8 +46,8 @@ class LoadedModule(Protocol):
     def made_current(self) -> AbstractContextManager[None]:
         """While it lasts, other code's launches go to this module's device."""
 
-    def is_set(self, address: int, stream: int) -> bool:
-        """Waits for the stream, and tests a byte of device memory."""
+    def read(self, address: int, count: int, stream: int) -> bytes:
+        """Waits for the stream, and fetches some bytes of device memory."""
 
 
 class SizedView(NamedTuple):
@@ -54,15 +61,26 @@ class SizedView(NamedTuple):
 
 
 Multiply = Callable[[Sequence[Any], list[SizedView]], None]
-# Takes the arrays and their addresses, which are the ports and then the workspace, and the stream.
-_Step = Callable[[Sequence[Any], Sequence[int], int], None]
+
+
+class _Run(NamedTuple):
+    """One call. The arrays and their addresses are the ports, and then the workspace."""
+
+    arrays: Sequence[Any]
+    addresses: Sequence[int]
+    stream: int
+    sizes: Mapping[Atom, int]  # within the host's loops, their symbols too
+
+
+_Step = Callable[[_Run], None]
 
 
 @dataclass(frozen=True)
 class SizedLaunches:
-    """What is left to do once the symbols have values."""
+    """What is left to do once the symbols have values. `words` are those in the frame's order."""
 
-    sizes: tuple[int, ...]
+    sizes: Mapping[Atom, int]
+    words: tuple[int, ...]
     workspace: int
     steps: tuple[_Step, ...]
 
@@ -72,10 +90,12 @@ class Launcher:
 
     def __init__(self, module: LoadedModule, launches: Launches, signature: Signature) -> None:
         self.module, self._launches, self.signature = module, launches, signature
-        words = len(signature.ports) + 1 + len(launches.symbols)
+        arrays = len(signature.ports) + 1
+        self._slots = {symbol: slot for slot, symbol in enumerate(launches.symbols, arrays)}
+        words = arrays + len(self._slots)
         self._frame, self._fill = (ctypes.c_uint64 * words)(), struct.Struct(f"{words}Q").pack_into
         start = ctypes.addressof(self._frame)
-        kernels = [step for step in launches.launches if isinstance(step, Launch)]
+        kernels = list(all_launches(launches.launches))
         self._functions = {x.name: module.function(x.name) for x in kernels}
         self._parameters = {
             x.name: (ctypes.c_void_p * len(x.parameters))(*(start + 8 * k for k in x.parameters))
@@ -84,79 +104,121 @@ class Launcher:
         self._lock = threading.Lock()
 
     def sized(self, sizes: Mapping[Atom, int], multiply: Multiply) -> SizedLaunches:
-        steps = [self._step(action, sizes, multiply) for action in self._launches.launches]
-        values = tuple(sizes[symbol] for symbol in self._launches.symbols)
-        workspace = evaluate(self._launches.workspace, sizes)
-        return SizedLaunches(values, workspace, tuple(filter(None, steps)))
-
-    def _step(self, action: Action, sizes: Mapping[Atom, int], multiply: Multiply) -> _Step | None:
-        """None if there is nothing to do at these sizes."""
-
-        def known(*values: Size) -> tuple[int, ...]:
-            return tuple(evaluate(value, sizes) for value in values)
-
-        match action:
-            case Launch(name=name):
-                launch, function = self.module.launch, self._functions[name]
-                shape = known(*action.grid, *action.block)
-                words = ctypes.addressof(self._parameters[name])
-                if shape[0]:
-                    return lambda _, __, stream: launch(function, shape, stream, words)
-            case Multiplication():
-                views = [
-                    SizedView(
-                        x.word,
-                        x.dtype.numpy,
-                        evaluate(x.start, sizes),
-                        known(*x.shape),
-                        known(*x.strides),
-                    )
-                    for x in (action.left, action.right, action.result)
-                ]
-                if all(views[-1].shape):
-                    return lambda arrays, _, __: multiply(arrays, views)
-            case HostCall():
-                buffers = [(word, evaluate(start, sizes)) for word, start in action.buffers]
-                return functools.partial(_call_host, self.module, action.callee, buffers, sizes)
-            case Check():
-                failure = self.signature.failures[action.failure]
-                return functools.partial(
-                    _check, self.module, evaluate(action.offset, sizes), failure
-                )
-        return None
+        steps = self._steps(self._launches.launches, sizes, multiply)
+        words = tuple(0 if isinstance(x, Bounded) else sizes[x] for x in self._slots)
+        return SizedLaunches(sizes, words, evaluate(self._launches.workspace, sizes), steps)
 
     def run(
         self, sized: SizedLaunches, arrays: Sequence[Any], addresses: Sequence[int], stream: int
     ) -> None:
         """`arrays` and their `addresses` are the signature's ports and then the workspace."""
+        run = _Run(arrays, addresses, stream, sized.sizes)
         with self._lock:
-            self._fill(self._frame, 0, *addresses, *sized.sizes)
+            self._fill(self._frame, 0, *addresses, *sized.words)
             for step in sized.steps:
-                step(arrays, addresses, stream)
+                step(run)
+
+    def _steps(
+        self, actions: Sequence[Action], sizes: Mapping[Atom, int], multiply: Multiply
+    ) -> tuple[_Step, ...]:
+        """Works out beforehand all that does not depend on the symbols of the host's loops."""
+        steps: list[_Step | None] = []
+        for action in actions:
+            match action:
+                case Launch() if not bounded_in(*action.grid):
+                    steps.append(self._launch(action, sizes))
+                case Launch():
+                    steps.append(partial(_sized_anew, partial(self._launch, action)))
+                case Multiplication():
+                    prepare = partial(_multiplication, action, multiply)
+                    is_fixed = not bounded_in(*action.sizes)
+                    steps.append(prepare(sizes) if is_fixed else partial(_sized_anew, prepare))
+                case HostCall():
+                    steps.append(partial(self._call_host, action))
+                case Check():
+                    steps.append(partial(self._check, action))
+                case HostNest():
+                    bodies = [self._steps(body, sizes, multiply) for body in action.bodies]
+                    steps.append(partial(self._nest, action, bodies))
+        return tuple(filter(None, steps))
+
+    def _launch(self, action: Launch, sizes: Mapping[Atom, int]) -> _Step | None:
+        """None if there is nothing to do at these sizes."""
+        launch, function = self.module.launch, self._functions[action.name]
+        shape = _known((*action.grid, *action.block), sizes)
+        words = ctypes.addressof(self._parameters[action.name])
+        return (lambda run: launch(function, shape, run.stream, words)) if shape[0] > 0 else None
+
+    def _call_host(self, action: HostCall, run: _Run) -> None:
+        buffers = [_located(address, run) for address in action.buffers]
+        with self.module.made_current():
+            status = action.callee.invoke(buffers, run.sizes, run.stream)
+        if status:
+            raise FusewrightError(action.callee.failure)
+
+    def _check(self, action: Check, run: _Run) -> None:
+        if self._value(action.byte, 1, run):
+            failure = self.signature.failures[action.failure]
+            raise failure.error(failure.message)
+
+    def _value(self, source: Address | Size, count: int, run: _Run) -> int:
+        """A size, or an integer of `count` bytes on the device."""
+        if not isinstance(source, Address):
+            return evaluate(source, run.sizes)
+        found = self.module.read(_located(source, run), count, run.stream)
+        return int.from_bytes(found, "little", signed=True)
+
+    def _nest(self, nest: HostNest, bodies: Sequence[Sequence[_Step]], run: _Run) -> None:
+        for number, values in self._turns(nest, run):
+            for symbol, value in values.items():
+                self._frame[self._slots[symbol]] = value
+            inner = run._replace(sizes={**run.sizes, **dict(values.items())})
+            for step in bodies[number]:
+                step(inner)
+
+    def _turns(self, nest: HostNest, run: _Run) -> Iterator[tuple[int, dict[Bounded, int]]]:
+        """Each body to run, with the values of the nest's symbols."""
+
+        def most(symbol: Bounded) -> int:
+            return sys.maxsize if symbol.most is None else evaluate(symbol.most, run.sizes)
+
+        match nest:
+            case HostLoop(counter=counter, condition=condition):
+                for number in range(most(counter) + 1):
+                    if condition is not None and not self._value(condition, 1, run):
+                        break
+                    yield 0, {counter: number}
+            case HostIf(condition=condition):
+                yield int(self._value(condition, 1, run) <= 0), {}
+            case HostBind(sizes=sizes):
+                given = {symbol: self._value(size, 8, run) for symbol, size in sizes.items()}
+                yield 0, {x: max(x.least, min(value, most(x))) for x, value in given.items()}
 
 
-def _call_host(
-    module: LoadedModule,
-    callee: ExternalCall,
-    buffers: list[tuple[int, int]],
-    sizes: Mapping[Atom, int],
-    _: Sequence[Any],
-    addresses: Sequence[int],
-    stream: int,
-) -> None:
-    with module.made_current():
-        status = callee.invoke([addresses[word] + start for word, start in buffers], sizes, stream)
-    if status:
-        raise FusewrightError(callee.failure)
+def _known(values: Sequence[Size], sizes: Mapping[Atom, int]) -> tuple[int, ...]:
+    return tuple(evaluate(value, sizes) for value in values)
 
 
-def _check(
-    module: LoadedModule,
-    offset: int,
-    failure: Failure,
-    _: Sequence[Any],
-    addresses: Sequence[int],
-    stream: int,
-) -> None:
-    if module.is_set(addresses[-1] + offset, stream):
-        raise failure.error(failure.message)
+def _located(address: Address, run: _Run) -> int:
+    return run.addresses[address.word] + evaluate(address.offset, run.sizes)
+
+
+def _sized_anew(prepare: Callable[[Mapping[Atom, int]], _Step | None], run: _Run) -> None:
+    if step := prepare(run.sizes):
+        step(run)
+
+
+def _multiplication(
+    action: Multiplication, multiply: Multiply, sizes: Mapping[Atom, int]
+) -> _Step | None:
+    views = [
+        SizedView(
+            x.word,
+            x.dtype.numpy,
+            evaluate(x.start, sizes),
+            _known(x.shape, sizes),
+            _known(x.strides, sizes),
+        )
+        for x in (action.left, action.right, action.result)
+    ]
+    return (lambda run: multiply(run.arrays, views)) if all(views[-1].shape) else None

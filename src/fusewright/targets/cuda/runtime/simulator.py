@@ -116,8 +116,8 @@ class SimulatedModule:
     def made_current(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def is_set(self, address: int, stream: int) -> bool:
-        return ctypes.c_bool.from_address(address).value
+    def read(self, address: int, count: int, stream: int) -> bytes:
+        return ctypes.string_at(address, count)
 
 
 class SimulatedKernel(Portable):

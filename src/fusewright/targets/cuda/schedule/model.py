@@ -7,14 +7,29 @@ The tiles of an outer axis go to different blocks; those of the inner axis follo
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from fusewright.fuse.memory import Arena, allocate, phases
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Size
-from fusewright.kernel.ir import Invocation, Kernel, Load, Store, Total, Value
+from fusewright.kernel.ir import (
+    Buffer,
+    Invocation,
+    Kernel,
+    Load,
+    LoopStep,
+    Nest,
+    Program,
+    Step,
+    Store,
+    Total,
+    Value,
+)
 from fusewright.schedule.matrices import Matrices
 from fusewright.schedule.tiling import tile_count
+from fusewright.system.forks import cached_property
 
 WARP = 32
 ACCESS_BYTES = 16  # of the widest load or store, and the alignment of every buffer
@@ -28,6 +43,10 @@ class Gpu:
     capability: int = 80  # 10 * major + minor
     multiprocessors: int = 108
 
+    @property
+    def resident_threads(self) -> int:
+        return 1024 * self.multiprocessors
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -37,6 +56,7 @@ class Budget:
     threads: int
     float_atomics: bool = False  # also the caller's word that an input which gets a sum is zero
     vendor_products: bool = False
+    has_host: bool = True  # to run loops and branches; an exported kernel has none
 
 
 @dataclass(frozen=True)
@@ -148,17 +168,44 @@ class Threaded(Protocol):
 
 
 @dataclass(frozen=True)
+class ThreadedNest:
+    """A nest that runs within threads. `points` threads share out the rounds of `loops`, which are
+    the outermost. Each has `frame` bytes of `frames`, for the scratch buffers at `offsets`."""
+
+    step: Nest
+    loops: tuple[LoopStep, ...]
+    points: Size
+    frames: Buffer
+    frame: Size
+    offsets: Mapping[Buffer, Size]
+
+    def __str__(self) -> str:
+        return f"rounds on {self.points} threads" if self.loops else "all on one thread"
+
+
+@dataclass(frozen=True)
+class HostedNest:
+    """A nest that the host runs. The scratch buffers of its bodies lie in `frames`."""
+
+    step: Nest
+    bodies: tuple[ScheduledProgram, ...]
+    frames: Buffer
+
+
+@dataclass(frozen=True)
 class Part:
     """Work for a range of blocks. `chosen` is 1, or 0 at sizes that another part is made for.
 
-    For an invocation it is the number of blocks.
+    For an invocation or a nest in threads, it is the number of blocks.
     """
 
-    work: Schedule | ProductSchedule | LibraryProduct | Invocation
+    work: Schedule | ProductSchedule | LibraryProduct | Invocation | ThreadedNest | HostedNest
     chosen: Size = 1
 
     @property
-    def step(self) -> Kernel | Invocation:
+    def step(self) -> Step:
+        if isinstance(self.work, ThreadedNest | HostedNest):
+            return self.work.step
         return self.work if isinstance(self.work, Invocation) else self.work.kernel
 
     @property
@@ -169,8 +216,35 @@ class Part:
     def __str__(self) -> str:
         if isinstance(self.work, LibraryProduct):
             return "by the vendor's library"
+        if isinstance(self.work, HostedNest):
+            return "run by the host"
         how = "" if isinstance(self.work, Invocation) else f"; {self.work}"
         return f"{self.blocks} blocks{how}"
+
+
+@dataclass(frozen=True)
+class ScheduledProgram:
+    """Long reductions have become several steps. The parts of a step touch different memory."""
+
+    program: Program
+    parts: tuple[tuple[Part, ...], ...]
+
+    @cached_property
+    def phases(self) -> list[list[Part]]:
+        """The parts, in sets that can each run at once."""
+        return [[part for k in phase for part in self.parts[k]] for phase in phases(self.program)]
+
+    @cached_property
+    def arena(self) -> Arena:
+        return allocate(self.program, phases(self.program))
+
+    def hosted_nests(self) -> Iterator[HostedNest]:
+        """At all depths, each before those inside it."""
+        for work in (part.work for parts in self.parts for part in parts):
+            if isinstance(work, HostedNest):
+                yield work
+                for body in work.bodies:
+                    yield from body.hosted_nests()
 
 
 def power_above(count: int) -> int:

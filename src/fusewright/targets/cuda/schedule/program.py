@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import cast
 
-from fusewright.errors import UnsupportedError
 from fusewright.graph.index import (
     Axis,
     Index,
@@ -19,13 +18,15 @@ from fusewright.graph.index import (
     minimum,
     substitute,
 )
+from fusewright.graph.ranges import is_below
 from fusewright.kernel.axes import with_axes
 from fusewright.kernel.ir import Buffer, Kernel, Load, Nest, Program, Step, Store, Total
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.halves import with_narrow_scratch
+from fusewright.schedule.scans import split_scan
 from fusewright.schedule.split import split_totals
 from fusewright.schedule.tiling import fastest_first
-from fusewright.targets.cuda.schedule import products
+from fusewright.targets.cuda.schedule import nests, products
 from fusewright.targets.cuda.schedule.axes import heavy, joined, widest_lanes
 from fusewright.targets.cuda.schedule.maps import schedule_map
 from fusewright.targets.cuda.schedule.model import (
@@ -34,6 +35,7 @@ from fusewright.targets.cuda.schedule.model import (
     Loop,
     Part,
     Schedule,
+    ScheduledProgram,
     Threaded,
 )
 from fusewright.targets.cuda.schedule.reductions import (
@@ -44,7 +46,6 @@ from fusewright.targets.cuda.schedule.reductions import (
     schedule_reduction,
     wanted_chunk,
 )
-from fusewright.targets.cuda.schedule.scans import split_scan
 from fusewright.targets.cuda.schedule.scatters import adds_atomically, schedule_scatter
 
 _THREADS, _THREADS_FOR_LONG_ROWS = products.THREADS, 512
@@ -53,14 +54,6 @@ _SHORT_ROW, _TYPICAL_SHORT_ROW, _TYPICAL_LONG_ROW = 1024, 256, 8192
 # If they are swept several times, they get a tiling for each of these lengths that fits in
 # registers. Idle lanes then take at most three quarters of the arithmetic.
 _HELD_ROWS = (128, 512, 2048, 8192)
-
-
-@dataclass(frozen=True)
-class ScheduledProgram:
-    """Long reductions have become several steps. The parts of a step touch different memory."""
-
-    program: Program
-    parts: tuple[tuple[Part, ...], ...]
 
 
 def block_threads(program: Program) -> int:
@@ -78,18 +71,20 @@ def block_threads(program: Program) -> int:
 def schedule_program(program: Program, budget: Budget, plain: bool) -> ScheduledProgram:
     read = {buffer for step in program.steps for buffer in step.reads}
     zeroed = set(program.inputs) - read if budget.float_atomics and not program.checks else set()
-    scheduler = _Scheduler(budget, zeroed)
-    parts: list[tuple[Part, ...]] = []
-    for step in with_narrow_scratch(program).steps:
-        parts += scheduler.plain(step) if plain else scheduler.steps(step)
-    return ScheduledProgram(replace(program, steps=tuple(p[0].step for p in parts)), tuple(parts))
+    return _Scheduler(budget, zeroed, plain).program(program)
 
 
 @dataclass(frozen=True)
 class _Scheduler:
     budget: Budget
     zeroed: set[Buffer]
+    is_plain: bool
     rows_are_long: bool = False  # shorter ones are taken care of
+
+    def program(self, program: Program) -> ScheduledProgram:
+        schedule = self.plain if self.is_plain else self.steps
+        parts = tuple(chain.from_iterable(map(schedule, with_narrow_scratch(program).steps)))
+        return ScheduledProgram(replace(program, steps=tuple(x[0].step for x in parts)), parts)
 
     def plain(self, step: Step) -> Iterator[tuple[Part, ...]]:
         """A thread for each row, to tell a fault of scheduling from others."""
@@ -102,8 +97,8 @@ class _Scheduler:
 
     def steps(self, step: Step) -> Iterator[tuple[Part, ...]]:
         if isinstance(step, Nest):
-            raise UnsupportedError(f"CUDA cannot run the control flow '{step.name}'")
-        if not isinstance(step, Kernel):
+            yield from self._nest(step)
+        elif not isinstance(step, Kernel):
             assert isinstance(step.callee, Threaded)
             yield (Part(step, ceil_div(step.callee.points, self.budget.threads)),)
         elif step.stores[0].shift:
@@ -120,6 +115,15 @@ class _Scheduler:
         else:
             for kernel, fits in _by_alignment(step):
                 yield from _where(fits, self._sweeping(kernel))
+
+    def _nest(self, nest: Nest) -> Iterator[tuple[Part, ...]]:
+        if self.budget.has_host and not nests.suits_threads(nest, self.budget.gpu):
+            inner = replace(self, zeroed=set())
+            yield (Part(nests.hosted(nest, list(map(inner.program, nest.bodies)))),)
+            return
+        yield from chain.from_iterable(map(self.steps, nests.clearing_checks(nest)))
+        plan = nests.threaded(nest)
+        yield (Part(plan, ceil_div(plan.points, self.budget.threads)),)
 
     def _sweeping(self, kernel: Kernel) -> Iterator[tuple[Part, ...]]:
         if product := products.schedule_product(kernel, self.budget):
@@ -139,6 +143,8 @@ class _Scheduler:
                     yield (Part(schedule, _exceeds(length, longest) - _exceeds(length, most)),)
                     longest = most
                     break
+            if is_below(length, longest + 1):
+                break
         others = replace(self, rows_are_long=longest > 0)._reducing(kernel)
         yield from _where(1 - _exceeds(length, 0) + _exceeds(length, longest), others)
 
@@ -156,6 +162,8 @@ class _Scheduler:
             yield from self._split(schedule, size)
         elif isinstance(length, int) or self.rows_are_long:
             yield (Part(schedule),)
+        elif is_below(length, _SHORT_ROW + 1):
+            yield (Part(schedule_reduction(kernel, self.budget)),)
         else:
             is_long = _exceeds(length, _SHORT_ROW)
             yield (Part(schedule, is_long),)

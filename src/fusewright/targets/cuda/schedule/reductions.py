@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fusewright.graph.index import Size, ceil_div, estimate, maximum, volume
+from fusewright.graph.ranges import greatest
 from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
 from fusewright.schedule.matrices import slowest_first
@@ -99,7 +100,8 @@ def chunk_size(extent: Size, tile: int, chunks: int) -> Size:
     """A multiple of `tile` that cuts `extent` into about `chunks` pieces."""
     steps = ceil_div(extent, tile)
     size = maximum(1, ceil_div(steps, chunks))
-    return tile * (even_share(steps, size) if isinstance(size, int) else size)
+    is_fixed = isinstance(steps, int)
+    return tile * (even_share(steps, estimate(size)) if is_fixed else size)
 
 
 def wanted_chunk(schedule: Schedule, budget: Budget) -> Size | None:
@@ -109,7 +111,8 @@ def wanted_chunk(schedule: Schedule, budget: Budget) -> Size | None:
     tile = next(loop.tile for loop in schedule.layout if loop.axis == inner)
     blocks = max(1, estimate(tile_count(schedule.tiles)))
     # A row of unknown length may be long, which matters if there are known to be few rows.
-    is_open = not isinstance(inner.extent, int) and isinstance(kernel.outer[0].extent, int)
+    has_limit = isinstance(greatest(inner.extent), int)
+    is_open = not has_limit and isinstance(kernel.outer[0].extent, int)
     steps = _MOST_STEPS if is_open else -(-estimate(inner.extent) // tile)
     # Reading the row a second time needs a better reason.
     reads_once = len(sweeps(kernel)) == 1 and not kernel.is_scan

@@ -24,7 +24,6 @@ DIGITS = 1 << DIGIT_BITS
 CHUNK = 64  # neighbouring entries that one thread sorts
 _FEW_UPDATES = 64  # walking through these takes no longer than the launches of a sort
 _FEW_GROUPS = 4
-_RESIDENT_THREADS = 1024  # of a multiprocessor
 _GOLDEN_RATIO = 0x9E37_79B9_7F4A_7C15  # times 2**64; it spreads evenly spaced destinations
 
 
@@ -95,7 +94,7 @@ def _passes(kernel: Kernel, budget: Budget) -> int:
     assert store.shift
     if not kernel.inner or element in store.shift.axes:
         return 0
-    resident = budget.gpu.multiprocessors * _RESIDENT_THREADS
+    resident = budget.gpu.resident_threads
     threads = min(resident, estimate(store.buffer.size), estimate(kernel.points))
     groups = threads // max(1, estimate(element.extent))
     if groups < _FEW_GROUPS or at_most(kernel.inner[0].extent, _FEW_UPDATES):
