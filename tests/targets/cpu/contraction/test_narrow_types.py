@@ -165,11 +165,11 @@ def test_gathered_rows_with_a_ragged_last_word():
     case.check(Kernel(CpuCompilation(case.graph, case.signature, Options()).artefact()))
 
 
-@pytest.mark.parametrize("rows", [1, 300, Symbol(0)])
+@pytest.mark.parametrize("rows", [1, 20, 301, Symbol(0), Symbol(1)])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_frozen_weights_stay_narrow(bits, rows):
     maker = Maker(0)
-    maker.sizes[Symbol(0)] = 5
+    maker.sizes |= {Symbol(0): 1, Symbol(1): 121}
     x, scales = maker.input([rows, 128], DType.float32), maker.input([192, 4], DType.float32)
     packed = maker.input([192, 4, 4 * bits], UINT8)
     case = maker.case(packed_matmul(x, packed, scales, bits=bits))

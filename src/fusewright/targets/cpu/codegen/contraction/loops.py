@@ -11,7 +11,7 @@ from fusewright.kernel.ir import Kernel
 from fusewright.llvm.builder import I8, Reg
 from fusewright.llvm.processor import LINE
 from fusewright.targets.cpu.codegen.contraction.prefetch import Lookahead, fetch_for_epilogue
-from fusewright.targets.cpu.codegen.contraction.tile import emit_tile
+from fusewright.targets.cpu.codegen.contraction.tile import emit_tile, needs_panel
 from fusewright.targets.cpu.codegen.kernel import emit_kernel
 from fusewright.targets.cpu.codegen.outline import outlined
 from fusewright.targets.cpu.codegen.place import Place
@@ -59,7 +59,11 @@ def emit_contraction(
         stop = stop.intrinsic("smin", place.index(points(schedule.tiles)) - origin)
         has_steps = place.index(points(schedule.depth)) > 0
         if schedule.packing:
-            with fn.when(has_steps & (start < stop)):
+            is_needed = has_steps & (start < stop)
+            if schedule.row_factors:
+                first_tile = _at(chunk, schedule.tiles, origin + start, numbers)
+                is_needed &= (start + 1 < stop) | needs_panel(first_tile, kernel, schedule)
+            with fn.when(is_needed):
                 _call(chunk, schedule.packing)
         with fn.loop(start, stop) as member:
             tile = _at(chunk, schedule.tiles, origin + member, numbers)

@@ -64,6 +64,14 @@ def emit_tile(
             tile.finish(continues)
 
 
+def needs_panel(place: Place, kernel: Kernel, schedule: ContractionSchedule) -> Reg:
+    """Whether the tile at a place has several rows, and so does not use `row_factors`."""
+    needs = place.fn.const(I1, False)
+    for axis in schedule.unrolled:
+        needs |= place.index(kernel.limits.get(axis, axis.extent)) > 1
+    return needs
+
+
 def _spans(
     place: Place, kernel: Kernel, schedule: ContractionSchedule, axis: Axis
 ) -> Iterator[_Span]:
@@ -76,9 +84,7 @@ def _spans(
     if last is not None:
         yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count), is_tail=True))
     elif axis in schedule.unrolled:
-        few = _FEW_ROWS if count > 2 * _FEW_ROWS else 0
-        if schedule.decodes:
-            few = 1
+        few = 1 if schedule.row_factors else _FEW_ROWS if count > 2 * _FEW_ROWS else 0
         yield _Span(count, length > few, limit)
         if few:
             yield _Span(few, length <= few, limit, is_tail=True)
@@ -111,7 +117,9 @@ class _Tile:
         zero = neutral(place.fn, self.total, schedule.lanes)
         fields = list(itertools.product(*(range(estimate(a.extent)) for a in schedule.fields)))
         # In a single row, each field has sums of its own, or it would wait for the one before.
-        chains = len(fields) if all(spans[axis].count == 1 for axis in schedule.unrolled) else 1
+        is_row = all(spans[axis].count == 1 for axis in schedule.unrolled)
+        chains = len(fields) if is_row else 1
+        self.values = (is_row and schedule.row_factors) or schedule.factors
         self.sums = {
             row: [[Variable(zero) for _ in self.layout.points] for _ in range(chains)]
             for row in rows
@@ -119,11 +127,13 @@ class _Tile:
         self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
         is_rare = any(span.is_tail for span in spans.values()) and not schedule.slides
         self.unroll = 1 if is_rare else schedule.unroll
+        order = list(itertools.product(range(len(fields)), self.sums))
+        if self.sums_lanes:  # each row loads bytes of its own, which should not stay alive
+            order.sort(key=lambda pair: pair[1])
         self.terms = [
             [
-                _Term(sums[k % chains], self._factors(row, step, field))
-                for row, sums in self.sums.items()
-                for k, field in enumerate(fields)
+                _Term(self.sums[row][k % chains], self._factors(row, step, fields[k]))
+                for k, row in order
             ]
             for step in range(self.unroll)
         ]
@@ -135,7 +145,7 @@ class _Tile:
         for axis, k in zip(self.schedule.unrolled, row, strict=True):
             limit = self.spans[axis].limit  # rows past it repeat the last real one
             point[axis] = k if limit is None or k == 0 else minimum(k, limit - 1)
-        return [self.factors.at(factor, point) for factor in self.schedule.factors]
+        return [self.factors.at(factor, point) for factor in self.values]
 
     def run(self, place: Place, steps: Sequence[Axis]) -> None:
         fn, (axis, *rest) = place.fn, steps

@@ -34,6 +34,8 @@ _STEPS = 384
 _STREAMED_STEPS, _FEWEST_STEPS = 32, 8
 _MOST_VECTORS, _MOST_ROWS = 6, 14
 LONGEST_UNROLLED = 7
+# For more rows than this, narrow weights are widened once into a panel, and not in each tile.
+_ROWS_TO_WIDEN_FOR = 32
 
 
 class Chooser(Product):
@@ -63,9 +65,11 @@ class Chooser(Product):
             runs[Reading.COPIED] = own[:1]
         elif self.own[1 - side] and not wide.is_constant:
             runs[Reading.PANELS] = runs[Reading.COPIED]
+        elif self.stays_narrow(wide) and self.uses(wide) > _ROWS_TO_WIDEN_FOR:
+            runs = {Reading.PANELS: runs[Reading.COPIED]}
         for (reading, run), second in itertools.product(runs.items(), self._readings(other)):
             readings = (second, reading) if side else (reading, second)
-            leader = other if reading is Reading.COPIED and not wide.windows else wide
+            leader = other if self.is_copied(wide, reading) and not wide.windows else wide
             rows = self.own[1 - side] or [a for a in (*own, *self.shared) if a not in run]
             yield from self._tiles(run, rows, readings, leader)
             if self.stored[0] in rows[1:]:
@@ -129,11 +133,13 @@ class Chooser(Product):
         )
         streamed = min(_STREAMED_STEPS, _FEWEST_STEPS * self.count(rows))
         chunk = self._chunk(steps, streamed if streams else _STEPS)
-        temporaries = (1 if self.is_fused else 2) + max(
-            self._decoding_registers(*pair) for pair in zip(self.operands, readings, strict=True)
-        )
+        pairs = zip(self.operands, readings, strict=True)
+        computed = [x for x, reading in pairs if self.is_computed_in_steps(x, reading)]
+        constants = sum(isinstance(value, Const) for x in computed for value in x.values)
+        temporaries = (1 if self.is_fused else 2) + min(2, constants)
+        held = 2 if constants and self.fields else 1  # a loaded register, beside its field
         for vectors in range(1, min(_MOST_VECTORS, -(-self.count(run) // self.lanes)) + 1):
-            spare = registers - vectors * self.count(self.fields) - temporaries
+            spare = registers - vectors * held - temporaries
             most = min(self._most_rows(rows), spare // vectors)
             if most < 1:
                 break
@@ -145,12 +151,6 @@ class Chooser(Product):
             for unrolled in (box(rows, count) for count in sorted(counts, reverse=True)):
                 yield Choice(packed, unrolled, readings, steps, chunk, streams)
             yield from self._sliding(packed, rows, readings, steps)
-
-    def _decoding_registers(self, operand: Operand, reading: Reading) -> int:
-        """Those that hold the constants of what a step computes."""
-        if not self.is_computed_in_steps(operand, reading):
-            return 0
-        return min(2, sum(isinstance(value, Const) for value in operand.values))
 
     def _sliding(
         self, packed: Box, rows: list[Axis], readings: tuple[Reading, ...], steps: list[Axis]

@@ -148,7 +148,7 @@ def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) 
         return operand.elements / product.lanes * _COPY * is_streamed
     along = [axis for axis in choice.packed if axis in operand.value.axes]
     across = choice.chunk if reading is Reading.PANELS else operand.order
-    if not along or operand.strides.get(along[-1]) == 1:
+    if not along or operand.strides.get(along[-1]) == 1 or product.stays_narrow(operand):
         each = _COPY
     elif any(operand.strides.get(axis) == 1 for axis in across):
         each = _TRANSPOSITION

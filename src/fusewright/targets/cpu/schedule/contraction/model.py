@@ -17,7 +17,6 @@ import textwrap
 from dataclasses import dataclass
 
 from fusewright.graph.index import Axis, Size, Symbol, ceil_div, maximum, volume
-from fusewright.graph.nodes import topological
 from fusewright.kernel.ir import Buffer, Kernel, Load, Value
 from fusewright.kernel.printing import format_kernel
 from fusewright.targets.cpu.schedule.contraction.instructions import Dot
@@ -81,6 +80,8 @@ class ContractionSchedule:
     unroll: int  # of the last step
     slides: bool  # whether elements stay in registers from one unrolled step to the next
     factors: tuple[Value, ...]
+    # If given, a tile that turns out to have one row gets code of its own, which needs no panel.
+    row_factors: tuple[Value, ...] | None
     sums: Load  # one tile's, on the stack
     packing: Nested | None  # fills a buffer on the stack that a factor reads
     epilogue: Nested
@@ -100,12 +101,6 @@ class ContractionSchedule:
     def blocks(self) -> Size:
         """Threads share out single tiles, whose sums do not depend on who works them out."""
         return points(self.batch) * self.groups * points(self.panels) * self.group
-
-    @property
-    def decodes(self) -> bool:
-        """Whether the steps widen narrow weights, which leaves no time for idle rows."""
-        loads = (x for x in topological(self.factors) if isinstance(x, Load))
-        return any(load.dtype.bits == 8 for load in loads) and self.sums.dtype.is_float
 
     @property
     def panel(self) -> Buffer | None:

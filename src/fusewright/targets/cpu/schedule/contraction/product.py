@@ -112,12 +112,17 @@ class Product:
         """How often each of its elements is multiplied."""
         return self.count([axis for axis in self.kernel.outer if axis not in operand.value.axes])
 
+    def is_copied(self, operand: Operand, reading: Reading) -> bool:
+        """Panels of a narrow constant are filled from a copy that is already in their order."""
+        is_narrow = reading is Reading.PANELS and self.stays_narrow(operand)
+        return reading is Reading.COPIED or is_narrow
+
     def is_computed_in_steps(self, operand: Operand, reading: Reading) -> bool:
         is_narrow = reading is Reading.COPIED and self.stays_narrow(operand)
         return reading is Reading.IN_PLACE or is_narrow
 
     def stays_narrow(self, operand: Operand) -> bool:
-        """Whether a constant is packed as it is loaded, so that each step widens it again.
+        """Whether a constant is packed as it is loaded, and widened again on each call.
 
         Halves are widened beforehand if they are sure to be used often. Anything narrower would
         take too much memory.

@@ -140,6 +140,7 @@ class _Rewriter:
             unroll=self._unroll(factors),
             slides=choice.slides,
             factors=tuple(factors),
+            row_factors=operands if self._widens() else None,
             sums=sums,
             packing=packing,
             epilogue=self._nested(self.tile, finishing),
@@ -170,7 +171,7 @@ class _Rewriter:
     def _operand(
         self, values: Values, operand: Operand, reading: Reading, before: list[Kernel]
     ) -> Value:
-        if reading is not Reading.COPIED:
+        if not self.chooser.is_copied(operand, reading):
             return values.moved(operand.value, self.mapping)
         parts: Sequence[Value] = [operand.value]
         if self.chooser.stays_narrow(operand):
@@ -210,6 +211,16 @@ class _Rewriter:
             limits={axis: substitute(end, self.symbols) for axis, end in kernel.limits.items()},
         )
         return Nested(kernel, solve(kernel, processor))
+
+    def _widens(self) -> bool:
+        """Whether an operand is widened from a narrow copy, or from bytes as they lie."""
+        chooser = self.chooser
+        return any(
+            chooser.stays_narrow(x)
+            if reading is not Reading.IN_PLACE
+            else x.is_widened and x.loads[0].dtype.bits == 8
+            for x, reading in zip(chooser.operands, self.choice.readings, strict=True)
+        )
 
     def _largest_group(self, sum_bytes: int) -> int:
         """Enough tiles to make a panel worth its fetching, and few enough to stay in the cache."""
