@@ -14,7 +14,7 @@ import warnings
 from collections import Counter
 
 import torch
-from torch._functorch.aot_autograd import aot_function
+from torch._functorch.aot_autograd import aot_function, make_boxed_func
 from torch.testing._internal.common_methods_invocations import (
     foreach_binary_op_db,
     foreach_pointwise_op_db,
@@ -23,10 +23,13 @@ from torch.testing._internal.common_methods_invocations import (
 )
 from torch.utils import _pytree as pytree
 
-from fusewright.frontends.torch.backend import Settings, compile_aten
 from fusewright.frontends.torch.decompositions import decompositions
+from fusewright.frontends.torch.driver import write_driver
+from fusewright.frontends.torch.gradients.saving import split_joint
+from fusewright.frontends.torch.linking import as_function
+from fusewright.frontends.torch.partition import partition
 from fusewright.frontends.torch.region import Fragment
-from fusewright.frontends.torch.saving import split_joint
+from fusewright.frontends.torch.settings import Settings
 
 # Their results are random or uninitialised, so eager has no one answer.
 _UNREPEATABLE = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "resize", "rrelu")
@@ -83,7 +86,9 @@ def outcome(op, sample, dynamic=False):
 
     def compiler(module, examples):
         traced.append(module)
-        return compile_aten(module, Settings(), observe=observe)
+        observe(parts := partition(module.graph))
+        run = as_function(write_driver(module, parts, Settings()))
+        return make_boxed_func(lambda *arguments: run([*arguments]))
 
     compiled = aot_function(
         call,

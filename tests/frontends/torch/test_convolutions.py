@@ -25,7 +25,7 @@ def test_an_infinity_spreads_no_further_than_its_window():
 
 
 def test_gradients_cross_the_cuts_of_a_backward_pass(monkeypatch):
-    monkeypatch.setattr("fusewright.frontends.torch.backward_partition._LEAST_BYTES", 1)
+    monkeypatch.setattr("fusewright.frontends.torch.gradients.cuts._LEAST_BYTES", 1)
 
     class Block(nn.Conv2d):
         def forward(self, x):

@@ -6,10 +6,10 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fusewright.compiler import compilation_of
-from fusewright.frontends.torch import backend, launch
+from fusewright.frontends.torch import driver, launch
 from fusewright.frontends.torch.partition import partition
 from fusewright.frontends.torch.region import Fragment
-from fusewright.targets.cuda.runtime import kernel
+from fusewright.targets.cuda.runtime import arrays, kernel
 from fusewright.targets.cuda.runtime.arrays import TorchArrays
 from fusewright.targets.cuda.runtime.simulator import SimulatedModule
 from fusewright.targets.options import Options
@@ -69,11 +69,13 @@ def simulated_device(monkeypatch):
 
     def load(fragment, options, frozen):
         compilation = compilation_of("cuda-sim")(*launch.described(fragment), options)
-        return launch.on_device(fragment, kernel.CudaKernel(*compilation.artefact()))
+        counts = len(fragment.sources), len(fragment.results), fragment.symbols
+        return launch.DeviceLaunch(kernel.CudaKernel(*compilation.artefact()), *counts, None)
 
     monkeypatch.setattr(kernel, "shared_module", load_module)
-    monkeypatch.setattr(launch, "TorchArrays", HostArrays)
-    monkeypatch.setattr(backend, "load", load)
+    monkeypatch.setattr(arrays, "TorchArrays", HostArrays)
+    monkeypatch.setattr(driver, "load", load)
+    monkeypatch.setattr("fusewright.frontends.torch.backend.surroundings", lambda *_: None)
 
 
 def test_strided_and_misaligned_tensors(simulated_device):

@@ -160,14 +160,14 @@ def outcome(function, given):
     return [*results, *inputs, *(x.clone(memory_format=torch.contiguous_format) for x in gradients)]
 
 
-def compare(seed, backend):
+def check_program(seed):
     lines, returned = program(seed)
     body = [*(line for line, _, _ in lines), f"return {', '.join(returned)}"]
     source, scope = "\n    ".join(["def function(v0, v1, k):", *body]), {"torch": torch, "F": F}
     exec(source, scope)
     torch.compiler.reset()
     is_dynamic = seed % 3 == 2
-    compiled = torch.compile(scope["function"], backend=backend, dynamic=is_dynamic)
+    compiled = torch.compile(scope["function"], backend="fusewright", dynamic=is_dynamic)
     for round in range(4 if is_dynamic else 1):
         if not _run(lines, arguments(seed, round)):
             continue
@@ -177,22 +177,12 @@ def compare(seed, backend):
             continue
         try:
             assert_same_tensors(outcome(compiled, arguments(seed, round)), expected, tolerance=0)
+        except torch._dynamo.exc.TorchRuntimeError:  # Dynamo refuses it, as `bool >> 1`
+            return
         except Exception as error:
             given = [(x.dtype, x.shape, x.stride()) for x in arguments(seed, round)[:2]]
             error.add_note(f"seed {seed}, round {round}, on {given}:\n{source}")
             raise
-
-
-def check_program(seed):
-    """Raises on a mismatch, unless PyTorch's tracing departs from eager with no back end at all."""
-    try:
-        compare(seed, "fusewright")
-    except Exception:
-        try:
-            compare(seed, "aot_eager")
-        except Exception:
-            return
-        raise
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))

@@ -2,57 +2,54 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, cast
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-import msgspec
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch._dynamo.precompile_context import PrecompileContext
+from torch._dynamo.utils import flatten_graph_inputs
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
-from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch import workarounds
-from fusewright.frontends.torch.backward_partition import waists
-from fusewright.frontends.torch.channels_last import turn_at_cuts
+from fusewright.frontends.torch.caching import Key, stored, surroundings
 from fusewright.frontends.torch.collector import collector_paused
-from fusewright.frontends.torch.decompositions import decompositions
-from fusewright.frontends.torch.driver import holds_its_values, write_driver
-from fusewright.frontends.torch.kinds import is_as_strided
-from fusewright.frontends.torch.launch import load
-from fusewright.frontends.torch.partition import Fallback, Partition, partition
+from fusewright.frontends.torch.gradients.passes import BackwardPasses
+from fusewright.frontends.torch.layers import split_layers
+from fusewright.frontends.torch.linking import Linker
+from fusewright.frontends.torch.partition import Fallback, Partition
+from fusewright.frontends.torch.pieces import (
+    Piece,
+    RunsEagerly,
+    counts_from_storage,
+    grad_mode_after,
+)
+from fusewright.frontends.torch.program import PrecompiledProgram, Program, mark_dynamic
 from fusewright.frontends.torch.region import Traced, describe
-from fusewright.frontends.torch.resizing import resizing_kept_whole
-from fusewright.frontends.torch.saving import split_joint
-from fusewright.frontends.torch.sharing import guard_gradients, guard_placement
-from fusewright.targets.options import Options
+from fusewright.frontends.torch.settings import Settings
+from fusewright.frontends.torch.sharing import Placement, has_storage
+from fusewright.frontends.torch.tensors import is_plain
+from fusewright.frontends.torch.tracing import Trace, Tracer
+from fusewright.frontends.torch.wrapping import Compiled, compile_traced
+from fusewright.runtime.system import can_run_code
 
 
-@dataclass(frozen=True)
-class Settings:
-    """With `freeze`, parameters and buffers never change. With `strict`, nothing falls back."""
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """What became of one pass of the piece with this title. `weights` are placeholders."""
 
-    freeze: bool = False
-    strict: bool = False
-    options: Options = field(default_factory=Options)
-
-    @staticmethod
-    def read(given: Mapping[str, Any] | None) -> Settings:
-        """The compiler's own options stand beside the two above."""
-        rest = dict(given or {})
-        own = {name: rest.pop(name) for name in ("freeze", "strict") if name in rest}
-        if unknown := rest.keys() - vars(Options()):
-            raise FusewrightError(f"unknown option {min(map(str, unknown))!r}")
-        try:
-            return msgspec.convert(own | {"options": rest}, Settings)
-        except msgspec.ValidationError as error:
-            raise FusewrightError(f"options: {error}") from None
+    name: str
+    title: str
+    parts: Partition
+    weights: Container[fx.Node] = ()
 
 
-Observer = Callable[[str, Partition], None]
+Observer = Callable[[Observation], None]
 
 
 def compile_fx(
@@ -61,112 +58,144 @@ def compile_fx(
     *,
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
-    observe: Observer = lambda name, parts: None,
-) -> Callable[..., Any]:
-    """`mode` names a preset of Inductor's, and has no effect."""
-    compiler = _Compiler(module, examples, Settings.read(options), observe)
-    trace = aot_autograd(
-        fw_compiler=compiler.forward,
-        bw_compiler=compiler.backward,
-        partition_fn=split_joint,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
+    observe: Observer | None = None,
+) -> Any:
+    """`mode` names a preset of Inductor's, and has no effect. To `observe` bypasses the cache."""
+    if any(isinstance(x, list | tuple | dict) for x in examples):  # as compiled autograd passes
+        again = functools.partial(compile_fx, options=options, observe=observe)
+        return flatten_graph_inputs(module, examples, again)
+    settings = Settings.read(options)
+    workarounds.let_custom_backwards_record(module)
+    if not can_run_code(settings.strict):
+        return Program(module)
     try:
-        with collector_paused(), workarounds.scalar_tensors_kept(), resizing_kept_whole():
-            compiled = trace(module, examples)
-    except _Mistraced as error:
-        if compiler.settings.strict:
-            raise UnsupportedError(f"the graph cannot be compiled: {error}") from None
-        end = module.graph.output_node()
-        observe("forward", Partition(Traced(), [end], [Fallback(describe(end), str(error))]))
-        return cast("Callable[..., Any]", module)
-    return guard_placement(compiled, module, examples, compiler.written, compiler.reads_offsets)
+        with collector_paused():
+            program = _compile(Piece.whole(module, examples), settings, observe)
+    except RunsEagerly as reason:
+        if settings.strict:
+            raise UnsupportedError(f"the graph cannot be compiled: {reason}") from None
+        if observe:
+            end = module.graph.output_node()
+            parts = Partition(Traced(), [end], [Fallback(describe(end), str(reason))])
+            observe(Observation("forward", "", parts))
+        program = Program(module)
+    if torch._dynamo.config.caching_precompile and hasattr(module, "_backend_id"):
+        data = Program.serialize_compile_artifacts(program)
+        PrecompileContext.record_artifact(PrecompiledProgram(module._backend_id, data))
+    return program
 
 
-class _Mistraced(Exception):
-    """The traced graph is not what eager would run."""
+def _compile(whole: Piece, settings: Settings, observe: Observer | None) -> Program:
+    workarounds.check_captured(whole)
+    if layers := split_layers(whole):
+        with suppress(RunsEagerly):  # A cut may have been the cause.
+            return _Compiler(whole, settings, observe).link(layers)
+    return _Compiler(whole, settings, observe).link([whole])
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """`guards` are what tracing assumed of the piece's sizes."""
+
+    compiled: Compiled
+    guards: str | None
+    fingerprint: str
 
 
 class _Compiler:
-    """Compiles the graphs that AOTAutograd makes of one of Dynamo's."""
+    def __init__(self, whole: Piece, settings: Settings, observe: Observer | None) -> None:
+        self.whole, self.settings, self.observe = whole, settings, observe
+        self.surroundings = None if observe else surroundings(whole, settings)
+        self.entries: dict[str, _Entry] = {}
+        self.observed: list[Observation] = []
 
-    def __init__(
-        self,
-        module: fx.GraphModule,
-        examples: Sequence[Any],
-        settings: Settings,
-        observe: Observer,
-    ) -> None:
-        self.settings, self.observe = settings, observe
-        pairs = list(zip(module.graph.find_nodes(op="placeholder"), examples, strict=True))
-        self.weights = {k for k, pair in enumerate(pairs) if _is_weight(*pair)}
-        self.guarded = {k for k, pair in enumerate(pairs) if _is_guarded(*pair)}
-        self.written: set[int] = set()
-        self.count = len(examples)
-        self.reads_offsets = any(map(is_as_strided, module.graph.nodes))
+    def link(self, pieces: Sequence[Piece]) -> Program:
+        whole, linker = self.whole, Linker()
+        values = dict(zip(whole.inputs, linker.inputs(len(whole.inputs)), strict=True))
+        written: set[fx.Node] = set()
+        reads_offsets = False
+        for piece in pieces:
+            compiled = self._compiled(piece)
+            results = linker.inline(compiled.graph, [values[x] for x in piece.inputs])
+            values |= zip(piece.outputs, results, strict=True)
+            written.update(x for k, x in enumerate(piece.inputs) if k in compiled.written)
+            reads_offsets |= compiled.reads_offsets
+        if len(pieces) > 1:
+            _check_cuts(whole, pieces, written, reads_offsets)
+        if varying := {x: axes for x in whole.outputs if x and (axes := _varying_axes(x))}:
+            linker.call(mark_dynamic, [values[x] for x in varying], [*varying.values()])
+        if (mode := grad_mode_after(whole.nodes, whole.is_grad_enabled)) != whole.is_grad_enabled:
+            linker.call(torch._C._set_grad_enabled, mode)
+        linker.graph.output([values[x] for x in whole.outputs])
+        if self.observe:
+            for observation in self.observed:
+                self.observe(observation)
+        return Program(whole.root, linker.graph, _placement(whole, written, reads_offsets))
 
-    def forward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        numbers = {
-            node: node.meta["desc"].idx
-            for node in module.graph.find_nodes(op="placeholder")
-            if isinstance(node.meta.get("desc"), PlainAOTInput)
-        }
-        if torch._guards.TracingContext.get().fw_metadata.num_mutated_inp_runtime_indices:
-            self.written.update(range(self.count))
-        copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-        targets = {node.args[0] for node in copies}
-        for target in targets:
-            self.written.update([numbers[target]] if target in numbers else range(self.count))
-        written = [node for node, k in numbers.items() if k in self.written]
-        self.reads_offsets |= workarounds.returns_placed_view()
-        if reason := workarounds.reason_to_run_eagerly(module.graph, written, self.reads_offsets):
-            raise _Mistraced(reason)
-        weights = {node for node, k in numbers.items() if k in self.weights - self.written}
-        guarded = {node for node, k in numbers.items() if k in self.guarded}
-        observe = partial(self.observe, "forward")
-        return compile_aten(module, self.settings, weights, observe, guarded=guarded)
+    def _compiled(self, piece: Piece) -> Compiled:
+        key = Key(piece)
+        if (known := self.entries.get(key.text)) and key.assume(known.guards):
+            return known.compiled
+        tracer = functools.cache(lambda: Tracer(piece))
+        traces: list[Trace] = []
 
-    def backward(self, module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        with collector_paused():
-            observe = partial(self.observe, "backward")
-            workarounds.describe_redraws(module.graph)
-            cuts = turn_at_cuts(module.graph, waists(module.graph))
-            compiled = compile_aten(module, self.settings, (), observe, cuts)
-        return guard_gradients(compiled, module)
+        def observer(name: str) -> Callable[..., None]:
+            return lambda *found: self.observed.append(Observation(name, piece.title, *found))
 
+        def make() -> _Entry:
+            traces.append(trace := tracer().trace())
+            fingerprint = trace.fingerprint()
+            with tracer().context():
+                compiled = compile_traced(
+                    piece, tracer(), trace, self.settings, observer("forward")
+                )
+            return _Entry(compiled, key.guards(), fingerprint)
 
-def compile_aten(
-    module: fx.GraphModule,
-    settings: Settings,
-    weights: Container[fx.Node] = (),
-    observe: Callable[[Partition], None] | None = None,
-    cuts: Container[fx.Node] = (),
-    guarded: Container[fx.Node] = (),
-) -> Callable[[list[Any]], Any]:
-    """Compiles a functional graph of ATen operators. `weights` and `guarded` are placeholders."""
-    parts = partition(module.graph, cuts)
-    if observe:
-        observe(parts)
-    for fallback in parts.fallbacks if settings.strict else ():
-        if not fallback.is_chosen:
-            raise UnsupportedError(f"{fallback.operator} cannot be compiled: {fallback.reason}")
-    frozen = weights if settings.freeze else ()
-    return write_driver(module, parts, lambda x: load(x, settings.options, frozen), guarded)
-
-
-def _is_guarded(node: fx.Node, example: object) -> bool:
-    """Whether Dynamo lets through only tensors that lie in memory as this one does.
-
-    What passes between the pieces that DistributedDataParallel cuts a graph into has no source.
-    """
-    if getattr(node, "_dynamo_source", None) is None or not isinstance(example, torch.Tensor):
-        return False
-    return holds_its_values(example) and not has_free_symbols(node.meta["example_value"])
+        lasting = (self.surroundings, key.text) if self.surroundings and key.is_lasting else None
+        entry = stored(lasting, make)
+        if not traces and not key.assume(entry.guards):
+            entry, lasting = make(), None
+        if training := entry.compiled.training:
+            trace = traces[0] if traces else None
+            count = len(training.plan.places)
+            passes = BackwardPasses(
+                tracer(), trace, entry.fingerprint, count, lasting, self.settings
+            )
+            training.source = passes
+            if self.observe:
+                passes.compile(frozenset(range(count)), observer("backward"))
+        self.entries[key.text] = entry
+        return entry.compiled
 
 
-def _is_weight(node: fx.Node, example: object) -> bool:
-    """Whether it is a parameter, or a buffer of a module."""
-    source = getattr(node, "_dynamo_source", None)
-    is_buffer = source is not None and "._buffers[" in source.name
-    return is_buffer or isinstance(example, torch.nn.Parameter)
+def _check_cuts(
+    whole: Piece, pieces: Sequence[Piece], written: set[fx.Node], reads_offsets: bool
+) -> None:
+    """Each piece was traced as if its inputs shared no memory, as the caller's must not."""
+    passed = [x.meta["example_value"] for p in pieces for x in p.inputs if x not in whole.inputs]
+    storages = {x.untyped_storage() for x in passed if is_plain(x)}
+    if reads_offsets or any(x.meta["example_value"].untyped_storage() in storages for x in written):
+        raise RunsEagerly("memory that passes between its layers is written, or read as a whole")
+
+
+def _varying_axes(node: fx.Node) -> list[int]:
+    value = node.meta.get("example_value")
+    sizes = value.shape if isinstance(value, torch.Tensor) and not value.is_nested else ()
+    return [axis for axis, size in enumerate(sizes) if not is_concrete_int(size)]
+
+
+def _placement(whole: Piece, written: set[fx.Node], reads_offsets: bool) -> Placement | None:
+    if not written and not reads_offsets:
+        return None
+    arguments = [*whole.inputs.values()]
+    tensors = [
+        k
+        for k, x in enumerate(arguments)
+        if has_storage(x.given) or (is_fake(x.given) and is_plain(x.given))
+    ]
+    keeps_offsets = any(map(counts_from_storage, whole.nodes))
+    offsets = {
+        k: int(arguments[k].given.storage_offset()) if keeps_offsets else 0
+        for k in (tensors if reads_offsets else ())
+    }
+    return Placement(tensors, {k for k, x in enumerate(whole.inputs) if x in written}, offsets)

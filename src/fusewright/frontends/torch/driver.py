@@ -4,64 +4,90 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
-from torch._C._dynamo.guards import _empty_strided_cpu  # type: ignore[attr-defined]
+from torch._prims_common import make_contiguous_strides_for
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from fusewright.errors import ArgumentError
+from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.frontends.torch.kinds import is_size_query
-from fusewright.frontends.torch.launch import Launch
+from fusewright.frontends.torch.launch import load
 from fusewright.frontends.torch.partition import Partition
 from fusewright.frontends.torch.region import SCALAR_TYPES, Fragment, Seed
+from fusewright.frontends.torch.settings import Settings
 from fusewright.frontends.torch.sizes import expression
+from fusewright.frontends.torch.tensors import holds_its_values
+
+# It skips the dispatcher, which saves a microsecond.
+allocate = torch._C._dynamo.guards._empty_strided_cpu
+_ARITHMETIC = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
+_ARITHMETIC |= {torch.sym_sum, torch.sym_max, torch.sym_min}
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """The target of a node that gives a tensor or a subgraph, so that no module need hold it."""
+
+    __name__ = "constant"
+
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+def is_number(node: fx.Node) -> bool:
+    """Whether a driver's node is arithmetic on sizes. That on tensors has ATen's operators."""
+    return node.target in _ARITHMETIC
 
 
 def write_driver(
     module: fx.GraphModule,
     partition: Partition,
-    load: Callable[[Fragment], Launch],
-    guarded: Container[fx.Node],
-) -> Callable[[list[Any]], Any]:
-    """The result takes its arguments as a list, which it empties so that each is freed early.
+    settings: Settings,
+    weights: Container[fx.Node] = (),
+    guarded: Container[fx.Node] = (),
+) -> fx.Graph:
+    """A graph with the module's inputs and outputs. `weights` and `guarded` are placeholders.
 
-    Dynamo has already checked the sizes and strides of the `guarded` placeholders.
+    Dynamo has already checked the types and shapes of the `guarded` ones.
     """
-    writer = _Writer(partition, guarded)
-    writer.unpack(module.graph.find_nodes(op="placeholder"))
+    for fallback in partition.fallbacks if settings.strict else ():
+        if not fallback.is_chosen:
+            raise UnsupportedError(f"{fallback.operator} cannot be compiled: {fallback.reason}")
+    writer = _Writer(module, partition, guarded)
     for step in partition.steps:
         if isinstance(step, Fragment):
-            writer.launch(step, load(step))
+            writer.launch(step, load(step, settings.options, weights if settings.freeze else ()))
         else:
             writer.repeat(step)
-    forward = fx.GraphModule(module, writer.graph).forward
-
-    def run(arguments: list[Any]) -> Any:
-        return forward(arguments)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    return writer.graph
 
 
 class _Writer:
-    def __init__(self, partition: Partition, guarded: Container[fx.Node]) -> None:
-        self.traced, self.guarded = partition.traced, guarded
+    def __init__(
+        self, module: fx.GraphModule, partition: Partition, guarded: Container[fx.Node]
+    ) -> None:
+        self.module, self.traced, self.guarded = module, partition.traced, guarded
         self.graph = fx.Graph()
-        self.values: dict[fx.Node, Any] = {}
+        self.values: dict[fx.Node, Any] = {
+            node: self.graph.placeholder(node.name)
+            for node in module.graph.find_nodes(op="placeholder")
+        }
         self.allocated: set[fx.Node] = set()
         self.numbers: dict[Any, Any] = {}
 
-    def unpack(self, placeholders: Sequence[fx.Node]) -> None:
-        arguments = self.graph.placeholder("arguments")
-        for number, node in enumerate(placeholders):
-            self.values[node] = self._call(operator.getitem, arguments, number)
-        self.graph.call_method("clear", (arguments,))
-
     def repeat(self, node: fx.Node) -> None:
-        self.values[node] = self.graph.node_copy(node, self.fetch)
+        if node.op == "get_attr":
+            self.values[node] = self._call(Constant(operator.attrgetter(node.target)(self.module)))
+        else:
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.fetch)
+            self.values[node] = self.graph.create_node(node.op, node.target, args, kwargs)
 
     def fetch(self, wanted: fx.Node) -> Any:
         """Repeats the views and the arithmetic on sizes that lead to a node, however long."""
@@ -78,7 +104,7 @@ class _Writer:
                 self.repeat(node)
         return self.values[wanted]
 
-    def launch(self, fragment: Fragment, launch: Launch) -> None:
+    def launch(self, fragment: Fragment, launch: Callable[..., None]) -> None:
         written = {target for target, _ in fragment.graph.updates}
         inputs = [
             self.fetch(source) if x in written else self._input(source, fragment.device)
@@ -104,9 +130,14 @@ class _Writer:
             return self._call(
                 torch.full, (), value, dtype=SCALAR_TYPES[type(example)], device=device
             )
-        if source not in self.guarded and source not in self.allocated:
-            value = self._conformed(value, source)
-        return value if example.device == device else self.graph.call_method("to", (value, device))
+        if example.device != device:
+            return self._call(scalar_on, value, device)
+        is_guarded = source in self.guarded and holds_its_values(example)
+        if source in self.allocated or (is_guarded and not has_free_symbols(example)):
+            return value
+        if is_guarded and _is_row_major(example):
+            return self.graph.call_method("contiguous", (value,))
+        return self._conformed(value, source)
 
     def _conformed(self, value: fx.Node, node: fx.Node) -> fx.Node:
         example = node.meta["val"]
@@ -122,8 +153,8 @@ class _Writer:
         if not layout.is_dense:
             return self._call(torch.empty_permuted, shape, layout.order, **kind)
         strides = self._numbers(example.stride())
-        if example.device.type == "cpu":  # it skips the dispatcher, which saves a microsecond
-            return self._call(_empty_strided_cpu, shape, strides, example.dtype)
+        if example.device.type == "cpu":
+            return self._call(allocate, shape, strides, example.dtype)
         return self._call(torch.empty_strided, shape, strides, **kind)
 
     def _numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
@@ -150,9 +181,14 @@ class _Writer:
         return self.numbers[symbol]
 
 
-def holds_its_values(tensor: torch.Tensor) -> bool:
-    """Some tensors only carry a flag that they are zero, or negated."""
-    return not (tensor._is_zerotensor() or tensor.is_neg())
+def _is_row_major(example: torch.Tensor) -> bool:
+    pairs = zip(example.stride(), make_contiguous_strides_for(example.shape), strict=True)
+    return all(expression(a) == expression(b) for a, b in pairs)
+
+
+def scalar_on(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A 0-d CPU tensor on a device. A copy would wait for the stream, and a fill does not."""
+    return torch.full((), tensor.item(), dtype=tensor.dtype, device=device)
 
 
 def conform(

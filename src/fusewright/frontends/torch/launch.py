@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import weakref
-from collections.abc import Callable, Container, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -16,19 +18,15 @@ from fusewright.compiler.frozen import compile_frozen
 from fusewright.errors import ArgumentError
 from fusewright.frontends.torch.region import Fragment
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Atom, evaluate
+from fusewright.graph.index import Atom, Symbol, evaluate
 from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.signature import Port, Signature
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.threads import openmp_launcher
-from fusewright.targets.cuda.runtime.arrays import TorchArrays
-from fusewright.targets.cuda.runtime.call import Call
-from fusewright.targets.cuda.runtime.kernel import MOST_CALLS, CudaKernel
 from fusewright.targets.options import Options
 
-# Takes a fragment's inputs, the tensors for its outputs, then the value of each symbol.
-Launch = Callable[..., None]
 _address = torch.Tensor.data_ptr
+_version = operator.attrgetter("_version")
 
 
 def described(fragment: Fragment) -> tuple[Graph, Signature]:
@@ -50,87 +48,169 @@ def described(fragment: Fragment) -> tuple[Graph, Signature]:
     )
 
 
-def load(fragment: Fragment, options: Options, frozen: Container[fx.Node]) -> Launch:
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """The target of a node that takes inputs, tensors for the outputs, and each symbol's value.
+
+    It runs as part of `Launches`. `prepare` folds and packs the inputs that are `frozen`.
+    """
+
+    __name__ = "launch"
+
+    kernel: Kernel
+    inputs: int
+    outputs: int
+    symbols: tuple[Symbol, ...]
+    prepare: Kernel | None = None
+    frozen: Sequence[int] = ()
+
+    def __call__(self, *arguments: Any) -> None:
+        raise NotImplementedError("FX asks for a callable, but only `Launches` runs this")
+
+
+def frozen_inputs(fragment: Fragment, weights: Container[fx.Node]) -> tuple[int, ...]:
+    """Only a CPU's code prepares weights, and only those of fixed size."""
+    pairs = zip(fragment.sources, fragment.graph.inputs, strict=True)
+    numbers = (k for k, (x, own) in enumerate(pairs) if x in weights and isinstance(own.size, int))
+    return tuple(numbers) if fragment.device.type == "cpu" else ()
+
+
+def load(fragment: Fragment, options: Options, frozen: Container[fx.Node]) -> Launch | DeviceLaunch:
     graph, signature = described(fragment)
+    counts = len(fragment.sources), len(fragment.results), fragment.symbols
     if fragment.device.type != "cpu":
-        return on_device(fragment, compile_graph(graph, signature, options, fragment.device.type))
-    numbers = [
-        k
-        for k, source in enumerate(fragment.sources)
-        if source in frozen and isinstance(graph.inputs[k].size, int)
-    ]
-    if not numbers:
-        return _on_cpu(fragment, compile_graph(graph, signature, options), lambda _: ())
+        kernel = compile_graph(graph, signature, options, fragment.device.type)
+        return DeviceLaunch(kernel, *counts, fragment.device.index)
+    if not (numbers := frozen_inputs(fragment, frozen)):
+        return Launch(compile_graph(graph, signature, options), *counts)
     prepare, kernel = compile_frozen(graph, signature, options, numbers)
-    return _on_cpu(fragment, kernel, _Prepared(prepare, numbers).addresses)
+    return Launch(kernel, *counts, prepare, numbers)
 
 
-def _on_cpu(
-    fragment: Fragment, kernel: Kernel, constants: Callable[[Sequence[Any]], Sequence[int]]
-) -> Launch:
-    inputs = len(fragment.sources)
-    tensors = inputs + len(fragment.results)
-    sizes = [tensors + fragment.symbols.index(symbol) for symbol in kernel.binary.symbols]
-    threads = openmp_launcher(torch._C.__file__)
+class Use(NamedTuple):
+    """A launch, and where its arguments stand among those of `Launches`."""
 
-    def launch(*arguments: Any) -> None:
-        torch.get_num_threads()  # in a new thread, this brings OpenMP in line with the setting
-        addresses = [*map(_address, arguments[:tensors]), *map(arguments.__getitem__, sizes)]
-        addresses[inputs:inputs] = 0, *constants(arguments)
-        if not kernel.run_addresses(threads, *addresses):
-            raise _misfit(arguments[tensors:])
+    launch: Launch
+    places: Sequence[int]
 
-    return launch
+
+class Launches:
+    """Runs kernels one after another, with no Python between them.
+
+    It takes `tensors` tensors and then `sizes` sizes. Writes to the tensors at the `watched`
+    places make frozen weights out of date.
+    """
+
+    __name__ = "launches"
+
+    def __init__(
+        self, uses: Sequence[Use], tensors: int, sizes: int, watched: Sequence[int]
+    ) -> None:
+        self._tensors = tensors
+        self._threads = openmp_launcher(torch._C.__file__)
+        self._fixed = [0, self._threads, *(launch.kernel.run_addresses for launch, _ in uses)]
+        # Each call picks from its arguments, what is fixed, and the addresses of what was prepared.
+        nothing, threads, *methods = range(tensors + sizes, tensors + sizes + len(self._fixed))
+        constants = itertools.count(methods[-1] + 1)
+        self._picks = []
+        for (launch, places), method in zip(uses, methods, strict=True):
+            end = launch.inputs + launch.outputs
+            own = [next(constants) for _ in _constant_ports(launch)]
+            numbers = [places[end + launch.symbols.index(x)] for x in launch.kernel.binary.symbols]
+            arrays = *places[: launch.inputs], nothing, *own, *places[launch.inputs : end]
+            picked = [method, threads, *arrays, *numbers]
+            self._picks.append(operator.itemgetter(*picked))
+        self._frozen = _Frozen(uses, watched, self._threads) if watched else None
+
+    def __call__(self, *arguments: Any) -> None:
+        torch.get_num_threads()  # In a new thread, this brings OpenMP in line with the setting.
+        sizes = arguments[self._tensors :]
+        values = [*map(_address, arguments[: self._tensors]), *sizes, *self._fixed]
+        if self._frozen:
+            prepared = self._frozen.prepared(arguments, values)  # It must outlive the calls.
+            values += prepared.addresses
+        if not all(itertools.starmap(operator.call, [pick(values) for pick in self._picks])):
+            raise _misfit(sizes)
 
 
 def _misfit(sizes: Sequence[int]) -> ArgumentError:
     return ArgumentError(f"the sizes {sizes} do not fit the operators")
 
 
-class _Prepared:
+def _constant_ports(launch: Launch) -> Sequence[Port]:
+    return launch.prepare.binary.ports[len(launch.frozen) :] if launch.prepare else ()
+
+
+class _Prepared(NamedTuple):
+    versions: list[int]
+    addresses: list[int]
+    owners: object
+
+
+class _Frozen:
     """What was folded and packed from frozen weights. Modules of one class share their compiled
     code, so each set of weights has an entry, which goes when the memory of any of them does."""
 
-    def __init__(self, prepare: Kernel, numbers: Sequence[int]) -> None:
-        self._prepare, self._numbers = prepare, numbers
-        self._entries: dict[tuple[int, ...], tuple[list[int], object]] = {}
+    def __init__(self, uses: Sequence[Use], watched: Sequence[int], threads: int) -> None:
+        self._uses, self._watched, self._threads = uses, watched, threads
+        self._places = [places[k] for launch, places in uses for k in launch.frozen]
+        self._entries: dict[tuple[int, ...], _Prepared] = {}
 
-    def addresses(self, arguments: Sequence[Any]) -> Sequence[int]:
-        weights = [*map(arguments.__getitem__, self._numbers)]
-        key = tuple(map(_address, weights))
-        entry = self._entries.get(key) or self._entries.setdefault(key, self._make(key, weights))
-        return entry[0]
-
-    def _make(self, key: tuple[int, ...], weights: list[torch.Tensor]) -> tuple[list[int], object]:
-        lengths = [
-            (port.shape[0] * port.dtype.itemsize) for port in self._prepare.binary.ports[len(key) :]
-        ]
-        constants = [torch.empty(length, dtype=torch.uint8, device="cpu") for length in lengths]
-        addresses = [*map(_address, constants)]
-        self._prepare.run_addresses(openmp_launcher(torch._C.__file__), *key, *addresses)
+    def prepared(self, arguments: Sequence[Any], addresses: Sequence[Any]) -> _Prepared:
+        key = tuple(map(addresses.__getitem__, self._places))
+        versions = [*map(_version, map(arguments.__getitem__, self._watched))]
+        if (entry := self._entries.get(key)) and entry.versions == versions:
+            return entry
+        entry = None  # The old copy of the weights goes before the new one is made.
+        self._entries.pop(key, None)
+        constants = [x for use in self._uses for x in self._constants(use, addresses)]
         watchers = [
-            weakref.ref(weight.untyped_storage(), lambda _: self._entries.pop(key, None))
-            for weight in weights
+            weakref.ref(arguments[k].untyped_storage(), lambda _: self._entries.pop(key, None))
+            for k in self._places
         ]
-        return addresses, (constants, watchers)
+        entry = _Prepared(versions, [*map(_address, constants)], (constants, watchers))
+        self._entries[key] = entry
+        return entry
+
+    def _constants(self, use: Use, addresses: Sequence[int]) -> list[torch.Tensor]:
+        lengths = [port.shape[0] * port.dtype.itemsize for port in _constant_ports(use.launch)]
+        constants = [torch.empty(length, dtype=torch.uint8, device="cpu") for length in lengths]
+        if prepare := use.launch.prepare:
+            weights = [addresses[use.places[k]] for k in use.launch.frozen]
+            prepare.run_addresses(self._threads, *weights, *map(_address, constants))
+        return constants
 
 
-def on_device(fragment: Fragment, kernel: CudaKernel) -> Launch:
-    inputs = len(fragment.sources)
-    tensors = inputs + len(fragment.results)
-    margins = [requirement.size for requirement in fragment.requirements]
-    margins += [symbol - symbol.least for symbol in fragment.symbols]
+class DeviceLaunch:
+    """Takes the same arguments as a `Launch`, and starts its kernels on the current stream."""
 
-    @functools.lru_cache(MOST_CALLS)
-    def prepared(*values: int) -> Call:
-        sizes: dict[Atom, int] = dict(zip(fragment.symbols, values, strict=True))
-        if any(evaluate(margin, sizes) < 0 for margin in margins):
-            raise _misfit(values)
-        return kernel.prepare(TorchArrays(torch), fragment.device.index, sizes)
+    __name__ = "launch"
 
-    def launch(*arguments: Any) -> None:
+    def __init__(
+        self, kernel: Any, inputs: int, outputs: int, symbols: tuple[Symbol, ...], device: int
+    ) -> None:
+        from fusewright.targets.cuda.runtime import arrays
+        from fusewright.targets.cuda.runtime.kernel import MOST_CALLS
+
+        self._made_from = kernel, inputs, outputs, symbols, device
+        self._inputs, self._tensors = inputs, inputs + outputs
+        margins = [requirement.size for requirement in kernel.signature.requirements]
+        margins += [symbol - symbol.least for symbol in symbols]
+
+        @functools.lru_cache(MOST_CALLS)
+        def prepared(*values: int) -> Any:
+            sizes: dict[Atom, int] = dict(zip(symbols, values, strict=True))
+            if any(evaluate(margin, sizes) < 0 for margin in margins):
+                raise _misfit(values)
+            return kernel.prepare(arrays.TorchArrays(torch), device, sizes)
+
+        self._prepared = prepared
+
+    def __reduce__(self) -> tuple[type[DeviceLaunch], tuple[Any, ...]]:
+        return DeviceLaunch, self._made_from
+
+    def __call__(self, *arguments: Any) -> None:
+        inputs, tensors = self._inputs, self._tensors
         # The input that names the symbols is empty, so any tensor will do for it.
         arrays = [*arguments[:inputs], arguments[0], *arguments[inputs:tensors]]
-        prepared(*arguments[tensors:]).run(arrays, may_overlap=False)
-
-    return launch
+        self._prepared(*arguments[tensors:]).run(arrays, may_overlap=False)

@@ -10,18 +10,22 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo.utils import counters
 
 from fusewright.compiler import compilation_of
+from fusewright.compiler.frozen import FrozenCompilation
 from fusewright.explaining.model import Fallback
 from fusewright.explaining.outline import Outline, Subject, source
 from fusewright.explaining.report import Report
-from fusewright.frontends.torch.backend import Settings, compile_fx
-from fusewright.frontends.torch.launch import described
-from fusewright.frontends.torch.partition import Partition
+from fusewright.frontends.torch.backend import Observation, compile_fx
+from fusewright.frontends.torch.launch import described, frozen_inputs
 from fusewright.frontends.torch.region import Fragment, describe, place_of
+from fusewright.frontends.torch.settings import Settings
 from fusewright.graph.printing import printable
 from fusewright.reference.samples import random_inputs
-from fusewright.targets.options import Options
+
+_BROKEN = "Nothing was compiled, since Dynamo could capture no graph around these breaks."
+_EMPTY = "Nothing was compiled: Dynamo is switched off for it, or found no operator on tensors."
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -41,21 +45,33 @@ def outline_model(
     settings = Settings.read(options)
     outlines: list[Outline] = []
 
-    def backend(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-        def observe(name: str, parts: Partition) -> None:
-            steps = list(_steps(parts, settings.options))
-            outlines.append(Outline(name, steps + _graph_break(module) * (name == "forward")))
-
-        return compile_fx(module, examples, options=options, observe=observe)
+    def backend(module: fx.GraphModule, examples: Sequence[Any]) -> Any:
+        seen: list[Observation] = []
+        program = compile_fx(module, examples, options=options, observe=seen.append)
+        last = [x for x in seen if x.name == "forward"][-1:]
+        for x in seen:
+            ending = _graph_break(module) if x in last else []
+            outlines.append(Outline(x.name, [*_steps(x, settings), *ending], x.title))
+        return program
 
     # Each report is one more compilation of the same code, and past a limit Dynamo makes none.
     most = torch._dynamo.config.accumulated_recompile_limit
-    with (
-        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
-        torch._dynamo.config.patch(recompile_limit=most, automatic_dynamic_shapes=False),
-    ):
+    earlier = counters["unimplemented"] + counters["graph_break"]
+    with torch._dynamo.config.patch(recompile_limit=most, automatic_dynamic_shapes=False):
         torch.compile(model, backend=backend)(*args, **kwargs)
+    # A break that no graph comes before, or that makes Dynamo give up a function, is only counted.
+    causes = counters["unimplemented"] + counters["graph_break"] - earlier
+    listed = {x.reason for outline in outlines for x in outline.steps if isinstance(x, Fallback)}
+    rest = [x for x in dict.fromkeys(map(_first_line, causes)) if x not in listed]
+    if rest or not outlines:
+        breaks = [Fallback("Python", source("graph break", ""), reason) for reason in rest]
+        note = "" if outlines else _BROKEN if rest else _EMPTY
+        outlines.append(Outline("not captured", breaks, note))
     return outlines
+
+
+def _first_line(reason: str) -> str:
+    return printable(reason.strip().partition("\n")[0])
 
 
 def _graph_break(module: fx.GraphModule) -> list[Subject | Fallback]:
@@ -63,15 +79,15 @@ def _graph_break(module: fx.GraphModule) -> list[Subject | Fallback]:
     cause = getattr(module, "compile_subgraph_reason", None)
     if cause is None or not cause.graph_break:
         return []
-    reason = printable(cause.reason.strip().partition("\n")[0])
     origin, line = "graph break", ""
     for frame in cause.user_stack[-1:]:
         origin += f" at {PurePath(frame.filename).name}:{frame.lineno}"
         line = linecache.getline(frame.filename, frame.lineno)
-    return [Fallback("Python", source(origin, line), reason)]
+    return [Fallback("Python", source(origin, line), _first_line(cause.reason))]
 
 
-def _steps(parts: Partition, options: Options) -> Iterator[Subject | Fallback]:
+def _steps(seen: Observation, settings: Settings) -> Iterator[Subject | Fallback]:
+    parts, options = seen.parts, settings.options
     output = parts.steps[-1]
     assert isinstance(output, fx.Node)
     places = {describe(node): place_of(node) for node in output.graph.nodes}
@@ -85,6 +101,8 @@ def _steps(parts: Partition, options: Options) -> Iterator[Subject | Fallback]:
         if isinstance(step, Fragment):
             graph, signature = described(step)
             compilation = compilation_of(step.device.type)(graph, signature, options)
+            if settings.freeze and (frozen := frozen_inputs(step, seen.weights)):
+                compilation = FrozenCompilation(graph, signature, options, frozen=frozen)
             inputs = functools.partial(random_inputs, graph, signature)
             yield Subject(compilation, inputs, line_of, shows_stages=False)
         elif (origin := describe(step)) in reasons:

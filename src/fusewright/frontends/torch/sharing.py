@@ -1,79 +1,54 @@
-"""Guards what AOTAutograd assumes, and Dynamo does not check, of where arguments lie in memory."""
+"""Checks what tracing assumes, and Dynamo does not guard, of where arguments lie in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import fx
 
 from fusewright.runtime.overlap import overlapping
 
-Function = Callable[..., Any]
-Sharers = dict[torch.UntypedStorage, list[int]]  # the numbers of the arguments that lie in each
+
+@dataclass(frozen=True)
+class Placement:
+    """All are numbers of arguments. A `written` tensor must share no memory with the other
+    `tensors`. If the graph counts from the start of storages, `offsets` holds the traced ones."""
+
+    tensors: Sequence[int]
+    written: Set[int]
+    offsets: Mapping[int, int]
+
+    def holds(self, arguments: Sequence[Any]) -> bool:
+        if any(arguments[k].storage_offset() != offset for k, offset in self.offsets.items()):
+            return False
+        if not self.written:
+            return True
+        tensors = [*map(arguments.__getitem__, self.tensors)]
+        storages = [*map(torch.Tensor.untyped_storage, tensors)]
+        # A storage that cannot be resized borrows its memory, as from a NumPy array.
+        if len(set(storages)) == len(storages) and all(
+            map(torch.UntypedStorage.resizable, storages)
+        ):
+            return True
+        if self.offsets:
+            meeting = overlapping([x.data_ptr() for x in storages], [x.nbytes() for x in storages])
+        else:
+            meeting = overlapping([x.data_ptr() for x in tensors], [*map(_span, tensors)])
+        return self.written.isdisjoint(self.tensors[k] for k in meeting)
 
 
-def guard_placement(
-    compiled: Function,
-    plain: Function,
-    examples: Sequence[Any],
-    written: Set[int],
-    reads_offsets: bool,
-) -> Function:
-    """Runs `plain` when an argument that is `written` shares memory otherwise than it did in the
-    examples. If the graph `reads_offsets` from the start of a storage, those must be the same too.
-    """
-    if not written and not reads_offsets:
-        return compiled
-    numbers = [k for k, x in enumerate(examples) if _has_storage(x)]
-
-    def placement(arguments: Sequence[Any], sharers: Sharers) -> object:
-        groups = [
-            group
-            for group in sharers.values()
-            if reads_offsets or (len(group) > 1 and any(k in written for k in group))
-        ]
-        return [[(k, arguments[k].storage_offset()) for k in group] for group in groups]
-
-    expected = placement(examples, _sharers(examples, numbers))
-
-    def run(*arguments: Any) -> Any:
-        sharers = _sharers(arguments, numbers)
-        is_as_traced = placement(arguments, sharers) == expected and not _meet(sharers, written)
-        return (compiled if is_as_traced else plain)(*arguments)
-
-    return run
+def _span(x: torch.Tensor) -> int:
+    """The bytes from its first element to its last."""
+    if x.is_contiguous():
+        return int(x.nbytes)
+    last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return int((last + 1) * x.element_size())
 
 
-def _sharers(arguments: Sequence[Any], numbers: Sequence[int]) -> Sharers:
-    sharers: Sharers = {}
-    for k in numbers:
-        sharers.setdefault(arguments[k].untyped_storage(), []).append(k)
-    return sharers
-
-
-def _meet(sharers: Sharers, written: Set[int]) -> bool:
-    """Whether a written storage overlaps another, as two that borrow from one NumPy array may."""
-    if all(map(torch.UntypedStorage.resizable, sharers)):  # each owns its memory
+def has_storage(x: object) -> bool:
+    """Sparse tensors have none, nor those that `vmap` batches. A subclass may hide its own."""
+    if not isinstance(x, torch.Tensor) or x.is_nested:
         return False
-    storages = list(sharers)
-    meeting = overlapping([x.data_ptr() for x in storages], [x.nbytes() for x in storages])
-    return any(not written.isdisjoint(sharers[storages[k]]) for k in meeting)
-
-
-def guard_gradients(compiled: Function, module: fx.GraphModule) -> Function:
-    """PyTorch runs a backward pass whose gradients have no storage, as when `vmap` batches them."""
-    placeholders = module.graph.find_nodes(op="placeholder")
-    numbers = [k for k, node in enumerate(placeholders) if node.name.startswith("tangents")]
-
-    def run(arguments: list[Any]) -> Any:
-        is_stored = all(_has_storage(arguments[k]) for k in numbers)
-        return compiled(arguments) if is_stored else module(*arguments)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
-
-
-def _has_storage(x: object) -> bool:
-    return isinstance(x, torch.Tensor) and torch._C._has_storage(x)
+    return torch._C._has_storage(x) and not x._python_dispatch

@@ -46,6 +46,21 @@ def is_plain(tensor: object) -> bool:
     )
 
 
+def holds_its_values(tensor: torch.Tensor) -> bool:
+    """Some tensors only carry a flag that they are zero, or negated."""
+    return not (tensor._is_zerotensor() or tensor.is_neg())
+
+
+def typical_bytes(value: object) -> int:
+    """At the sizes that were traced. One that comes from data counts as nothing."""
+    if isinstance(value, tuple | list):
+        return sum(map(typical_bytes, value))
+    if not isinstance(value, torch.Tensor):
+        return 0
+    count = value.numel()
+    return int(value.element_size() * (count if isinstance(count, int) else count.node.hint or 0))
+
+
 @dataclass(frozen=True)
 class Strided:
     """A tensor as eager PyTorch would lay it out. Strides count elements."""

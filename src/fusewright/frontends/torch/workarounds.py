@@ -1,4 +1,4 @@
-"""Where PyTorch's tracing departs from eager, whatever the back end: mended, or at least seen."""
+"""Where PyTorch's tracing departs from eager, whatever the back end: mended, or run eagerly."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from torch import fx
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import CallMethodItemSource, GlobalStateSource
 from torch._dynamo.symbolic_convert import TensorifyState
-from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
-from torch._functorch._aot_autograd.schemas import OutputAliasInfo, OutputType
+from torch._functorch.autograd_function import autograd_function_apply
 from torch._guards import TracingContext
 from torch._prims.rng_prims import run_with_rng_state
-from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
 from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from fusewright.frontends.torch.kinds import base_of, is_as_strided
+from fusewright.frontends.torch.kinds import base_of, is_as_strided, is_view
+from fusewright.frontends.torch.pieces import Piece, RunsEagerly, counts_from_storage
 
 aten = torch.ops.aten
 _SCATTERS = (
@@ -27,30 +27,69 @@ _SCATTERS = (
     aten.select_scatter.default,
     aten.slice_scatter.default,
 )
-_COMMON_BASES = SyntheticBaseAOTInput, ViewBaseAOTInput
 
 
-def reason_to_run_eagerly(
-    graph: fx.Graph, written: Sequence[fx.Node], reads_offsets: bool
-) -> str | None:
-    """Why the forward graph being compiled is not what eager runs. It writes `written`.
+def let_custom_backwards_record(module: fx.GraphModule) -> None:
+    """Dynamo wraps the `backward` of an autograd.Function in `no_grad`, which would leave it out of
+    a second derivative without a word."""
+    for owner in filter(lambda x: isinstance(x, fx.GraphModule), module.modules()):
+        for node in owner.graph.find_nodes(op="call_function", target=autograd_function_apply):
+            body = owner.get_submodule(node.args[1].target)
+            switches = body.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+            if len(switches) > 1 and not switches[0].args[0]:
+                body.graph.erase_node(switches[0])
+                body.graph.erase_node(switches[-1])
+                body.recompile()
 
-    If it `reads_offsets`, some view is placed from the start of a storage.
-    """
+
+def check_captured(whole: Piece) -> None:
+    """Raises if Dynamo's graph, or the state in which it is called, cannot be traced truly."""
     install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
     if forward_ad._current_level >= 0:
-        return "tracing drops the tangents of forward-mode differentiation"
+        raise RunsEagerly("tracing drops the tangents of forward-mode differentiation")
+    if torch._C._are_functorch_transforms_active():
+        raise RunsEagerly("it is called inside a transform of torch.func")
+    if hasattr(whole.root, "saved_tensors_hooks_pack_0"):
+        raise RunsEagerly("its hooks on saved tensors are graphs")
+    graphs = (x.graph for x in whole.root.modules() if isinstance(x, fx.GraphModule))
+    if any(_names_a_stream(node) for graph in graphs for node in graph.nodes):
+        raise RunsEagerly("it chooses CUDA streams, and our kernels all run on the current one")
+
+
+def _names_a_stream(node: fx.Node) -> bool:
+    is_annotated = (node.meta.get("custom") or {}).get("stream") is not None
+    is_operator = isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    is_object = isinstance(node.meta.get("example_value"), torch.Stream | torch.Event)
+    return is_annotated or is_object or (is_operator and str(node.target).startswith("streams."))
+
+
+def check_traced(captured: fx.Graph, traced: fx.Graph, written: Sequence[fx.Node]) -> None:
+    """Raises if the traced forward graph is not what eager runs. It writes the inputs `written`."""
     # A write through `unfold` is traced as its gradient, which zeroes or adds up elements.
-    if any("unfold_backward" in str(node.meta.get("original_aten")) for node in graph.nodes):
-        return "tracing misplaces a write through unfold"
-    if reads_offsets and any(map(_is_slice, written)):
-        return "tracing misplaces a view of a written argument that is itself a slice"
-    bases = [x for x in graph.nodes if isinstance(x.meta.get("desc"), _COMMON_BASES)]
-    if bases and (_returned_views() or any(map(_is_slice, bases))):
-        return "tracing misplaces a view of arguments that overlap and are written"
-    if any(_is_scattered_slice(node.args[0]) for node in graph.nodes if is_as_strided(node)):
-        return "tracing forgets that a scatter into a slice keeps the storage around it"
-    return None
+    if any("unfold_backward" in str(node.meta.get("original_aten")) for node in traced.nodes):
+        raise RunsEagerly("tracing misplaces a write through unfold")
+    if not any(map(counts_from_storage, captured.nodes)):
+        return
+    if any(map(_is_slice, written)):
+        raise RunsEagerly("tracing misplaces a view of a written argument that is itself a slice")
+    sources = [node.args[0] for node in traced.nodes if is_as_strided(node)]
+    if any(map(_is_scattered_slice, sources)):
+        raise RunsEagerly("tracing forgets that a scatter into a slice keeps the storage around it")
+    if not _have_certain_strides(traced).issuperset(sources):
+        raise RunsEagerly("as_strided reads a result whose strides may not be the traced ones")
+
+
+def _have_certain_strides(graph: fx.Graph) -> set[fx.Node]:
+    """Tracing only imitates how operators choose strides. It is sure where all is row-major."""
+    certain: set[fx.Node] = set()
+    for node in graph.nodes:
+        tensors = [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor)]
+        values = [x.meta.get("val") for x in (node, *tensors)]
+        is_row_major = all(is_contiguous_or_false(x) for x in values if isinstance(x, torch.Tensor))
+        follows = not node.all_input_nodes or is_view(node) or node.target in _SCATTERS
+        if (follows or is_row_major) and certain.issuperset(node.all_input_nodes):
+            certain.add(node)
+    return certain
 
 
 def _is_scattered_slice(node: fx.Node) -> bool:
@@ -66,27 +105,6 @@ def _is_slice(node: fx.Node) -> bool:
     return isinstance(x, torch.Tensor) and not (
         guard_or_false(x.storage_offset() == 0) and is_non_overlapping_and_dense_or_false(x)
     )
-
-
-def returns_placed_view() -> bool:
-    """Whether a returned view of a written argument is made from the strides and the offset that
-    it has in the argument's new value. That is so where dynamic sizes shape the view."""
-    return any(
-        x.view_meta_sequence is None
-        or any(step.has_symbolic_inputs for step in x.view_meta_sequence.sequence)
-        for x in _returned_views()
-    )
-
-
-def _returned_views() -> list[OutputAliasInfo]:
-    """Those of the arguments that the graph writes."""
-    metadata = TracingContext.get().fw_metadata
-    return [
-        result
-        for result in metadata.output_info
-        if result.output_type is OutputType.alias_of_input
-        and metadata.input_info[result.base_idx].mutates_data
-    ]
 
 
 @contextmanager

@@ -68,8 +68,12 @@ def random_normal(site: Site, *_: Any, generator: object = None, **__: Any) -> N
 def bernoulli(site: Site, x: Node, p: Node | float | None = None, generator: object = None) -> Node:
     chance = x if p is None else p
     is_double = isinstance(chance, Node) and chance.dtype is DType.float64
+    message = "a probability is not in [0, 1]"
+    if isinstance(chance, Node):
+        site.refuse(~((chance >= 0) & (chance <= 1)), BadValueError, message)
+    elif not 0 <= chance <= 1:  # A check in the kernel would make a GPU's caller wait for it.
+        raise UnsupportedError(message)
     chance = as_node(chance, DType.float64 if is_double else DType.float32)
-    site.refuse(~((chance >= 0) & (chance <= 1)), BadValueError, "a probability is not in [0, 1]")
     return noise.uniform(site.shape, _key(site, generator), chance.dtype) < chance
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch._functorch.partitioners import default_partition, has_recomputable_ops
 
-from fusewright.frontends.torch.channels_last import turnable, turned, turned_back
+from fusewright.frontends.torch.gradients.channels_last import turnable, turned, turned_back
 from fusewright.frontends.torch.kinds import base_of, is_size_query, is_view
 from fusewright.frontends.torch.rules import find_rule
 from fusewright.frontends.torch.tensors import is_plain

@@ -9,17 +9,17 @@ from __future__ import annotations
 import bisect
 import itertools
 
-import torch
 from torch import fx
 
 from fusewright.frontends.torch.kinds import base_of
+from fusewright.frontends.torch.tensors import typical_bytes
 
 # A region frees at least this much: freeing less is not worth a call.
 _LEAST_BYTES = 4 << 20
 _MOST_REGIONS = 32
 
 
-def waists(graph: fx.Graph) -> set[fx.Node]:
+def find_cuts(graph: fx.Graph) -> set[fx.Node]:
     """The nodes that should start a new region."""
     nodes = list(graph.nodes)
     last_use = {base_of(x): k for k, node in enumerate(nodes) for x in node.all_input_nodes}
@@ -28,7 +28,7 @@ def waists(graph: fx.Graph) -> set[fx.Node]:
         end = last_use.get(node, len(nodes) - 1)
         if end == len(nodes) - 1 or node.name.startswith("primals"):
             continue  # results and weights stay, wherever the cuts fall
-        size = _bytes(node.meta.get("val"))
+        size = typical_bytes(node.meta.get("val"))
         if node.op == "placeholder":
             releases[end + 1] += size
         else:
@@ -42,13 +42,3 @@ def waists(graph: fx.Graph) -> set[fx.Node]:
         cut = min(range(first, end), key=passed.__getitem__)
         cuts.add(nodes[cut])
     return cuts
-
-
-def _bytes(value: object) -> int:
-    """At the sizes that were traced. One that comes from data counts as nothing."""
-    if isinstance(value, tuple | list):
-        return sum(map(_bytes, value))
-    if not isinstance(value, torch.Tensor):
-        return 0
-    count = value.numel()
-    return int(value.element_size() * (count if isinstance(count, int) else count.node.hint or 0))

@@ -1,0 +1,65 @@
+"""Makes a piece's backward passes as they are first needed, since a forward pass may have none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusewright.frontends.torch.caching import stored
+from fusewright.frontends.torch.gradients.planning import compile_backward
+from fusewright.frontends.torch.partition import Partition
+from fusewright.frontends.torch.pieces import RunsEagerly
+from fusewright.frontends.torch.settings import Settings
+from fusewright.frontends.torch.tracing import Trace, Tracer
+
+
+@dataclass
+class BackwardPasses:
+    """There is no `trace` if the forward pass came from the cache, where it has that `key`."""
+
+    tracer: Tracer
+    trace: Trace | None
+    fingerprint: str
+    tangents: int
+    key: object | None
+    settings: Settings
+
+    @property
+    def plain(self) -> fx.GraphModule:
+        return self.tracer.module
+
+    def backward(self, used: frozenset[int]) -> fx.Graph | None:
+        try:
+            with torch._dynamo.convert_frame.compile_lock:
+                return stored(self.key and (self.key, used), lambda: self.compile(used))
+        except RunsEagerly:
+            return None
+
+    def compile(
+        self, used: frozenset[int], observe: Callable[[Partition], None] = lambda parts: None
+    ) -> fx.Graph | None:
+        if self.trace is None:
+            if (trace := self.tracer.trace()).fingerprint() != self.fingerprint:
+                raise RunsEagerly("PyTorch's settings have changed since the forward pass")
+            self.trace = trace
+        with self.tracer.context():
+            return compile_backward(self.trace, used, self.settings, observe)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        everything = frozenset(range(self.tangents))
+        return StoredPasses, (self.plain, {everything: self.backward(everything)})
+
+
+@dataclass(frozen=True)
+class StoredPasses:
+    """A program that was stored cannot trace, so PyTorch runs the passes that it lacks."""
+
+    plain: fx.GraphModule
+    passes: dict[frozenset[int], fx.Graph | None]
+
+    def backward(self, used: frozenset[int]) -> fx.Graph | None:
+        return self.passes.get(used)

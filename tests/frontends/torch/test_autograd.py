@@ -1,0 +1,193 @@
+"""Autograd behaves as in eager: what it visits, frees and can differentiate again."""
+
+import gc
+import random
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.autograd import grad
+from torch.utils.checkpoint import checkpoint
+
+from tests.frontends.torch.comparing import compiled
+
+PROGRAMS = 8
+LINES = [
+    *("{a} * {b}", "{a} + {b}", "{a}.tanh()", "{a} @ {b} / 4", "{a}.t()", "{a}.softmax(0)"),
+    *(
+        "{a} * {b}.detach()",
+        "{a}.round() + {b}",
+        "({a} - {a}.detach()).log()",
+        "{a}[1].expand(4, 4)",
+    ),
+    *("{a}.clone().mul_({b})", "F.layer_norm({a}, (4,), {b}[0])", "exact({a}, {b})"),
+    *("torch.cat([{a}, {b}])[2:6]", "torch.where({a} > 0, {a}, {b})", "Through.apply({a})"),
+]
+
+
+class Through(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.sign()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+
+
+def exact(a, b):
+    with torch.autocast("cpu", enabled=False):
+        return a.float() @ b.float() / 4
+
+
+def program(choose):
+    names, lines = ["v0", "v1", "v2", "v3"], []
+    for k in range(4, 10):
+        line = choose.choice(LINES).format(a=choose.choice(names), b=choose.choice(names[-3:]))
+        lines.append(f"v{k} = {line}")
+        if ".log()" not in line:  # Its infinite slope must not reach the others as a NaN.
+            names.append(f"v{k}")
+    returned = ", ".join(f"v{k}" for k in [*choose.sample(range(4, 9), 2), 9])
+    source = "\n    ".join(["def function(v0, v1, v2, v3):", *lines, f"return {returned}"])
+    scope = {"torch": torch, "F": F, "exact": exact, "Through": Through}
+    exec(source, scope)
+    return scope["function"], source
+
+
+def session(function, seed):
+    """All that a user sees of one forward pass and a few backward ones."""
+    choose, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    leaves = [torch.randn(4, 4, generator=generator).requires_grad_() for _ in range(4)]
+    inputs, hooked, seen = [leaves[0] * 1, *leaves[1:]], [], []
+    for k, x in enumerate(inputs):
+        x.register_hook(lambda gradient, k=k: hooked.append((k, gradient is None)))
+    with torch.autocast("cpu", torch.bfloat16, enabled=seed % 4 == 3):
+        outputs = [x for x in function(*inputs) if x.requires_grad and x.isfinite().all()]
+    orders = choose.choices([1, 1, 2], k=3 if outputs else 0)
+    for left, order in enumerate(orders, 1 - len(orders)):
+        used = choose.sample(outputs, choose.randint(1, len(outputs)))
+        loss = sum(x.float().sin().sum() for x in used)
+        keeps = order == 2 or left < 0
+        gradients = grad(loss, leaves, None, keeps, order == 2, allow_unused=True)
+        seen.append((gradients, sorted(hooked)))
+        if order == 2:
+            penalty = sum((x * x).sum() for x in gradients if x is not None)
+            seen.append(grad(penalty, leaves, retain_graph=True, materialize_grads=True))
+        hooked.clear()
+    return outputs, seen
+
+
+def check_program(seed):
+    function, source = program(random.Random(-seed))
+    torch.compiler.reset()
+    tolerance = 0.1 if seed % 4 == 3 else 1e-3
+    got, expected = session(compiled(function), seed), session(function, seed)
+    torch.testing.assert_close(
+        got, expected, rtol=tolerance, atol=tolerance, msg=lambda text: f"{text}\n{source}"
+    )
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_program(seed):
+    check_program(seed)
+
+
+def test_outputs_that_share_nothing_can_go_backward_one_after_the_other():
+    a, b = (torch.rand(3, requires_grad=True) for _ in "ab")
+    first, second = compiled(lambda: (a.exp(), b.sin()))()
+    first.sum().backward()
+    assert b.grad is None
+    second.sum().backward()
+    torch.testing.assert_close((a.grad, b.grad), (a.exp(), b.cos()))
+    with pytest.raises(RuntimeError, match="a second time"):
+        first.sum().backward()
+
+
+def test_a_gradient_keeps_the_precision_of_its_forward_operator():
+    x = torch.ones(1, 1, requires_grad=True)
+    with torch.autocast("cpu", torch.float16):
+        y = compiled(exact)(x, torch.tensor([[4e5]]))
+    assert grad(y, x)[0].item() == 1e5
+
+
+def test_a_hessian_and_a_third_derivative():
+    def function(x):
+        return (x.sin() * x.flip(0)).sum()
+
+    def derivatives(f):
+        x = torch.linspace(0, 1, 3).requires_grad_()
+        y = f(x)
+        for _ in range(3):
+            (y,) = grad(y.sum(), x, create_graph=True)
+        return y, torch.autograd.functional.hessian(f, x, vectorize=True)
+
+    torch.testing.assert_close(derivatives(compiled(function)), derivatives(function))
+
+
+@pytest.mark.parametrize(
+    "noise", [nn.Dropout(), nn.Dropout2d(), lambda x: x * torch.randn_like(x).uniform_()]
+)
+def test_a_second_derivative_sees_the_numbers_that_were_drawn(noise):
+    x = torch.rand(4, 5, 2, 2).add(1).requires_grad_()
+    y = compiled(lambda x: noise(x**3), strict=False)(x)
+    (slope,) = grad(y.sum(), x, create_graph=True)
+    torch.testing.assert_close((slope, grad(slope.sum(), x)[0]), (3 * y / x, 6 * y / x**2))
+
+
+def test_a_second_derivative_does_not_write_buffers_again():
+    def penalty(prepare):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.utils.spectral_norm(nn.Linear(3, 4)), nn.BatchNorm1d(4), nn.Tanh())
+        x = torch.randn(5, 3, requires_grad=True)
+        (slope,) = grad(prepare(model)(x).sum(), x, create_graph=True)
+        return grad(slope.square().sum(), [*model.parameters()]), model.state_dict()
+
+    torch.testing.assert_close(penalty(compiled), penalty(lambda x: x), rtol=1e-3, atol=1e-4)
+
+
+def test_a_second_derivative_after_an_input_was_overwritten_is_refused():
+    x, shift = torch.randn(3, requires_grad=True), torch.randn(3)
+    y = compiled(lambda x, shift: (x + shift).tanh())(x, shift)
+    shift.zero_()
+    torch.testing.assert_close(grad(y.sum(), x, retain_graph=True)[0], 1 - y * y)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        grad(y.sum(), x, create_graph=True)
+
+
+def test_a_checkpoint_around_a_compiled_function():
+    fast, x = compiled(lambda x: x.sin().exp()), torch.randn(3, requires_grad=True)
+    y = checkpoint(fast, checkpoint(fast, x, use_reentrant=False), use_reentrant=False)
+    torch.testing.assert_close(grad(y.sum(), x), grad(x.sin().exp().sin().exp().sum(), x))
+
+
+@pytest.mark.parametrize("goes_backward", [False, True])
+def test_nothing_outlives_its_graph(goes_backward):
+    fast, leaf = compiled(lambda x: (x.exp(), x.tanh())), torch.randn(3, requires_grad=True)
+    fast(leaf * 1)
+    gc.disable()
+    try:
+        x = leaf * 1
+        memory = weakref.ref(x.untyped_storage())
+        x += fast(x)[0]
+        loss = x.sum()
+        del x
+        if goes_backward:
+            loss.backward()
+        else:
+            del loss
+        assert memory() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_sparse_gradients(kind):
+    table, tokens = kind(9, 4, sparse=True), torch.tensor([[1, 5], [5, 0]])
+
+    def function(tokens):
+        return table(tokens).sin().sum()
+
+    fast = compiled(function, strict=False)
+    torch.testing.assert_close(*(grad(f(tokens), table.weight) for f in (fast, function)))
