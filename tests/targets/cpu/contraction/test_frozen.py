@@ -15,8 +15,8 @@ from tests.support.random_graphs import guarded, signature_of
 from tests.targets.cpu.contraction.cases import Maker
 
 
-def frozen_kernel(graph, arrays, frozen):
-    prepare, kernel = compile_frozen(graph, signature_of(graph), Options(), frozen)
+def frozen_kernel(graph, arrays, frozen, options=None):
+    prepare, kernel = compile_frozen(graph, signature_of(graph), options or Options(), frozen)
     constants = [guarded(array) for array in prepare(*(arrays[k] for k in sorted(frozen)))]
     return constants, lambda *inputs, **options: kernel(*inputs, *constants, **options)
 

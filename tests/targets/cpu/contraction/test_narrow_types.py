@@ -17,8 +17,9 @@ from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
+from tests.support.processors import RUNNABLE
 from tests.support.random_graphs import signature_of
-from tests.targets.cpu.contraction.cases import Maker
+from tests.targets.cpu.contraction.cases import LONG, Maker
 from tests.targets.cpu.contraction.test_frozen import frozen_kernel
 from tests.targets.cpu.export.calling import called_from_c
 
@@ -182,3 +183,34 @@ def test_frozen_weights_stay_narrow(bits, rows):
 def test_one_row_reads_live_weights_where_they_lie(dtype):
     graph = linear(1, DType.float32, dtype, 1024, 1024)
     assert evaluate(compilation(graph, "avx2").module.scratch, {}) < 8 << 10
+
+
+def check_weights(seed):
+    """Floats times weights of 2, 4 or 8 bits, live or frozen."""
+    maker = Maker(seed, symbolic=True)
+    choose = maker.random.choice
+    rows, depth, columns = maker.size(choose([1, 1, 2, 7, 61])), choose([40, 64, 448]), choose(LONG)
+    x = maker.input([rows, depth], choose([DType.float32, BF16, DType.float16]))
+    bits, block = choose([2, 4, 4, 8, None, None]), choose([16, 32, 128])
+    if bits:
+        blocks = -(-depth // block)
+        packed = maker.input([columns, blocks, block * bits // 8], UINT8)
+        maker.arrays[packed] = maker.rng.integers(0, 256, packed.shape, np.uint8)
+        scales = maker.input([columns, blocks], x.dtype)
+        zero_points = choose([False, True]) and maker.input(
+            [columns, -(-blocks * bits // 8)], UINT8
+        )
+        case = maker.case(packed_matmul(x, packed, scales, zero_points or None, bits))
+    elif choose([False, True]):
+        case = maker.case(matmul(x, cast(maker.input([depth, columns], INT8), x.dtype)))
+    else:
+        weights = cast(maker.input([columns, depth], INT8), x.dtype)
+        case = maker.case(matmul(x, transpose(weights, (1, 0))))
+    frozen = set(range(1, len(case.inputs))) if seed % 3 else set()
+    options = Options(processor=choose(["host", "host", *RUNNABLE]))
+    case.check(frozen_kernel(case.graph, case.inputs, frozen, options)[1])
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_narrow_weights(seed):
+    check_weights(seed)

@@ -20,6 +20,8 @@ def product(site: Site, a: Node, b: Node, *_: object) -> Node:
 def add_product(
     site: Site, x: Node, a: Node, b: Node, *_: object, beta: Value = 1, alpha: Value = 1
 ) -> Node:
+    if is_number(alpha, 0):
+        raise UnsupportedError("with alpha=0, eager passes NaN on only for some types and sizes")
     result = scaled(site, product(site, a, b), alpha)
     return result if is_number(beta, 0) else result + scaled(site, site.operand(x), beta)
 

@@ -127,7 +127,7 @@ class Product:
         Halves are widened beforehand if they are sure to be used often. Anything narrower would
         take too much memory.
         """
-        if self.dot or not (operand.is_constant and operand.is_widened):
+        if not (operand.is_constant and operand.is_widened):
             return False
         uses = volume(a.extent for a in self.kernel.outer if a not in operand.value.axes)
         return not (operand.loads[0].dtype.is_half and at_most(_FEW_USES + 1, uses))

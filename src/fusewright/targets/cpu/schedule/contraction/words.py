@@ -141,7 +141,9 @@ class _Rewriter:
         kernel = self.product.kernel
         kernel = replace(kernel, inner=tuple(swap_in(kernel.inner, self.axis, [self.padded])))
         words = self._loaded(element)
-        if words is None and Operand(kernel, element, ()).strides.get(self.padded) == 1:
+        operand = Operand(kernel, element, self.product.constants)
+        stays_narrow = operand.is_constant and operand.is_widened
+        if words is None and operand.strides.get(self.padded) == 1 and not stays_narrow:
             if is_shifted:
                 sign = values.const(factor.dtype, factor.dtype.convert(_SIGN_BIT))
                 element, is_shifted = values.op("xor", element, sign), False
