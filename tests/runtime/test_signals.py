@@ -15,6 +15,7 @@ from tests.runtime.handmade import INT, Draft, census, pause_for, take_census
 
 TASKS = 3
 FOR_EVER = 1 << 60
+SOON = 0.15  # seconds
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def countdown():
 @contextmanager
 def interrupted_soon(handler=signal.default_int_handler):
     before = signal.signal(signal.SIGINT, handler)
-    timer = threading.Timer(0.05, _thread.interrupt_main)
+    timer = threading.Timer(SOON, _thread.interrupt_main)
     timer.start()
     try:
         yield
@@ -71,17 +72,18 @@ def test_ctrl_c_reaches_a_caller_that_waits_for_its_workers(countdown):
 
 
 def test_a_handler_that_returns_lets_the_call_go_on_and_may_call_kernels(countdown):
-    rounds, other, seen = np.full(TASKS, FOR_EVER), census(), []
+    other, seen = census(), []
 
     def handler(*_):
-        countdown(np.full(TASKS, 30))
-        seen.append(take_census(other, 2, delay=2000).size)
-        for _ in range(1000):  # the workers are still counting
-            rounds[:] = 5
+        if seen:
+            raise TimeoutError
+        countdown(rounds := np.full(TASKS, 30))
+        seen.extend([*rounds, take_census(other, 1)[0, 0]])
+        threading.Timer(SOON, _thread.interrupt_main).start()
 
-    with interrupted_soon(handler):
-        countdown(rounds)
-    assert len(seen) == 1 and not rounds.any()
+    with interrupted_soon(handler), pytest.raises(TimeoutError):
+        countdown(np.full(TASKS, FOR_EVER))
+    assert seen == [0, 0, 0, 1]
 
 
 def test_the_calls_of_other_threads_go_on(countdown):
@@ -89,7 +91,7 @@ def test_the_calls_of_other_threads_go_on(countdown):
         with threads.num_threads(TASKS):
             countdown(rounds)
 
-    rounds = np.full(TASKS, 120)
+    rounds = np.full(TASKS, 300)
     with ThreadPoolExecutor(1) as other:
         other.submit(call)
         with interrupted_soon(), pytest.raises(KeyboardInterrupt):

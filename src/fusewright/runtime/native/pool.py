@@ -158,11 +158,15 @@ def _posted(job: Record, slot: Reg, ticket: Reg) -> Iterator[None]:
 
 def _await_lanes(job: Record, ticket: Reg, were_asleep: Reg) -> None:
     fn = ticket.fn
-    spins = Variable(were_asleep.select(ticket.like(_GRACE), 0))
+    spins = Variable(were_asleep.select(ticket.like(workers.SPINS), 0))
     with fn.loop(0, jobs.lane_count(ticket)) as k:
         lane = jobs.lane_of(job, k)
         with fn.when(lane.observe("done").ne(ticket)), fn.repeat() as again:
-            with fn.when(spins.value.eq(_GRACE), likely=False):
+            # Looking at every lane takes long with many cores, so it waits for a sign of trouble.
+            is_late = Variable(spins.value.eq(workers.SPINS))
+            with fn.when(spins.value >= _GRACE, likely=False):
+                is_late.value |= lane.observe("claim") < ticket
+            with fn.when(is_late.value, likely=False):
                 fn.call(jobs.HELP, VOID, [job.pointer, ticket, ticket.like(0)])
             with fn.when(spins.value > workers.SPINS, likely=False):
                 system_of(fn).yield_core(fn)
