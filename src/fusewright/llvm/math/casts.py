@@ -28,6 +28,8 @@ def cast(x: Reg, source: DType, result: DType) -> Reg:
         return cast(_widen_half(x, source), DType.float32, result)
     if result is DType.bool:
         return x.ne(0)
+    if result is DType.bfloat16 and source.bits == 8:  # which needs no rounding
+        return bits_of(cast(x, source, DType.float32)).binary("lshr", 16).convert("trunc", I16)
     if result.is_half:
         single = _round_to_odd(x) if source is DType.float64 else cast(x, source, DType.float32)
         return _to_float16(single) if result is DType.float16 else _to_bfloat16(single)
