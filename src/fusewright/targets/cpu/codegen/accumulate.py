@@ -35,6 +35,14 @@ class Accumulator:
         start = neutral(fn, total, layout.lanes)
         self.variables = {slot: Variable(start) for slot in layout.points}
 
+    @staticmethod
+    def after(fn: Function, total: Total, tile: Tile) -> Accumulator:
+        """A scalar one, which starts from the total of all a tile's lanes."""
+        accumulator = Accumulator(fn, total, Layout((), (), 0, 1))
+        (variable,) = accumulator.variables.values()
+        variable.value = tile.fold(accumulator.layout, accumulator.combine).only
+        return accumulator
+
     @property
     def tile(self) -> Tile:
         return Tile(self.layout, {slot: v.value for slot, v in self.variables.items()})

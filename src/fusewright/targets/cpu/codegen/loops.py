@@ -25,6 +25,7 @@ class Body:
     values: Sequence[Value]
     stores: Sequence[Store] = ()
     aligned: Store | None = None  # the whole tiles of the innermost loop start on its cache lines
+    is_sweep: bool = False  # it takes a scalar tail itself, once its lanes are combined
 
 
 def walk(place: Place, stretches: Sequence[Stretch], body: Body) -> None:
@@ -74,9 +75,11 @@ class _Tiles:
                 self._visit(start.intrinsic("smin", extent - tile), tile)
         elif is_masked and (extent is None or extent > tile):
             self._cut(index(stretch.start), index(stretch.stop), tile)
+        elif loop.tail is Tail.SCALAR:
+            self._ending_in_scalars()
         elif extent is None:
             stop = index(stretch.stop)
-            self._rest(self._fitting(index(stretch.start), stop), stop)
+            self._rest(self._fitting(index(stretch.start), stop, tile), stop)
         else:
             self._peeled(extent)
 
@@ -94,12 +97,12 @@ class _Tiles:
             with self.fn.loop(self.place.index(start), self.place.index(stop), self.tile) as at:
                 self._visit(at, self.tile)
 
-    def _fitting(self, start: Reg, stop: Reg) -> Reg:
-        """As many whole tiles as fit. Returns where they end."""
+    def _fitting(self, start: Reg, stop: Reg, count: int) -> Reg:
+        """As many whole tiles of `count` steps as fit. Returns where they end."""
         end = Variable(start)
-        with self.fn.loop(start, stop - (self.tile - 1), self.tile) as at:
-            self._visit(at, self.tile)
-            end.value = at + self.tile
+        with self.fn.loop(start, stop - (count - 1), count) as at:
+            self._visit(at, count)
+            end.value = at + count
         self.fn.variables.remove(end)
         return end.value
 
@@ -117,6 +120,14 @@ class _Tiles:
             return
         with self.fn.loop(start, stop) as at:
             self._visit(at, 1)
+
+    def _ending_in_scalars(self) -> None:
+        at, stop = self.place.index(self.stretch.start), self.place.index(self.stretch.stop)
+        for count in dict.fromkeys((self.tile, self.place.lanes)):
+            at = self._fitting(at, stop, count)
+        if not self.body.is_sweep:
+            with self.fn.loop(at, stop) as step:
+                walk(self.place.at(self.axis, step), self.rest, self.body)
 
     def _peeled(self, extent: int) -> None:
         """Whole tiles, and in the last block a smaller one."""
@@ -143,7 +154,7 @@ class _Tiles:
         ends = Variable(start), Variable((start + head).intrinsic("smin", stop))
         with self.fn.repeat() as again:
             self._rest(ends[0].value, ends[1].value)
-            ends[0].value, ends[1].value = self._fitting(ends[1].value, stop), stop
+            ends[0].value, ends[1].value = self._fitting(ends[1].value, stop, self.tile), stop
             again.value = ends[0].value < stop
         for end in ends:
             self.fn.variables.remove(end)

@@ -26,6 +26,7 @@ from fusewright.targets.cpu.codegen.tiles import Layout, Point, Slot, Tile
 
 # With fewer useful elements a window than this, moving them one by one is quicker.
 _SPARSEST = 2
+_MOST_SCALAR_MOVES = 32  # in place of gathers or scatters; more would take long to compile
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class Access:
 
     def load(self) -> Tile:
         layout = self.layout
-        if self.windows is None:
+        if self.windows is None and self._is_strided:
+            registers = [self._load_by_lane(points) for points in layout.points.values()]
+        elif self.windows is None:
             registers = [masked("gather", self.type, *self._addresses(k)) for k in layout.points]
         else:
             registers = self._load_windows(self.windows)
@@ -76,7 +79,11 @@ class Access:
         tile = tile.map(lambda reg: to_memory(reg, self.buffer.dtype)).spread(self.layout)
         if self.windows is None:
             for slot, register in tile.registers.items():
-                masked("scatter", self.type, *self._addresses(slot), register)
+                if self._is_strided:
+                    for lane, point in enumerate(self.layout.points[slot]):
+                        self._pointer(self._start(point)).store(register.extract(lane))
+                else:
+                    masked("scatter", self.type, *self._addresses(slot), register)
             return
         registers = list(tile.registers.values())
         if not self.is_direct:
@@ -126,6 +133,20 @@ class Access:
     def _is_converted(self) -> bool:
         is_half = self.buffer.dtype is DType.float16
         return is_half and self.type.lanes % 8 == 0 and "f16c" in self.fn.module.features
+
+    @property
+    def _is_strided(self) -> bool:
+        """Whether the addresses are regular, so that scalar moves are quicker than gathers."""
+        is_plain = not (self.guarded or self.place.is_cut(self.layout) or None in self.strides)
+        is_small = math.prod(self.layout.counts) <= _MOST_SCALAR_MOVES
+        return is_plain and is_small and not (self.shift and self.shift.layout.packed)
+
+    def _load_by_lane(self, points: Sequence[Point]) -> Reg:
+        scalars = [self._pointer(self._start(point)).load(self.type.times(1)) for point in points]
+        register = scalars[0].splat(self.type.lanes)
+        for lane, scalar in enumerate(scalars[1:], 1):
+            register = register.insert(scalar, lane)
+        return opaque_bytes(register)
 
     def _pointer(self, offset: Reg) -> Reg:
         return self.place.pointers[self.buffer].offset(self.type.times(1), offset)

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from fusewright.graph.index import Axis, at_most
+from fusewright.graph.index import Axis, at_most, maximum
 from fusewright.kernel.ir import Kernel, Load, Running, Store, Total, Value, cost
 from fusewright.kernel.sweeps import Sweep, needed, sweeps
 from fusewright.llvm.builder import Reg
@@ -22,7 +22,7 @@ from fusewright.targets.cpu.codegen.row_buffers import RowBuffers
 from fusewright.targets.cpu.codegen.search import are_decided, is_settled
 from fusewright.targets.cpu.codegen.tiles import Layout, Slot, Tile
 from fusewright.targets.cpu.codegen.values import compute_ready
-from fusewright.targets.cpu.schedule.model import Loop, Schedule
+from fusewright.targets.cpu.schedule.model import Loop, Schedule, Tail
 from fusewright.targets.cpu.schedule.search import is_search
 
 # Ends the work on a tile: does its stores and, if the flag is set, its prefetches.
@@ -175,11 +175,19 @@ class Sweeper:
             accumulators |= {total: Accumulator(fn, total, layouts[total]) for total in sums}
             # Which lane a term is added in must not depend on an address.
             aligned = None if sweep.totals else self.schedule.aligned_among(kernel, sweep.stores)
-            walk(inside, stretches, Body(body, computed, sweep.stores, aligned))
+            walk(inside, stretches, Body(body, computed, sweep.stores, aligned, is_sweep=True))
             for total, compensated in sums.items():
                 compensated.add(accumulators[total].tile)
         self.saved = self.saved.union(to_save)
-        return {t: sums[t].finish() if t in sums else accumulators[t].tile for t in sweep.totals}
+        totals = {t: sums[t].finish() if t in sums else accumulators[t].tile for t in sweep.totals}
+        if loops[-1].tail is not Tail.SCALAR:
+            return totals
+        (axis,) = kernel.inner
+        accumulators = {t: Accumulator.after(fn, t, tile) for t, tile in totals.items()}
+        length = place.index(maximum(axis.extent, 0))
+        with fn.loop(length & -place.lanes, length) as step:
+            body(place.at(axis, step))
+        return {total: accumulator.tile for total, accumulator in accumulators.items()}
 
     def _accumulator_layouts(self, place: Place, sweep: Sweep) -> dict[Total, Layout]:
         for loop in self.schedule.inner:

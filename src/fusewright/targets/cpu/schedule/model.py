@@ -17,6 +17,7 @@ class Tail(enum.Enum):
 
     PEEL = "peel"  # a second, smaller copy of the body
     MASK = "mask"  # one copy, with masks throughout
+    SCALAR = "scalar"  # whole registers, and then one step at a time
     OVERLAP = "overlap"  # the last tile moves back; only if doing a point twice does no harm
 
 
