@@ -41,6 +41,7 @@ def deep_model(count):
     for k, w in enumerate(weights):
         origins[product := matmul(y, w)] = f"MatMul /layer.{k}/dense"
         y = apply("tanh", product) + y
-    origins[y := apply("erf", y)] = "Erf /head"
-    values = (np.full((64, 64), 0.01, np.float32),) * count
+    weights.append(tensor(64, 512))
+    origins[y := matmul(y, weights[-1])] = "MatMul /head"
+    values = tuple(np.full(w.shape, 0.01, np.float32) for w in weights)
     return report_on(Graph((x, *weights), (y,), origins=origins), values)

@@ -9,7 +9,6 @@ from fusewright.api.units import DescribedUnit, is_for_pytorch, name_of, read_un
 from fusewright.compiler.unit import SampleSizes, Unit
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.explaining.report import Report
-from fusewright.reference.samples import DEFAULT_SIZE
 from fusewright.targets.options import Attributes, read_options
 from fusewright.targets.reproducer import reproducible
 from fusewright.tuning.advice import look_up
@@ -52,7 +51,7 @@ def _outline_unit(
 ) -> tuple[str, list[Outline]]:
     options, chosen = read_options(attrs), target or "cpu"
     unit = read_unit(subject, target=chosen)
-    sizes = size if isinstance(size, SampleSizes) else SampleSizes(size or DEFAULT_SIZE)
+    sizes = size if isinstance(size, SampleSizes) else SampleSizes(size)
 
     def step_for(stage: Unit) -> Subject:
         compilation = stage.compilation(options, chosen)
@@ -64,5 +63,6 @@ def _outline_unit(
     step = step_for(unit)
     with reproducible(step.compilation):
         steered, tiling = look_up(unit.description.source, options).explain(step.compilation)
-    step = replace(step, compilation=steered, more_stages={"tiling": tiling}, is_steered=True)
+    more = {"tiling": tiling}
+    step = replace(step, compilation=steered, shows_stages=True, more_stages=more, is_steered=True)
     return unit.signature.name, [Outline("description", [step])]

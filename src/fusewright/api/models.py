@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from fusewright.compiler.unit import Loaded, Original, Unit
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.onnx.files import ModelFiles
+from fusewright.frontends.onnx.interface import NodeArg
 from fusewright.frontends.onnx.reader import Model
 from fusewright.frontends.onnx.session import InferenceSession
 from fusewright.frontends.onnx.whole import WholeModel, read_model, read_stages
@@ -23,6 +24,7 @@ from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port, Signature
+from fusewright.reference.samples import DEFAULT_SIZE
 from fusewright.targets.options import Options
 
 # The reference evaluator has no quantising operators from before this version.
@@ -75,13 +77,14 @@ class _StagedUnit(Unit):
 def _staged(path: Path, obstacle: str) -> _StagedUnit:
     interface, symbols = Model(ModelFiles(path)).interface(), dict[str, Symbol]()
 
-    def size(given: int | str | None, default: str) -> int | Symbol:
-        if isinstance(given, int):
+    def size(port: NodeArg, axis: int) -> int | Symbol:
+        if isinstance(given := port.shape[axis], int):
             return given
-        return symbols.setdefault(given or default, Symbol(len(symbols), 1))
+        hint = DEFAULT_SIZE if axis or len(port.shape) == 1 else 1  # a batch comes first
+        return symbols.setdefault(given or f"{port.name}_{axis}", Symbol(len(symbols), 1, hint))
 
     ports = tuple(
-        Port(x.name, x.dtype, tuple(size(n, f"{x.name}_{k}") for k, n in enumerate(x.shape)))
+        Port(x.name, x.dtype, tuple(size(x, axis) for axis in range(len(x.shape))))
         for x in interface.inputs
     )
     results = tuple(Port(x.name, x.dtype, ()) for x in interface.outputs)

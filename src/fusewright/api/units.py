@@ -127,7 +127,7 @@ class DescribedUnit(Unit):
 
     def sample(self, seed: int = 0, sizes: SampleSizes = TYPICAL_SIZES) -> list[Array]:
         description = replace(self.description, signature=self.pinned(sizes))
-        return description_inputs(description, seed, sizes.typical)
+        return description_inputs(description, seed, sizes.rest)
 
 
 def _described(read: Description, name: str | None) -> DescribedUnit:

@@ -22,7 +22,6 @@ from fusewright.llvm.processor import PROCESSORS
 from fusewright.system.host import available_threads
 from fusewright.system.workers import workers
 from fusewright.targets.options import Options
-from fusewright.verify import DEFAULT_SIZE
 
 _SPELLINGS: dict[str, Any] = {"aarch64": "neon", "arm64": "neon", "avx-512": "avx512"}
 
@@ -59,7 +58,7 @@ def build(
     attrs: Options,
 ) -> None:
     """Export programs as code that needs no Python."""
-    if sizes.typical != DEFAULT_SIZE:
+    if sizes.others is not None:
         raise FusewrightError("--size needs a dimension's name here, as in --size batch_size=1")
     if processor:
         attrs = replace(attrs, processor=_SPELLINGS.get(processor, processor))

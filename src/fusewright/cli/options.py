@@ -19,7 +19,6 @@ from fusewright.compiler.targets import TARGETS, compilation_of
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.targets.options import read_options
-from fusewright.verify import DEFAULT_SIZE
 
 _SUFFIXES = (".info", ".json", ONNX_SUFFIX)
 _SWITCHES = {
@@ -37,7 +36,7 @@ def read_sizes(_context: object, _parameter: object, given: Sequence[str]) -> Sa
     for text in given:
         name, _, number = text.rpartition("=")
         sizes[name] = click.IntRange(0, LARGEST_SIZE)(number)
-    return SampleSizes(sizes.pop("", DEFAULT_SIZE), tuple(sizes.items()))
+    return SampleSizes(sizes.pop("", None), tuple(sizes.items()))
 
 
 files = click.argument(
@@ -66,7 +65,7 @@ size = click.option(
     multiple=True,
     metavar="[NAME=]N",
     callback=read_sizes,
-    help=f"Of random inputs' dynamic dimensions, or of the one named.  [default: {DEFAULT_SIZE}]",
+    help="Of random inputs' dynamic dimensions, or of the one named.",
 )
 
 

@@ -101,20 +101,20 @@ def _cut(numbered: Compilation, plan: Plan) -> list[Part]:
 
 
 class Memory:
-    """The buffers that parts pass to one another, by name. The inputs are copied."""
+    """The buffers that parts pass to one another. The inputs are copied."""
 
     def __init__(
         self, program: Program, inputs: Sequence[Array], sizes: Mapping[Symbol, int]
     ) -> None:
         self._sizes = sizes
-        self._arrays: dict[str, Array] = {}
+        self._arrays: dict[Buffer, Array] = {}
         for buffer, array in zip(program.inputs, inputs, strict=True):
             self[buffer][...] = np.ravel(array).view(buffer.dtype.numpy)
 
     def __getitem__(self, buffer: Buffer) -> Array:
-        if buffer.name not in self._arrays:
-            self._arrays[buffer.name] = aligned_zeros(self.nbytes(buffer))
-        return self._arrays[buffer.name].view(buffer.dtype.numpy)
+        if buffer not in self._arrays:
+            self._arrays[buffer] = aligned_zeros(self.nbytes(buffer))
+        return self._arrays[buffer].view(buffer.dtype.numpy)
 
     def nbytes(self, buffer: Buffer) -> int:
         return sizes_of((buffer.nbytes,), self._sizes)[0]

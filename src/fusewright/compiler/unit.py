@@ -6,12 +6,13 @@ The commands, export, `describe` and the tuner all work on this, and know no fro
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fusewright.compiler.frozen import FrozenCompilation, compile_frozen
 from fusewright.compiler.targets import compilation_of, compile_graph
-from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.errors import ArgumentError, FusewrightError, UnsupportedError
 from fusewright.graph.control import substituted
 from fusewright.graph.index import Symbol, estimate
 from fusewright.graph.nodes import Graph, Node, constant
@@ -37,10 +38,14 @@ class Original(NamedTuple):
 
 
 class SampleSizes(NamedTuple):
-    """The run-time sizes of random inputs: some by name, and the others near `typical`."""
+    """The run-time sizes of random inputs: some by name, and the others near `others`."""
 
-    typical: int = DEFAULT_SIZE
+    others: int | None = None
     named: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def rest(self) -> int:
+        return DEFAULT_SIZE if self.others is None else self.others
 
 
 TYPICAL_SIZES = SampleSizes()
@@ -113,12 +118,21 @@ class Unit:
         if self.example is not None:
             return [array.copy() for array in self.example]
         graph = replace(self.graph, inputs=self.graph.inputs[: self.frozen.start])
-        return random_inputs(graph, self.pinned(sizes), seed, sizes.typical)
+        pinned = self.pinned(sizes)
+        if sizes.others is None:  # a model's hints tell a batch from a length
+            hints = {self._label(x): x.hint for x in self.signature.sources} | dict(sizes.named)
+            with suppress(FusewrightError):
+                hinted = self.pinned(SampleSizes(named=tuple(hints.items())))
+                return random_inputs(graph, hinted, seed)
+        return random_inputs(graph, pinned, seed, sizes.rest)
+
+    def _label(self, symbol: Symbol) -> str:
+        return self.size_names.get(symbol, str(symbol))
 
     def pinned(self, sizes: SampleSizes) -> Signature:
         """The interface, requiring the sizes that are given by name."""
         signature = self.interface
-        symbols = {self.size_names.get(x, str(x)): x for x in signature.sources}
+        symbols = {self._label(x): x for x in signature.sources}
         pins = []
         for name, value in sizes.named:
             if name not in symbols:

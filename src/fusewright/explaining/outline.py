@@ -22,7 +22,7 @@ class Subject:
     compilation: Compilation
     inputs: Callable[[], Sequence[Array]]
     line_of: Callable[[str], str] = lambda _: ""
-    shows_stages: bool = True
+    shows_stages: bool | None = None  # by default, if the graph is small
     more_stages: dict[str, str] = field(default_factory=dict)
     is_steered: bool = False
 

@@ -16,8 +16,8 @@ from fusewright.kernel.printing import format_program
 from fusewright.targets.pipeline import Compilation
 from fusewright.targets.reproducer import reproducible
 
-# The stages of a larger graph run to megabytes, and would bury the rest of the report.
-_MOST_NODES_WITH_STAGES = 1000
+# The stages of a larger graph would bury the rest of the report.
+_MOST_NODES_WITH_STAGES = 200
 
 
 def report_on(outline: Outline, stopwatch: Stopwatch | None) -> Flow:
@@ -32,10 +32,9 @@ def report_on(outline: Outline, stopwatch: Stopwatch | None) -> Flow:
 def _region(subject: Subject, stopwatch: Stopwatch | None) -> Region:
     compilation = subject.compilation if subject.is_steered else with_tilings(subject.compilation)
     with reproducible(compilation):
-        is_short = (
-            subject.shows_stages and len(compilation.graph.nodes()) <= _MOST_NODES_WITH_STAGES
-        )
-        stages = dict(compilation.stages()) if is_short else {}
+        is_small = len(compilation.graph.nodes()) <= _MOST_NODES_WITH_STAGES
+        is_shown = is_small if subject.shows_stages is None else subject.shows_stages
+        stages = dict(compilation.stages()) if is_shown else {}
         preparation, parts = recurring_parts(compilation)
         firsts: dict[str, Group] = {}
         groups = [_group(part, compilation, firsts) for part in parts]
