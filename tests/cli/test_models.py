@@ -57,6 +57,13 @@ def test_check_reports_a_wrong_model(fusewright, monkeypatch):
     assert status == 1 and "by 1.0e-03, where 0.0002 is allowed" in errors
 
 
+def test_the_interpreter_stands_in_for_the_evaluator(fusewright):
+    model = onnx.load(save("h = MatMul(x, w) y = com.microsoft.Gelu(h)"))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, "model.onnx")
+    assert "ok: differs from our interpreter" in fusewright("check", "model.onnx")[1]
+
+
 @pytest.mark.parametrize(("body", "rounds"), [(LAYER, 1), (REPEATED, 3)], ids=["flat", "loop"])
 def test_build(fusewright, tmp_path, body, rounds):
     assert fusewright("build", save(body), "-o", "out")[0] == 0

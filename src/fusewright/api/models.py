@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,6 +25,7 @@ from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port, Signature
+from fusewright.reference.interpreter import interpret
 from fusewright.reference.samples import DEFAULT_SIZE
 from fusewright.targets.options import Options
 
@@ -39,9 +41,11 @@ def read_onnx(path: str | os.PathLike[str], name: str | None, fixed: Mapping[str
     except UnsupportedError as error:
         unit = _staged(file, str(error))
     names = [port.name for port in unit.interface.inputs]
-    original = Original("ONNX's reference evaluator", lambda *x: _evaluate(file, names, x))
+    originals = [Original("ONNX's reference evaluator", lambda *x: _evaluate(file, names, x))]
+    if not isinstance(unit, _StagedUnit):  # the evaluator lacks ONNX Runtime's own operators
+        originals.append(Original("our interpreter", partial(_interpret, unit)))
     signature = replace(unit.signature, name=name or file.stem)
-    return replace(unit, signature=signature, original=original)
+    return replace(unit, signature=signature, originals=tuple(originals))
 
 
 def _unit(model: WholeModel) -> Unit:
@@ -92,6 +96,10 @@ def _staged(path: Path, obstacle: str) -> _StagedUnit:
     names = {symbol: label for label, symbol in symbols.items()}
     signature = Signature(path.stem, ports, results)
     return _StagedUnit(graph, signature, size_names=names, path=path, obstacle=obstacle)
+
+
+def _interpret(unit: Unit, *inputs: Array) -> list[Array]:
+    return interpret(unit.graph, [*inputs, *unit.weights]).outputs
 
 
 def _evaluate(path: Path, names: Sequence[str], inputs: Sequence[Array]) -> list[Array]:

@@ -104,7 +104,7 @@ def _read_function(function: Callable[..., Any], examples: Sequence[Any], name: 
         return [np.asarray(x) for x in _leaves(results) if x is not None]
 
     example = tuple(x for x in _leaves(examples[0]) if isinstance(x, np.ndarray))
-    unit = Unit(graph, signature, tuple(*weights), example, Original("NumPy", run))
+    unit = Unit(graph, signature, tuple(*weights), example, (Original("NumPy", run),))
     return unit.inlined() if unit.has_small_weights else unit
 
 

@@ -42,14 +42,14 @@ def check(
     def check_one(path: Path) -> None:
         unit = unit_of(path)
         kernel, arrays = host_kernel(unit, attrs, target), inputs_for(unit, inputs, seed, sizes)
-        if not unit.original:
+        if not unit.originals:
             if fault := Reference(unit.graph, unit.signature, arrays).mismatch(kernel):
                 raise FusewrightError(f"differs from the interpreter: {fault}")
             say(f"{path}: ok")
             return
-        found = unit.distance(kernel, arrays)
+        found, original = unit.distance(kernel, arrays)
         allowed = max(tolerance_of(stage.graph) for stage in unit.stages(lambda: arrays))
-        verdict = f"differs from {unit.original.name} by {found:.1e}, where {allowed:g} is allowed"
+        verdict = f"differs from {original} by {found:.1e}, where {allowed:g} is allowed"
         if not found <= allowed:
             raise FusewrightError(verdict)
         say(f"{path}: ok: {verdict}")

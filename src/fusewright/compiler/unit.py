@@ -68,13 +68,14 @@ class Unit:
     """`weights` are the values of the graph's last inputs, which no caller passes.
 
     `example` holds inputs that the user gave. `size_names` are the user's names for symbols.
+    Results are compared with the first of the `originals` that can run.
     """
 
     graph: Graph
     signature: Signature
     weights: tuple[Array, ...] = ()
     example: tuple[Array, ...] | None = None
-    original: Original | None = None
+    originals: tuple[Original, ...] = ()
     size_names: Mapping[Symbol, str] = field(default_factory=dict)
     platform: Platform = field(default_factory=Platform)
 
@@ -107,11 +108,17 @@ class Unit:
         """The units that run in turn, which may depend on the inputs."""
         return [self]
 
-    def distance(self, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> float:
-        """How far a kernel's results, and the inputs that it leaves, lie from the original's."""
-        assert self.original
+    def distance(
+        self, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Array]
+    ) -> tuple[float, str]:
+        """How far a kernel's results and writes lie from an original's, and that one's name."""
         ours, theirs = ([array.copy() for array in inputs] for _ in range(2))
-        return distance([*kernel(*ours), *ours], [*self.original.run(*theirs), *theirs])
+        found = [*kernel(*ours), *ours]
+        *preferred, last = self.originals
+        for name, run in preferred:
+            with suppress(UnsupportedError):
+                return distance(found, [*run(*theirs), *theirs]), name
+        return distance(found, [*last.run(*theirs), *theirs]), last.name
 
     def sample(self, seed: int = 0, sizes: SampleSizes = TYPICAL_SIZES) -> list[Array]:
         """Inputs to run it on: the example, or else random ones."""

@@ -42,11 +42,11 @@ def read_module(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     conditions = take_conditions(program.graph, arguments, calls)
     arrays = [tuple(map(_as_array, call)) for call in calls]
     unit = _Assembler(program, module, arguments).unit(name, conditions.holding)
-    unit = replace(unit, example=arrays[0], original=Original("PyTorch", partial(_run, module)))
+    unit = replace(unit, example=arrays[0], originals=(Original("PyTorch", partial(_run, module)),))
     if not all(map(unit.takes, arrays)):
         raise UnsupportedError("one kernel cannot serve all of its examples")
     for k in conditions.doubtful:
-        if unit.distance(unit.load(Options()), arrays[k]) > tolerance_of(unit.graph):
+        if unit.distance(unit.load(Options()), arrays[k])[0] > tolerance_of(unit.graph):
             shapes = ", ".join(str(list(x.shape)) for x in arrays[k])
             raise UnsupportedError(f"it takes another path for the example of shapes {shapes}")
     return unit
