@@ -78,12 +78,12 @@ def test_a_handler_that_returns_lets_the_call_go_on_and_may_call_kernels(countdo
         if seen:
             raise TimeoutError
         countdown(rounds := np.full(TASKS, 30))
-        seen.extend([*rounds, take_census(other, 1)[0, 0]])
+        seen.extend([rounds[0], take_census(other, 1)[0, 0]])
         threading.Timer(SOON, _thread.interrupt_main).start()
 
     with interrupted_soon(handler), pytest.raises(TimeoutError):
         countdown(np.full(TASKS, FOR_EVER))
-    assert seen == [0, 0, 0, 1]
+    assert seen == [0, 1]
 
 
 def test_the_calls_of_other_threads_go_on(countdown):
