@@ -56,6 +56,14 @@ class Processor:
     cached_run_bytes: int = 128  # in a row, for a transposition that fits the caches
     transposed_side: int = 128  # elements; a larger square and the next outgrow the second cache
 
+    # Matrix products and convolutions.
+    tile_cycles: int = 30  # the instructions around the steps of a register tile
+    copy_cycles: float = 1.5  # to move a register within the first cache
+    transposition_cycles: float = 4.5  # the same, for each register of a transposed square
+    panel_rows: int = 512  # rows that share one packed panel, and stay in the second cache
+    panel_widening_rows: int = 32  # for more, widening into a panel beats widening in each tile
+    stored_widening_rows: int = 64  # for more, frozen halves are worth keeping as float32
+
     # Main memory.
     prefetch_bytes: int = 2048  # how far ahead to fetch
     product_prefetch_bytes: int = 9 << 10  # the same, for weights that meet only a few rows

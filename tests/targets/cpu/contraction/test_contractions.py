@@ -8,7 +8,7 @@ import pytest
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol, evaluate
-from fusewright.graph.nodes import Graph, parameter
+from fusewright.graph.nodes import Graph, iota, parameter
 from fusewright.graph.views import take, transpose
 from fusewright.llvm.objects import assembly
 from fusewright.llvm.processor import PROCESSORS
@@ -22,6 +22,7 @@ from fusewright.runtime.threads import num_threads
 from fusewright.targets.cpu.codegen.program import emit_program
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedule
+from fusewright.targets.cpu.schedule.contraction.solver import solve_contraction
 from fusewright.targets.cpu.schedule.program import schedule_program
 from fusewright.targets.options import Options
 from tests.support.random_graphs import signature_of
@@ -121,6 +122,23 @@ def test_a_panel_is_walked_in_the_order_of_the_image(stride):
     assert schedule.packing
     assert [axis.extent for axis in schedule.steps[:2]] == [3, 3]
     case.check(compiled(case.graph))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_weights_that_are_a_formula_of_their_tap(channels):
+    maker = float32_maker()
+    x = maker.input([1, 40, 20, 40])
+    weights = maker.input([40, 1, 3, 1]) * iota([3], 0, DType.float32)
+    axes = (2, 3) if channels == 1 else (1, 2)
+    case = maker.case(convolution(x, weights, [Slide(axis, 3) for axis in axes], channels))
+    case.check(compiled(case.graph))
+
+
+def test_a_small_hint_still_gives_tiles_for_many_rows():
+    graph = product(Symbol(0, least=2, hint=5), 300, 200, is_transposed=True)
+    program = CpuCompilation(graph, signature_of(graph), Options()).plan.program
+    (kernel,) = program.steps
+    assert solve_contraction(kernel, PROCESSORS["avx512"], ()).schedule.packing
 
 
 def test_gathered_rows():

@@ -21,8 +21,6 @@ from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedul
 Requests = Callable[[Reg], None]
 # The tiles of a group share the fetching of its next panel, but a thread may get only some.
 _MOST_TURNS, _UNKNOWN_TURNS = 12, 4
-# What is fetched further ahead than this would not stay in the first cache.
-_NEAREST_BYTES = 16 << 10
 
 
 def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
@@ -47,7 +45,7 @@ class Lookahead:
         """`place` lies just outside the loop of the last step. A thin tile has very few rows."""
         return [
             self._in_order(place, wanted, unroll)
-            if wanted.ahead and (wanted.is_thin or (is_thin and wanted.shared))
+            if wanted.ahead and (wanted.has_few_uses or (is_thin and wanted.shared))
             else self._part(place, wanted, unroll).requests()
             for wanted in self.schedule.prefetches
         ]
@@ -59,11 +57,10 @@ class Lookahead:
         corner = substitute(load.offset, dict.fromkeys((*wanted.along, *slower, last), 0))
         first = (corner + dense(slower) * last.extent * width) * size + wanted.ahead
         start = opaque(place.pointers[load.buffer].offset(I8, place.index(first)))
-        level = 1 if wanted.ahead <= _NEAREST_BYTES else 2
 
         def request(position: Reg) -> None:
             for distance in range(0, unroll * width * size, LINE):
-                prefetch(start.offset(I8, position * (width * size) + distance), level=level)
+                prefetch(start.offset(I8, position * (width * size) + distance), level=wanted.level)
 
         return request
 
@@ -126,12 +123,12 @@ class _Part:
 
     def _in_one_run(self, lines: int) -> Requests:
         """Each turn takes a stretch of the bytes."""
-        pace = math.ceil(lines * LINE / self.turns)
-        start = opaque(self.start.offset(I8, self.turn * self.place.index(self.steps * pace)))
+        share = math.ceil(lines * LINE / self.turns)
+        start = opaque(self.start.offset(I8, self.turn * self.place.index(self.steps * share)))
 
         def request(position: Reg) -> None:
-            for distance in range(0, self.unroll * pace, LINE):
-                prefetch(start.offset(I8, position * pace + distance), level=2)
+            for distance in range(0, self.unroll * share, LINE):
+                prefetch(start.offset(I8, position * share + distance), level=2)
 
         return request
 

@@ -29,13 +29,8 @@ from fusewright.targets.cpu.schedule.contraction.product import (
 
 # A sum starts afresh after this many steps, as a BLAS's does, which bounds its rounding error.
 _STEPS = 384
-# Rows of a matrix that are far apart are read this many at a time: prefetchers follow no more.
-# Fewer are better still, where a tile has few sums to store between them.
-_STREAMED_STEPS, _FEWEST_STEPS = 32, 8
 _MOST_VECTORS, _MOST_ROWS = 6, 14
 LONGEST_UNROLLED = 7
-# For more rows than this, narrow weights are widened once into a panel, and not in each tile.
-_ROWS_TO_WIDEN_FOR = 32
 
 
 class Chooser(Product):
@@ -65,7 +60,7 @@ class Chooser(Product):
             runs[Reading.COPIED] = own[:1]
         elif self.own[1 - side] and not wide.is_constant:
             runs[Reading.PANELS] = runs[Reading.COPIED]
-        elif self.stays_narrow(wide) and self.uses(wide) > _ROWS_TO_WIDEN_FOR:
+        elif self.stays_narrow(wide) and self.uses(wide) > self.processor.panel_widening_rows:
             runs = {Reading.PANELS: runs[Reading.COPIED]}
         for (reading, run), second in itertools.product(runs.items(), self._readings(other)):
             readings = (second, reading) if side else (reading, second)
@@ -97,7 +92,8 @@ class Chooser(Product):
             for operand in self.operands
         ]
         # Long rows are fetched a whole tile ahead, which should fit the first cache.
-        fitting = self.processor.product_prefetch_bytes // max(1, larger.distance(many[0]))
+        row_bytes = larger.distance(steps[-1]) * self.count(steps)
+        fitting = self.processor.product_prefetch_bytes // row_bytes
         rows = min(MOST_LOOSE_ROWS, max(self.processor.fma_latency_cycles, fitting))
         for readings in itertools.product(*ways):
             for held in range(1, min(self.count(few), 4) + 1):
@@ -131,7 +127,9 @@ class Chooser(Product):
             reading is Reading.IN_PLACE and self._is_spread(operand, run[0], steps[-1])
             for operand, reading in zip(self.operands, readings, strict=True)
         )
-        streamed = min(_STREAMED_STEPS, _FEWEST_STEPS * self.count(rows))
+        # Prefetchers follow only so many rows that lie far apart. Reading more of them at a time
+        # pays only where a tile has many sums to store in between.
+        streamed = self.processor.prefetch_streams * min(4, self.count(rows)) // 2
         chunk = self._chunk(steps, streamed if streams else _STEPS)
         pairs = zip(self.operands, readings, strict=True)
         computed = [x for x, reading in pairs if self.is_computed_in_steps(x, reading)]

@@ -12,17 +12,12 @@ from fusewright.schedule.tiling import contiguous_axes, traffic
 from fusewright.targets.cpu.schedule.contraction.cuts import Box
 from fusewright.targets.cpu.schedule.contraction.operands import Operand
 from fusewright.targets.cpu.schedule.contraction.product import (
-    GROUP_ROWS,
     MOST_LOOSE_ROWS,
     Choice,
     Product,
     Reading,
 )
 
-# The instructions around a tile's steps take about this many cycles.
-_TILE = 30
-# Cycles to move a register's worth within the first cache: as it lies, and transposed.
-_COPY, _TRANSPOSITION = 1.5, 4.5
 # Each shape of tile is more code to compile, and many rows are many streams to fetch.
 _SURCHARGE = 0.02
 _THIN_ROWS = 2
@@ -38,7 +33,7 @@ def cycles(product: Product, choice: Choice) -> float:
     extra_rows = max(0, math.prod(choice.unrolled.values()) - MOST_LOOSE_ROWS)
     tiles *= 1 + (len(shapes) + extra_rows / 5) * _SURCHARGE
     stores = product.count(kernel.outer) / min(product.lanes, _stored_run(product, tile))
-    stores *= _COPY if product.stored[0] in choice.packed else _TRANSPOSITION
+    stores *= _move(product.processor, is_transposed=product.stored[0] not in choice.packed)
     return tiles + stores + sum(_copy(product, choice, *pair) for pair in pairs)
 
 
@@ -88,7 +83,7 @@ def _tile(product: Product, choice: Choice, counts: Box, loads: list[float]) -> 
     step = max(sums * _multiply_add(product), loading, fetching, latency)
     step += loading / 8 + vectors / 10
     chunks = math.prod(-(-product.extents[a] // choice.chunk.get(a, 1)) for a in product.stepped)
-    ending = sums * (_TRANSPOSITION if choice.sums_lanes else _COPY) + _TILE
+    ending = sums * _move(processor, is_transposed=choice.sums_lanes) + processor.tile_cycles
     return product.tiles(choice, inner) * step + chunks * ending
 
 
@@ -106,8 +101,12 @@ def least_cycles(product: Product) -> float:
 def kernel_cycles(kernel: Kernel, processor: Processor) -> float:
     """Of an ordinary kernel that prepares an operand."""
     moved = traffic(kernel)
-    each = _COPY + _trip(processor, is_far=moved > processor.l2)
+    each = processor.copy_cycles + _trip(processor, is_far=moved > processor.l2)
     return moved / 2 / processor.vector_bytes * each + processor.launch_cycles
+
+
+def _move(processor: Processor, is_transposed: bool) -> float:
+    return processor.transposition_cycles if is_transposed else processor.copy_cycles
 
 
 def _trip(processor: Processor, is_far: bool) -> float:
@@ -139,27 +138,28 @@ def _computing(product: Product, operand: Operand) -> float:
 
 
 def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) -> float:
+    processor = product.processor
     if reading is Reading.IN_PLACE:
         return 0
     if reading is Reading.COPIED and operand.is_constant:
         # Memory sets the rate for a row or two, so a second copy of long rows would gain nothing.
         fastest = operand.order[0] if operand.order else None
         is_streamed = fastest in product.stepped and product.uses(operand) <= _THIN_ROWS
-        return operand.elements / product.lanes * _COPY * is_streamed
+        return operand.elements / product.lanes * processor.copy_cycles * is_streamed
     along = [axis for axis in choice.packed if axis in operand.value.axes]
     across = choice.chunk if reading is Reading.PANELS else operand.order
     if not along or operand.strides.get(along[-1]) == 1 or product.stays_narrow(operand):
-        each = _COPY
+        each = processor.copy_cycles
     elif any(operand.strides.get(axis) == 1 for axis in across):
-        each = _TRANSPOSITION
+        each = processor.transposition_cycles
     else:
-        each = _COPY * product.lanes * len(operand.main_loads)
+        each = processor.copy_cycles * product.lanes * len(operand.main_loads)
     each += _computing(product, operand) / 2
     registers = operand.elements / product.lanes
-    is_far = operand.elements * product.itemsize > product.processor.l2 // 2
-    trip = _trip(product.processor, is_far)
+    is_far = operand.elements * product.itemsize > processor.l2 // 2
+    trip = _trip(processor, is_far)
     if reading is Reading.PANELS:
         uses = product.uses(operand)
         waiting = max(0, trip - uses / 2) if is_far else 0  # what the steps do not hide
-        return registers * (each + waiting) * -(-uses // GROUP_ROWS)
-    return registers * (each + trip) + product.processor.launch_cycles
+        return registers * (each + waiting) * -(-uses // processor.panel_rows)
+    return registers * (each + trip) + processor.launch_cycles

@@ -17,7 +17,7 @@ from fusewright.targets.cpu.schedule.contraction.product import Choice
 from fusewright.targets.cpu.schedule.contraction.words import in_words
 
 # A sum is shared out in parts at least this long, if there are too few tiles to go round.
-_WANTED_TILES, _SHORTEST_PART = 64, 4096
+_SHORTEST_PART = 4096
 
 
 class Form(NamedTuple):
@@ -73,7 +73,7 @@ def _in_parts(form: Form) -> Form:
     chooser, kernel = form.chooser, form.chooser.kernel
     longest = max(kernel.inner, key=chooser.extents.__getitem__)
     parts = min(
-        _WANTED_TILES // chooser.tiles(form.choice, kernel.outer),
+        chooser.processor.wanted_chunks // chooser.tiles(form.choice, kernel.outer),
         chooser.count(kernel.inner) // _SHORTEST_PART,
     )
     size = -(-chooser.extents[longest] // (max(1, parts) * chooser.lanes)) * chooser.lanes

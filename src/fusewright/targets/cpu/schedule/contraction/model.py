@@ -51,17 +51,22 @@ class Nested:
 class Prefetch:
     """Asks for the part of `load` that is needed next, while the steps work on this one.
 
-    `along` is the tile's part of the load. A `shared` part serves all tiles of a group.
-    If a tile's part is one run of memory and few rows use it, as they are known to where it
-    `is_thin`, it is better to ask for whatever lies `ahead` bytes further on.
+    `along` is the tile's part of the load. A `shared` part serves all tiles of a group, and one
+    that `streams` is next needed in the following chunk. Where few rows use a part that is one
+    run of memory, whatever lies `ahead` bytes further on is fetched into cache `level` instead.
     """
 
     load: Load
     along: tuple[Axis, ...]
     shared: bool
-    ahead: int  # or 0
-    is_thin: bool
     streams: bool
+    has_few_uses: bool
+    ahead: int  # or 0
+    level: int
+
+    def __str__(self) -> str:
+        is_ahead = self.has_few_uses and self.ahead > 0
+        return f"prefetch {self.load.offset}" + f", {self.ahead} bytes ahead" * is_ahead
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ class ContractionSchedule:
             f"groups of {self.group} tiles, steps unrolled {self.unroll} times"
             + ", sliding" * self.slides,
             f"{self.lanes} lanes along {list(self.packed)}" + (f", {self.dot}" if self.dot else ""),
-            *(f"prefetch {x.load.offset}" + " in order" * x.is_thin for x in self.prefetches),
+            *map(str, self.prefetches),
             *(f"prefetch {load.offset} for the epilogue" for load in self.awaited),
         ]
         if self.packing:

@@ -15,15 +15,11 @@ from fusewright.targets.cpu.schedule.contraction.cuts import Box
 from fusewright.targets.cpu.schedule.contraction.instructions import Dot
 from fusewright.targets.cpu.schedule.contraction.operands import Operand
 
-# Points of the unrolled side that share one panel of the other.
-GROUP_ROWS = 512
 # Rows whose distance is not a constant take an address register each.
 MOST_LOOSE_ROWS = 8
 # Up to this many, rows do best against the other operand as it lies. Along a summed axis both then
 # take whole registers, which only the first cache can supply.
 FEW_ROWS = 12
-# Halves that are used no more often than this take longer to fetch than to widen at each use.
-_FEW_USES = 64
 # Axes whose sizes are known only at launch are tiled for at least this many points.
 _TYPICAL_SIZE = 64
 
@@ -89,6 +85,7 @@ class Product:
         self.shared = [axis for axis in self.stored if axis in left & right & free]
         self.own = [[a for a in x.order if a in (left ^ right) & free] for x in self.operands]
         fields = [a for a in kernel.inner if any(x.has_fields_along(a) for x in self.operands)]
+        fields = [a for a in fields if not any(x.window_at(a) for x in self.operands)]
         self.fields = fields[:1] if len(kernel.inner) > 1 else []
         self.stepped = [axis for axis in kernel.inner if axis not in self.fields]
         for group in (*self.own, self.stepped):
@@ -130,4 +127,5 @@ class Product:
         if not (operand.is_constant and operand.is_widened):
             return False
         uses = volume(a.extent for a in self.kernel.outer if a not in operand.value.axes)
-        return not (operand.loads[0].dtype.is_half and at_most(_FEW_USES + 1, uses))
+        is_used_often = at_most(self.processor.stored_widening_rows + 1, uses)
+        return not (operand.loads[0].dtype.is_half and is_used_often)

@@ -13,7 +13,7 @@ from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Valu
 from fusewright.kernel.sweeps import needed
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.dim import Band, Tiles
-from fusewright.schedule.tiling import contiguous_axes
+from fusewright.schedule.tiling import contiguous_axes, traffic
 from fusewright.targets.cpu.schedule.contraction.choice import LONGEST_UNROLLED, Chooser
 from fusewright.targets.cpu.schedule.contraction.cuts import Cut, dense, tidied
 from fusewright.targets.cpu.schedule.contraction.forms import best_form
@@ -28,13 +28,12 @@ from fusewright.targets.cpu.schedule.contraction.operands import Operand
 from fusewright.targets.cpu.schedule.contraction.overrides import band, choice_for
 from fusewright.targets.cpu.schedule.contraction.product import (
     FEW_ROWS,
-    GROUP_ROWS,
     Choice,
     Reading,
 )
 from fusewright.targets.cpu.schedule.solver import solve
 
-_MOST_SUM_BYTES = 128 << 10
+_MOST_SUM_BYTES = 128 << 10  # of stack
 _UNROLL = 2
 
 
@@ -225,11 +224,8 @@ class _Rewriter:
     def _largest_group(self, sum_bytes: int) -> int:
         """Enough tiles to make a panel worth its fetching, and few enough to stay in the cache."""
         most = _MOST_SUM_BYTES // sum_bytes
-        return (
-            most
-            if self.choice.streams
-            else min(most, GROUP_ROWS // estimate(points(self.unrolled)) + 1)
-        )
+        enough = self.chooser.processor.panel_rows // estimate(points(self.unrolled)) + 1
+        return most if self.choice.streams else min(most, enough)
 
     def _unroll(self, factors: Sequence[Value]) -> int:
         extent = estimate(self.steps[-1].extent)
@@ -247,21 +243,34 @@ class _Rewriter:
         """
         chooser, processor = self.chooser, self.chooser.processor
         for value, operand in zip(operands, chooser.operands, strict=True):
-            is_thin = chooser.uses(operand) <= FEW_ROWS
-            least = processor.l1 if is_thin else processor.l2 // 4
+            has_few_uses = chooser.uses(operand) <= FEW_ROWS
+            least = processor.l1 if has_few_uses else processor.l2 // 4
             for load in Operand(chooser.kernel, value, ()).main_loads:
                 along = tuple(axis for axis in self.tile if axis in load.axes)
-                is_row = len(along) == 1 and (len(self.steps) == 1 or self.sums_lanes)
-                is_regular = not load.shift and load.axes.isdisjoint(chooser.fields)
-                is_regular &= is_row or along == self.packed
-                is_regular &= along == self.packed or not self.choice.streams
-                if is_regular and footprint(load) >= least:
-                    walked = {*along, *self.steps}
-                    is_run = walked == {*contiguous_axes(load)[: len(walked)]}
-                    whole = estimate(points(along + self.steps)) * load.dtype.itemsize
-                    ahead = max(processor.product_prefetch_bytes, whole * self.sums_lanes) * is_run
-                    is_shared = load.axes.isdisjoint(tiles)
-                    yield Prefetch(load, along, is_shared, ahead, is_thin, self.choice.streams)
+                if footprint(load) >= least and self._can_prefetch(load, along):
+                    ahead = self._bytes_ahead(load, along)
+                    yield Prefetch(
+                        load,
+                        along,
+                        shared=load.axes.isdisjoint(tiles),
+                        streams=self.choice.streams,
+                        has_few_uses=has_few_uses,
+                        ahead=ahead,
+                        level=1 if 3 * ahead <= processor.l1 else 2,
+                    )
+
+    def _can_prefetch(self, load: Load, along: tuple[Axis, ...]) -> bool:
+        is_rows = len(along) == 1 and (len(self.steps) == 1 or self.sums_lanes)
+        is_regular = along == self.packed or (is_rows and not self.choice.streams)
+        return is_regular and not load.shift and load.axes.isdisjoint(self.chooser.fields)
+
+    def _bytes_ahead(self, load: Load, along: tuple[Axis, ...]) -> int:
+        """0 unless a tile's part is one run. Rows that are read side by side must be whole."""
+        walked = along + self.steps
+        if set(walked) != set(contiguous_axes(load)[: len(walked)]):
+            return 0
+        rows = estimate(points(walked)) * load.dtype.itemsize if self.sums_lanes else 0
+        return max(self.chooser.processor.product_prefetch_bytes, rows)
 
     def _awaited(self, kernel: Kernel) -> Iterator[Load]:
         """The epilogue's large operands, of which each tile takes a few short runs."""
@@ -275,7 +284,10 @@ class _Rewriter:
         chooser, kernel = self.chooser, self.chooser.kernel
         finishing = sum(cost(value) for value in kernel.values if value.axes <= {*kernel.outer})
         cycles = self.choice.cycles + chooser.count(kernel.outer) * finishing / chooser.lanes / 2
+        processor, moved = chooser.processor, traffic(kernel)
+        if moved > processor.l2:  # decoding waits for memory, which more cores read faster
+            cycles = max(cycles, moved / processor.memory_bytes_per_cycle)
         if isinstance(kernel.points, int):
-            return int(cycles / chooser.processor.cycles_per_ns)
-        each = cycles / chooser.processor.cycles_per_ns / chooser.count(kernel.axes)
+            return int(cycles / processor.cycles_per_ns)
+        each = cycles / processor.cycles_per_ns / chooser.count(kernel.axes)
         return kernel.points * max(1, int(4096 * each)) // 4096

@@ -1,4 +1,4 @@
-"""Quantised operators and models compile whole, and agree with eager PyTorch."""
+"""Quantised and bfloat16 operators and models compile whole, and agree with eager PyTorch."""
 
 import pytest
 import torch
@@ -71,3 +71,20 @@ def test_torchao_models(name):
         for rows in (2, 40):
             x = torch.randn(rows, 64)
             torch.testing.assert_close(fast(x), model(x), rtol=1e-5, atol=1e-5)
+
+
+def test_bfloat16_attention_is_as_accurate_as_eager():
+    def results(attend, dtype):
+        leaves = [x.to(dtype).requires_grad_() for x in inputs]
+        mixed = attend(*leaves)
+        return [mixed, *torch.autograd.grad(mixed, leaves, gradient.to(dtype))]
+
+    def attend(*x):
+        return torch.nn.functional.scaled_dot_product_attention(*x, is_causal=True)
+
+    *inputs, gradient = torch.randn(4, 2, 3, 77, 64).bfloat16()
+    exact, eager = results(attend, torch.float64), results(attend, torch.bfloat16)
+    for ours, theirs, true in zip(
+        results(compiled(attend), torch.bfloat16), eager, exact, strict=True
+    ):
+        assert (ours - true).norm() <= 1.1 * (theirs - true).norm()
