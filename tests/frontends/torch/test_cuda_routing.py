@@ -6,9 +6,10 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fusewright.compiler import compilation_of
-from fusewright.frontends.torch import driver, launch
+from fusewright.frontends.torch import compile_fx, driver, launch
 from fusewright.frontends.torch.partition import partition
 from fusewright.frontends.torch.region import Fragment
+from fusewright.frontends.torch.settings import Settings
 from fusewright.targets.cuda.runtime import arrays, kernel
 from fusewright.targets.cuda.runtime.arrays import TorchArrays
 from fusewright.targets.cuda.runtime.simulator import SimulatedModule
@@ -94,3 +95,33 @@ def test_sizes_whose_product_overflows(simulated_device):
 
     vectors = [torch.randn(8000 + k) for k in range(6)]
     assert_alike(function, *vectors, fast=compiled(function, dynamic=True))
+
+
+@pytest.mark.parametrize("is_annotated", [False, True])
+def test_a_graph_that_chooses_streams_runs_eagerly(is_annotated):
+    def backend(module, examples):
+        (node,) = module.graph.find_nodes(op="call_method", target="sin")
+        if is_annotated:  # as Dynamo marks what runs under `torch.cuda.stream`
+            node.meta["custom"] = {"stream": 1}
+        else:
+            with module.graph.inserting_before(node):
+                module.graph.call_function(torch.ops.streams.wait_stream, (0, 1))
+        return compile_fx(module, examples, options={"strict": True})
+
+    with pytest.raises(Exception, match="it chooses CUDA streams"):
+        torch.compile(lambda x: x.sin(), backend=backend)(torch.ones(3))
+
+
+def test_nothing_waits_for_a_constant_probability_or_a_scalar_on_the_host():
+    def function(x, scale):
+        return torch.ops.aten.bernoulli.p(x, 0.25) * scale
+
+    with FakeTensorMode():
+        arguments = torch.empty(8, device="cuda"), torch.empty(())
+        module = make_fx(function, tracing_mode="fake")(*arguments)
+    parts = partition(module.graph)
+    assert not parts.steps[0].failures
+    written = driver.write_driver(
+        module, parts, Settings(options=Options(compute_capability="8.0"))
+    )
+    assert driver.scalar_on in [node.target for node in written.nodes]

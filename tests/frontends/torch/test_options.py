@@ -109,3 +109,26 @@ def test_calls_from_several_threads_at_any_thread_count():
                 assert all(map(torch.equal, pool.map(fast, batches * 10), expected * 10))
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_frozen_model_follows_writes_to_its_weights(mode):
+    with mode():
+        model, x = network(), torch.randn(9, 3, 6, 6)
+        fast = compiled(model, freeze=True)
+        fast(x)
+        model.load_state_dict(network().state_dict())
+        assert_alike(model, x, fast=fast)
+        model[1].running_var[2:].mul_(3)
+        assert_alike(model, x, fast=fast)
+
+
+def test_a_report_lists_graph_breaks_and_says_why_nothing_was_compiled():
+    def branches(x):
+        return x + 1 if x.sum() > 0 else x * 2
+
+    x = torch.randn(4, 6)
+    assert [x.reason for x in explain(branches, x).fallbacks] == ["Data-dependent branching"]
+    report = explain(torch.nn.LSTM(6, 3), x)
+    assert "Nothing was compiled" in report and "LSTM" in report
+    assert "found no operator on tensors" in explain(lambda x: x, x)

@@ -95,3 +95,32 @@ def test_bytes_are_resized_exactly(dynamic):
 
     image = torch.randint(256, (2, 3, 12, 17), dtype=torch.uint8)
     assert_alike(function, image, fast=compiled(function, dynamic, strict=False), tolerance=0)
+
+
+def channels_last(*shape):
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
+def test_operators_whose_traced_strides_would_differ():
+    def function(x, y):
+        pooled, places = F.max_pool2d(x, 2, return_indices=True)
+        moved = x.roll(1, 2), x.roll(3), F.channel_shuffle(x, 2), F.max_unpool2d(pooled, places, 2)
+        return *moved, x.copysign(y), x // y, x.div(2, rounding_mode="floor"), x.xlogy(y.abs())
+
+    assert_alike(function, channels_last(2, 4, 6, 6), torch.randn(6))
+
+
+@pytest.mark.parametrize("operator", [lambda x: x.roll(1, 2), F.pixel_unshuffle, torch.tril])
+def test_as_strided_of_a_result_whose_strides_are_in_doubt(operator):
+    def function(x):
+        y = operator(x, 2) if operator is F.pixel_unshuffle else operator(x)
+        return y.as_strided((5,), (1,)) + 0
+
+    assert_alike(function, channels_last(1, 3, 2, 2), fast=compiled(function, strict=False))
+
+
+def test_returned_views_of_written_slices_compile():
+    def function(x):
+        return x.mul_(2)[len(x) // 2 :], x.unsqueeze(0).t()
+
+    assert_alike(function, torch.randn(30)[3::2], fast=compiled(function, dynamic=True))

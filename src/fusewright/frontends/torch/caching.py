@@ -20,6 +20,7 @@ from torch._guards import TracingContext
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fusewright.compiler import compilation_of
+from fusewright.compiler.repository import tilings
 from fusewright.frontends.torch.pickling import dumps
 from fusewright.frontends.torch.pieces import Argument, Piece, counts_from_storage
 from fusewright.frontends.torch.rules import RULES
@@ -209,7 +210,7 @@ def surroundings(whole: Piece, settings: Settings) -> object | None:
         list(RULES),
     )
     machines = [compilation_of(x).machine(settings.options) for x in TARGETS if x in devices]
-    return repr(state), settings, machines
+    return repr(state), settings, machines, tilings(settings.options)
 
 
 def stored(key: object | None, make: Callable[[], _Made]) -> _Made:

@@ -73,7 +73,7 @@ class _Writer:
     def __init__(
         self, module: fx.GraphModule, partition: Partition, guarded: Container[fx.Node]
     ) -> None:
-        self.module, self.traced, self.guarded = module, partition.traced, guarded
+        self.traced, self.guarded = partition.traced, guarded
         self.graph = fx.Graph()
         self.values: dict[fx.Node, Any] = {
             node: self.graph.placeholder(node.name)
@@ -84,7 +84,9 @@ class _Writer:
 
     def repeat(self, node: fx.Node) -> None:
         if node.op == "get_attr":
-            self.values[node] = self._call(Constant(operator.attrgetter(node.target)(self.module)))
+            self.values[node] = self._call(
+                Constant(operator.attrgetter(node.target)(node.graph.owning_module))
+            )
         else:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self.fetch)
             self.values[node] = self.graph.create_node(node.op, node.target, args, kwargs)

@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from fusewright.frontends.torch.pieces import Argument, Piece, counts_from_storage, grad_mode_after
-from fusewright.frontends.torch.tensors import is_plain, typical_bytes
+from fusewright.frontends.torch.tensors import DTYPES, Strided, is_plain, typical, typical_bytes
 
 # A cut costs a trip through memory, which is worth it only if much compiling is saved.
 _FEWEST_LAYERS = 3
@@ -214,7 +213,10 @@ class _Cutter:
             return False
         if value.requires_grad and not is_grad_enabled:
             return False
-        return bool(is_non_overlapping_and_dense_or_false(value))
+        # The traced sizes will do, and are far quicker to judge than formulas.
+        return Strided(
+            DTYPES[value.dtype], (*typical(value.shape),), (*typical(value.stride()),)
+        ).is_dense
 
 
 def _symbols_of(value: Any) -> Any:

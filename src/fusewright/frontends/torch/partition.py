@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from fusewright.errors import FusewrightError, UnsupportedError
+from fusewright.frontends.torch.control import CONTROL_FLOW, add_control_flow
 from fusewright.frontends.torch.kinds import is_size_query, is_view
 from fusewright.frontends.torch.region import Fragment, Region, Traced, describe
 from fusewright.frontends.torch.rules import find_rule
 from fusewright.frontends.torch.sizes import SYMBOLIC
-from fusewright.frontends.torch.tensors import is_plain
+from fusewright.frontends.torch.tensors import tensors_in
 
 aten = torch.ops.aten
 
@@ -92,13 +92,11 @@ class _Cutter:
             return False
         if is_size_query(node):
             return self.traced.sizes.is_bound(value)
-        return not _tensors([x.meta.get("val") for x in node.all_input_nodes])
+        return not tensors_in([x.meta.get("val") for x in node.all_input_nodes])
 
     def _view(self, node: fx.Node) -> None:
         base = self.traced.base(node.args[0])
-        tensors = _tensors([base.meta["val"], node.meta["val"]])
-        kinds = {(x.element_size(), x.dtype is torch.bool) for x in tensors}
-        if all(map(is_plain, tensors)) and len(kinds) == 1 and not _defines_size(node):
+        if self.traced.is_readable_view(node, base):
             self.traced.bases[node] = base
         else:
             self.aliased.add(base)
@@ -130,20 +128,21 @@ class _Cutter:
             self._leave(node)
 
     def _operator(self, node: fx.Node) -> None:
-        results = _tensors(node.meta.get("val"))
+        results = tensors_in(node.meta.get("val"))
         if self.open and self.open.updates:
             self.close()
         if not results:  # an assertion, or a number that Python asks for
             self._leave(node)
             return
         device, rule = results[0].device, find_rule(node.target)
-        if rule is None:
+        is_control_flow = node.target in CONTROL_FLOW and device.type == "cpu"
+        if rule is None and not is_control_flow:
             self._fall_back(node, "there is no rule for it")
-        elif rule.has_library and device.type != "cpu":
+        elif rule and rule.has_library and device.type != "cpu":
             self._fall_back(node, "the vendor's library runs it", is_chosen=True)
         else:
             try:
-                self._region(device).add(node)
+                (add_control_flow if is_control_flow else Region.add)(self._region(device), node)
             except FusewrightError as error:
                 self._fall_back(node, str(error))
 
@@ -172,14 +171,3 @@ class _Cutter:
             self.open.symbols = tuple(self.traced.sizes.symbols.values())
             self.steps.append(self.open)
         self.open = None
-
-
-def _defines_size(node: fx.Node) -> bool:
-    """As a slice does whose bounds come from data."""
-    return bool(node.meta.get("unbacked_bindings"))
-
-
-def _tensors(value: object) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]

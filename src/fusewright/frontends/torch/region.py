@@ -16,7 +16,7 @@ from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch.kinds import is_as_strided
 from fusewright.frontends.torch.rules import Site, lower
 from fusewright.frontends.torch.sizes import SYMBOLIC, Sizes, expression
-from fusewright.frontends.torch.tensors import Strided, dtype_of
+from fusewright.frontends.torch.tensors import Strided, dtype_of, is_plain, tensors_in
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, Symbol, at_most
 from fusewright.graph.layout import carry_layouts
@@ -52,13 +52,20 @@ class Traced:
     the two say how: one rule for every view operator, and for any chain of them.
     """
 
-    def __init__(self) -> None:
-        self.sizes = Sizes()
+    def __init__(self, sizes: Sizes | None = None) -> None:
+        self.sizes = sizes or Sizes()
         self.bases: dict[fx.Node, fx.Node] = {}
         self._layouts: dict[fx.Node, Strided] = {}
 
     def base(self, node: fx.Node) -> fx.Node:
         return self.bases.get(node, node)
+
+    def is_readable_view(self, node: fx.Node, base: fx.Node) -> bool:
+        """Whether strides say all about it. They do not for a slice whose bounds come from data."""
+        tensors = tensors_in([base.meta["val"], node.meta["val"]])
+        kinds = {(x.element_size(), x.dtype is torch.bool) for x in tensors}
+        is_known = not node.meta.get("unbacked_bindings")
+        return all(map(is_plain, tensors)) and len(kinds) == 1 and is_known
 
     def layout(self, node: fx.Node) -> Strided:
         if node not in self._layouts:
@@ -91,29 +98,38 @@ class Region:
         self.symbols: tuple[Symbol, ...] = ()  # those that are known when it runs
         self._read: dict[fx.Node, Node] = {}
         self._checks: dict[Failure, Node] = {}
-        self._requirements: dict[Requirement, None] = {}
-        self._origins: dict[Node, str] = {}
+        self.nested_checks: list[tuple[Failure, Node]] = []  # of loops and branches, each alone
+        self.requirements: dict[Requirement, None] = {}
+        self.origins: dict[Node, str] = {}
+
+    @property
+    def checks(self) -> list[tuple[Failure, Node]]:
+        return [*self._checks.items(), *self.nested_checks]
 
     def add(self, node: fx.Node) -> None:
         """Raises a FusewrightError, with nothing added, if the operator cannot be lowered."""
         if node.target is operator.getitem:
             self.members[node] = self.members[node.args[0]][node.args[1]]
             return
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda x: self.argument(node, x))
+        self.add_as(node, node.target, args, kwargs)
+
+    def add_as(self, node: fx.Node, target: Any, args: Any, kwargs: Any) -> None:
+        """Lowers the node by the rule of `target`."""
         value, sizes = node.meta["val"], self.traced.sizes
         has_several = isinstance(value, tuple | list)
         examples = value if has_several else [value]
         results = [None if x is None else Strided.of(x, sizes) for x in examples]
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda x: self._argument(node, x))
-        site = Site(results, fx.node.map_arg(node.args, lambda x: x.meta["val"]), self._seed)
-        made = lower(node.target, site, args, kwargs)
+        site = Site(results, fx.node.map_arg(node.args, lambda x: x.meta["val"]), self.seed)
+        made = lower(target, site, args, kwargs)
         self.members[node] = made if has_several else made[0]
-        self._requirements |= dict.fromkeys(site.requirements)
+        self.requirements |= dict.fromkeys(site.requirements)
         for failure, is_failed in site.checks:
             known = self._checks.get(failure)
             self._checks[failure] = is_failed if known is None else known | is_failed
         for result in filter(None, made):
             computed = result.operands[0] if isinstance(result, View) else result
-            self._origins.setdefault(computed, describe(node))
+            self.origins.setdefault(computed, describe(node))
 
     def update(self, target: fx.Node, source: fx.Node) -> None:
         layout, value = self.traced.layout(target), self._tensor(source)
@@ -128,19 +144,19 @@ class Region:
             (),
             tuple(self.traced.layout(node).store(self.members[node]) for node in results),
             tuple((self.inputs[target], value) for target, value in self.updates.items()),
-            tuple(self._checks.values()),
-            self._origins,
+            tuple(check for _, check in self.checks),
+            self.origins,
         )
         live = set(graph.nodes())
         used = {key: x for key, x in self.inputs.items() if x in live or key in self.updates}
         graph = carry_layouts(replace(graph, inputs=tuple(used.values())))
-        conditions = tuple(self._checks), tuple(self._requirements)
+        conditions = tuple(failure for failure, _ in self.checks), tuple(self.requirements)
         return Fragment(graph, self.device, list(used), results, *conditions, self.symbols)
 
-    def _seed(self) -> Node:
+    def seed(self) -> Node:
         return self.inputs.setdefault(Seed(), parameter((), DType.int64))
 
-    def _argument(self, user: fx.Node, node: fx.Node) -> Any:
+    def argument(self, user: fx.Node, node: fx.Node) -> Any:
         value = node.meta.get("val")
         if isinstance(value, torch.Tensor):
             return self._tensor(node)
@@ -152,7 +168,7 @@ class Region:
             try:
                 return self.traced.sizes.size(value)
             except UnsupportedError:
-                if "SymInt" in str(user.target._schema):
+                if "SymInt" in str(getattr(user.target, "_schema", "")):
                     raise
         return self.inputs.setdefault(node, parameter((), dtype_of(SCALAR_TYPES[type(value)])))
 

@@ -71,7 +71,9 @@ def outline_model(
 
 
 def _first_line(reason: str) -> str:
-    return printable(reason.strip().partition("\n")[0])
+    """Dynamo has two wordings for a branch on a tensor."""
+    line = "Data-dependent branching" if reason.startswith("generic_jump") else reason
+    return printable(line.strip().partition("\n")[0])
 
 
 def _graph_break(module: fx.GraphModule) -> list[Subject | Fallback]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
+from torch.utils import _pytree as pytree
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch.sizes import Sizes
@@ -46,19 +49,28 @@ def is_plain(tensor: object) -> bool:
     )
 
 
+def tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
 def holds_its_values(tensor: torch.Tensor) -> bool:
     """Some tensors only carry a flag that they are zero, or negated."""
     return not (tensor._is_zerotensor() or tensor.is_neg())
 
 
+def typical(sizes: Iterable[int | torch.SymInt]) -> list[int]:
+    """As they were traced. One that comes from data counts as 0."""
+    return [size if isinstance(size, int) else size.node.hint or 0 for size in sizes]
+
+
 def typical_bytes(value: object) -> int:
-    """At the sizes that were traced. One that comes from data counts as nothing."""
     if isinstance(value, tuple | list):
         return sum(map(typical_bytes, value))
     if not isinstance(value, torch.Tensor):
         return 0
-    count = value.numel()
-    return int(value.element_size() * (count if isinstance(count, int) else count.node.hint or 0))
+    return int(value.element_size() * math.prod(typical(value.shape)))
 
 
 @dataclass(frozen=True)
