@@ -12,8 +12,9 @@ from fusewright.api.exporting import export_description
 from fusewright.frontends.description import read_description
 from fusewright.graph.control import branch, counter, loop, with_sizes
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Bounded
+from fusewright.graph.index import Bounded, coordinates
 from fusewright.graph.nodes import Graph, parameter, view
+from fusewright.graph.reductions import reduce
 from fusewright.targets.ascend.compilation import AscendCompilation
 from fusewright.targets.ascend.schedule.cube import CubeProduct
 from fusewright.targets.ascend.schedule.device import BLOCK_BYTES, DEVICES
@@ -98,12 +99,14 @@ def test_sizes_follow_the_pointers(tmp_path):
 
 
 def test_control_flow_is_refused_by_name():
-    x, k = parameter([4], DType.float32), counter(0, 3)
+    x, k = parameter([4], DType.float32), counter(0, 300)
     carried, size = parameter([4], DType.float32), Bounded(0, 4)
     for what, (result,) in {
-        "a loop": loop(k, [carried], [x], [carried + x]),
-        "a branch": branch(view(x, (), [0]), [x + 1], [x * x]),
-        "a size that comes from data": with_sizes({size: view(x, (), [0])}, [x + 1]),
+        "a loop": loop(k, [carried], [x], [carried * carried + x]),
+        "a branch": branch(view(x, (), [0]), [x + 1], [reduce("add", x, [0]) * x]),
+        "a size that comes from data": with_sizes(
+            {size: view(x, (), [0])}, [reduce("add", view(x, [size], coordinates([size])), [0])]
+        ),
     }.items():
         graph = Graph((x,), (result,), origins={result: "line 7"})
         with pytest.raises(fw.FusewrightError, match=f"line 7: .* cannot express {what}"):

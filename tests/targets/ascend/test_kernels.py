@@ -1,6 +1,7 @@
 """Both checks: the vendor's passes accept each kernel, and its CPU lowering gives right numbers."""
 
 import random
+import subprocess
 
 import numpy as np
 import pytest
@@ -109,7 +110,7 @@ def test_products_use_the_cube_unit(accepted, dtype, turned):
 
 def test_a_large_stack_of_products_is_one_launch(accepted):
     text = check(accepted, matmul(parameter([7, 200, 20], F32), parameter([7, 20, 130], F32)))
-    assert "128x128xf32, #hivm.address_space<cc>" in text
+    assert "tensor<128x128xf32>" in text
     assert text.count("func.func") == 1
 
 
@@ -155,3 +156,16 @@ def test_a_product_of_no_terms_is_zero(accepted):
     for length in (5, 0):
         (found,) = kernel(np.ones((20, length), np.float32), np.ones((length, 30), np.float32))
         assert (found == length).all()
+
+
+@pytest.mark.parametrize("rows", [70, Symbol(0)])
+def test_the_vendors_compiler_gets_as_far_as_the_device_tools(toolchain, rows, tmp_path):
+    product = matmul(parameter([rows, 300], DType.float16), parameter([300, 45], DType.float16))
+    graph = graph_of(scan("add", apply("sin", product), 0))
+    code = AscendCompilation(graph, signature_of(graph), Options()).export()[".mlir"]
+    (tmp_path / "k.mlir").write_bytes(code)
+    switches = ("hivm-compile", "auto-multi-buffer", "static-bare-ptr")
+    command = [toolchain / "bin" / "bishengir-compile", "k.mlir", "--target=Ascend910B1"]
+    command += [*(f"--enable-{name}=true" for name in switches), "-o", "k.o"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 or "External hivmc run fails" in done.stderr

@@ -16,7 +16,7 @@ from fusewright.runtime.system import host_processor
 from fusewright.schedule.dim import Band
 from fusewright.system.forks import cached_property
 from fusewright.system.host import require_linux
-from fusewright.targets.ascend.codegen.legalise import legalise, require_expressible
+from fusewright.targets.ascend.codegen.legalise import legalise, require_types
 from fusewright.targets.ascend.codegen.program import Argument, AscendModule, emit_program
 from fusewright.targets.ascend.schedule.device import DEFAULT_DEVICE, DEVICES, Device
 from fusewright.targets.ascend.schedule.program import (
@@ -61,7 +61,7 @@ class AscendCompilation(Compilation):
 
     @cached_property
     def simplified(self) -> Graph:
-        require_expressible(self.graph)
+        require_types(self.graph)
         return legalise(super().simplified)
 
     @cached_property

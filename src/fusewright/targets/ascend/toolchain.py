@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from fusewright.errors import UnsupportedError
-from fusewright.targets.ascend.codegen.cube import MULTIPLY, WRITE_OUT
+from fusewright.targets.ascend.codegen.cube import MULTIPLY
 from fusewright.targets.ascend.codegen.program import BLOCK_NUMBER, ENTRY_ATTRIBUTES
 from fusewright.targets.ascend.schedule.device import Device
 
@@ -32,31 +32,38 @@ _TO_LLVM = (
     "--canonicalize",
 )
 _MULTIPLICATION = re.compile(
-    rf"hivm\.hir\.{MULTIPLY} (?P<marks>.*?) "
+    rf"{MULTIPLY} (?P<marks>.*?) "
     r"ins\((?P<a>\S+), (?P<b>\S+), (?P<is_first>\S+), (?P<m>\S+), (?P<k>\S+), (?P<n>\S+) : "
-    r"(?P<a_type>\S+x(?P<element>b?f\d+), \S+), (?P<b_type>\S+ \S+), .*"
-    r"outs\((?P<c>\S+) : (?P<c_type>.*)\)"
+    r"(?P<a_type>\S+x(?P<element>b?f\d+)>), (?P<b_type>\S+), .*outs\((?P<c>\S+) .* (?P<type>\S+)"
 )
-_PLAIN_PRODUCT = """scf.execute_region {{
-    %start = arith.constant 0 : index
-    %one = arith.constant 1 : index
-    %zero = arith.constant 0.0 : f32
-    scf.for %i = %start to {m} step %one {{ scf.for %j = %start to {n} step %one {{
+# The CPU lowering stores only from memrefs.
+_TENSOR_STORE = re.compile(r"hivm\.hir\.store ins\(%(\d+) : tensor<(\S+)>\)")
+_PLAIN_STORE = r"""%view\1 = bufferization.to_memref %\1 : memref<\2, strided<[?, ?], offset: ?>>
+hivm.hir.store ins(%view\1 : memref<\2, strided<[?, ?], offset: ?>>)"""
+_PLAIN_PRODUCT = """scf.execute_region -> {type} {{
+  %start = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %zero = arith.constant 0.0 : f32
+  %all = scf.for %i = %start to {m} step %one iter_args(%above = {c}) -> {type} {{
+    %row = scf.for %j = %start to {n} step %one iter_args(%before = %above) -> {type} {{
       %sum = scf.for %l = %start to {k} step %one iter_args(%so_far = %zero) -> f32 {{
-        %a = memref.load {a}[{a_at}] : {a_type}
-        %b = memref.load {b}[{b_at}] : {b_type}
+        %a = tensor.extract {a}[{a_at}] : {a_type}
+        %b = tensor.extract {b}[{b_at}] : {b_type}
         %wide_a = arith.{widen} %a : {element} to f32
         %wide_b = arith.{widen} %b : {element} to f32
         %term = arith.mulf %wide_a, %wide_b : f32
         %more = arith.addf %so_far, %term : f32
         scf.yield %more : f32
       }}
-      %held = memref.load {c}[%i, %j] : {c_type}
+      %held = tensor.extract %before[%i, %j] : {type}
       %kept = arith.select {is_first}, %zero, %held : f32
       %new = arith.addf %kept, %sum : f32
-      memref.store %new, {c}[%i, %j] : {c_type}
-    }} }}
-    scf.yield
+      %after = tensor.insert %new into %before[%i, %j] : {type}
+      scf.yield %after : {type}
+    }}
+    scf.yield %row : {type}
+  }}
+  scf.yield %all : {type}
 }}"""
 
 
@@ -108,8 +115,7 @@ def lower_for_cpu(text: str) -> str:
 
 
 def _without_cube(text: str) -> str:
-    """The vendor cannot lower the cube unit's instructions for a CPU, so plain loops and stores
-    stand in for them."""
+    """The vendor cannot lower the cube unit's instruction for a CPU, so loops stand in for it."""
 
     def loops(found: re.Match[str]) -> str:
         return _PLAIN_PRODUCT.format(
@@ -119,8 +125,7 @@ def _without_cube(text: str) -> str:
             widen="bitcast" if found["element"] == "f32" else "extf",
         )
 
-    text = _MULTIPLICATION.sub(loops, text).replace(WRITE_OUT, "store")
-    return re.sub(r"address_space<(cbuf|cc)>", "address_space<ub>", text)
+    return _TENSOR_STORE.sub(_PLAIN_STORE, _MULTIPLICATION.sub(loops, text))
 
 
 def _run(text: str, tool: Path, *flags: str) -> str:

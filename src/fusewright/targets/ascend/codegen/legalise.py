@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from fusewright.errors import UnsupportedError
-from fusewright.graph.control import Bind, If, Loop
+from fusewright.graph.control import Bind, If, Loop, nested_in
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import (
     Call,
@@ -49,21 +49,16 @@ _REFUSED: dict[type[Node], str] = {
 }
 
 
-def require_expressible(graph: Graph) -> None:
-    """Refuses the types and kinds of node that have no place on this target."""
-    for node in graph.nodes():
-        if type(node) in _REFUSED:
-            _refuse(graph, node, _REFUSED[type(node)])
-        if isinstance(node, Call):
-            _refuse(graph, node, f"a call of {printable(node.callee.name)}")
-        if node.dtype not in TYPES:
-            _refuse(graph, node, f"the type {node.dtype}")
-    for node in graph.checks:
-        _refuse(graph, node, "a check that can fail at run time")
+def require_types(graph: Graph) -> None:
+    """Refuses the types that this target lacks, before `simplify` brings in float64 of its own."""
+    for whole in (graph, *(body for node in nested_in(graph) for body in node.bodies)):
+        for node in whole.nodes():
+            if node.dtype not in TYPES:
+                _refuse(whole, node, f"the type {node.dtype}")
 
 
 def legalise(graph: Graph) -> Graph:
-    """Takes an expressible graph after `simplify`."""
+    """Takes a graph after `simplify`, which may have turned its loops into array code."""
     new: dict[Node, Node] = {}
     origins: dict[Node, str] = {}
     for node in graph.nodes():
@@ -77,12 +72,18 @@ def legalise(graph: Graph) -> Graph:
         new[node] = legal
         if node in graph.origins:
             origins.setdefault(legal, graph.origins[node])
+    for node in graph.checks:
+        _refuse(graph, node, "a check that can fail at run time")
     outputs = tuple(new[node] for node in graph.outputs)
     updates = tuple((target, new[value]) for target, value in graph.updates)
     return Graph(graph.inputs, outputs, updates, origins=origins)
 
 
 def _legal(graph: Graph, node: Node, operands: list[Node]) -> Node:
+    if type(node) in _REFUSED:
+        _refuse(graph, node, _REFUSED[type(node)])
+    if isinstance(node, Call):
+        _refuse(graph, node, f"a call of {printable(node.callee.name)}")
     made = with_operands(node, operands)
     if isinstance(made, Elementwise):
         taken = operands[-1].dtype

@@ -47,7 +47,7 @@ class Memref:
     name: str
     dtype: DType
     shape: Sequence[int]
-    space: str
+    space: str | None
 
     @property
     def whole(self) -> Named:
@@ -63,18 +63,26 @@ def element_type(dtype: DType) -> str:
 def memref_type(
     dtype: DType,
     shape: Sequence[Index],
-    space: str,
+    space: str | None,
     strides: Sequence[Index] = (),
     offset: Index | None = None,
 ) -> str:
     """Dense, unless `strides` are given; an `offset` of None is then a dynamic one.
 
-    `space` is gm (global memory), ub (the unified buffer), cbuf (L1) or cc (L0C).
+    `space` is gm (global memory) or ub (the unified buffer). None leaves it to the vendor's passes.
     """
-    sizes = "".join(f"{_static(size)}x" for size in shape)
     start = "?" if offset is None else _static(offset)
     layout = f", strided<[{', '.join(map(_static, strides))}], offset: {start}>" if strides else ""
-    return f"memref<{sizes}{element_type(dtype)}{layout}, #hivm.address_space<{space}>>"
+    place = f", #hivm.address_space<{space}>" if space else ""
+    return f"memref<{_elements(dtype, shape)}{layout}{place}>"
+
+
+def tensor_type(dtype: DType, shape: Sequence[Index]) -> str:
+    return f"tensor<{_elements(dtype, shape)}>"
+
+
+def _elements(dtype: DType, shape: Sequence[Index]) -> str:
+    return "x".join([*map(_static, shape), element_type(dtype)])
 
 
 def _static(index: Index) -> str:
@@ -135,6 +143,17 @@ class Writer:
             yield axis
 
     @contextmanager
+    def carrying(self, axis: Axis, first: Named) -> Iterator[tuple[Named, Named]]:
+        """A loop whose body yields a value for the next round. Gives the value that a round starts
+        with, and the one that the loop ends with."""
+        start, end, step = map(self.index, (0, axis.extent, 1))
+        name, held, last = self.name(), self.name(), self.name()
+        head = f"scf.for {name} = {start} to {end} step {step} iter_args({held} = {first.name})"
+        with self.region(f"{last} = {head} -> {first.type} {{"):
+            self.bind(axis, name)
+            yield Named(held, first.type), Named(last, first.type)
+
+    @contextmanager
     def tiles(self, counts: Sequence[Size], first: Index, step: int) -> Iterator[list[Index]]:
         """Loops over a core's share of a grid of tiles. Gives a tile's number along each side, as
         an axis whose range the index algebra knows."""
@@ -149,7 +168,7 @@ class Writer:
     def operation(self, name: str, inputs: Sequence[Named], output: Named, rest: str = "") -> None:
         self.line(f"hivm.hir.{name} ins({listed(inputs)}) outs({output}) {rest}".rstrip())
 
-    def allocate(self, dtype: DType, shape: Sequence[int], space: str) -> Memref:
+    def allocate(self, dtype: DType, shape: Sequence[int], space: str | None) -> Memref:
         name = self.value(f"memref.alloc() : {memref_type(dtype, shape, space)}")
         return Memref(name, dtype, shape, space)
 

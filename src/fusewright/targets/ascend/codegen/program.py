@@ -8,7 +8,7 @@ from typing import Literal
 
 from fusewright.graph.index import Axis, Size, Symbol, estimate
 from fusewright.kernel.ir import Buffer, Kernel
-from fusewright.targets.ascend.codegen.cube import emit_product
+from fusewright.targets.ascend.codegen.cube import ProductEmitter
 from fusewright.targets.ascend.codegen.kernel import KernelEmitter, stored_type
 from fusewright.targets.ascend.codegen.mlir import Named, Writer, memref_type
 from fusewright.targets.ascend.schedule.cube import CubeProduct
@@ -71,7 +71,7 @@ def _function(
     for step, schedule in launch.steps:
         first = (block + -dealt % launch.blocks) % launch.blocks
         if isinstance(schedule, CubeProduct):
-            emit_product(writer, schedule, arguments, first, launch.blocks)
+            ProductEmitter(writer, schedule, arguments).emit(first, launch.blocks)
         else:
             assert isinstance(step, Kernel)
             KernelEmitter(writer, step, schedule, arguments).emit(first, launch.blocks)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from fusewright.errors import UnsupportedError
 from fusewright.fuse.memory import Arena, allocate, phases
 from fusewright.graph.index import Axis, Size, ceil_div, estimate, maximum, total
 from fusewright.kernel.ir import Buffer, Invocation, Kernel, Program, Step
@@ -59,9 +58,7 @@ def schedule_program(
     """`tiles` replace the solver's own, by the number of a step in the scheduled program."""
     scheduled: list[Work] = []
     for whole in with_narrow_scratch(program).steps:
-        if not isinstance(whole, Kernel):
-            raise UnsupportedError(f"Ascend cannot run the control flow {whole.name!r}")
-
+        assert isinstance(whole, Kernel), "legalise refuses all other steps"
         for step in cube_steps(whole, device) or [whole]:
             if isinstance(step, Kernel):
                 scheduled += _spread(step, device)
