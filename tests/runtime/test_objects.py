@@ -1,5 +1,6 @@
 import ctypes
 import dataclasses
+import sys
 
 import pytest
 
@@ -8,6 +9,7 @@ from fusewright.llvm.objects import assembly, compile_module
 from fusewright.llvm.processor import PROCESSORS
 from fusewright.runtime.loader import Library
 from fusewright.runtime.native import shared
+from fusewright.runtime.native.system import system_of
 from fusewright.runtime.system import host_processor
 from tests.runtime.handmade import resident_bytes
 from tests.support.systems import on_linux
@@ -53,6 +55,17 @@ def test_code_may_call_the_c_library():
     assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.address("f"))(27) == 2
     with pytest.raises(KeyError):
         library.address("g")
+
+
+def test_code_may_look_for_a_function_in_a_library():
+    maths = "ucrtbase" if sys.platform == "win32" else "libm.so.6"
+    module = Module(triple=host_processor().triple)
+    for k, place in enumerate([(maths, "cbrt"), (maths, "nothing"), ("nowhère", "cbrt")]):
+        fn = module.function(f"f{k}", PTR, [], "")
+        fn.ret(system_of(fn).find_function(fn, *place))
+    library = Library(compile_module(module, host_processor()))
+    found = [ctypes.CFUNCTYPE(ctypes.c_void_p)(library.address(f"f{k}"))() for k in range(3)]
+    assert found == [ctypes.cast(ctypes.CDLL(maths).cbrt, ctypes.c_void_p).value, None, None]
 
 
 def test_a_missing_function_raises():
