@@ -211,3 +211,22 @@ def test_a_full_disk_leaves_the_earlier_kernel_whole(tmp_path, monkeypatch):
     with pytest.raises(fw.FusewrightError, match="No space left"):
         fw.export_description(negation(size=5), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_spawned_workers_have_the_registered_operators(tmp_path):
+    """As on Windows, where a worker inherits nothing."""
+    (tmp_path / "ops.py").write_text(
+        "import fusewright as fw\n"
+        "sides = {'inputs': [{'name': 'x'}], 'outputs': [{'name': 'y'}]}\n"
+        "fw.register_op({'op_name': 'Twice', 'imply_type': 'AKG'} | sides, lambda x: x + x)\n"
+    )
+    for k in range(6):
+        d = Writer(f"k{k}")
+        save(tmp_path / f"in/{k}.info", d.finish(d.op("Twice", d.input([4]))))
+    (tmp_path / "main.py").write_text(
+        "from fusewright.cli import main\nfrom fusewright.system import workers\n"
+        "workers._START = 'spawn'\nif __name__ == '__main__': main()\n"
+    )
+    command = [sys.executable, "main.py", "--ops", "ops.py", "build", "in", "-j", "2", "-o", "out"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert len(os.listdir(tmp_path / "out")) == 18

@@ -191,3 +191,9 @@ def test_a_size_can_be_given_by_name(fusewright):
     path = ROOT / "examples/dynamic_softmax.json"
     assert "float32[5, 300]" in fusewright("run", path, "--size", 5, "--size", "s1=300")[1]
     assert "it has s0, s1" in fusewright("run", path, "--size", "rows=3")[2]
+
+
+def test_a_path_that_the_terminal_cannot_show(tmp_path):
+    command = [sys.executable, "-m", "fusewright", "run", difference(tmp_path / "目录.json")]
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\u76ee\u5f55.json: output_0" in shown

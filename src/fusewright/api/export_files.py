@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright.errors import FusewrightError
-from fusewright.system.files import make_folder, refuse_read_only
+from fusewright.system.files import make_folder, put_in_place, refuse_read_only
 from fusewright.targets import weights
 from fusewright.targets.cpu.export import header, threads
 from fusewright.targets.manifest import GENERATOR
@@ -55,7 +55,7 @@ class Exported:
                 for suffix in suffixes:
                     Path(partial, suffix).write_bytes(self.files[suffix])
                 for suffix, path in zip(suffixes, paths, strict=True):
-                    Path(partial, suffix).replace(path)
+                    put_in_place(Path(partial, suffix), path)
         except OSError as error:
             raise FusewrightError(f"cannot write to {folder}: {error.strerror}") from None
         return paths

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import signal
 import sys
 from pathlib import Path
@@ -10,8 +11,8 @@ from pathlib import Path
 import click
 
 from fusewright.cli import build, cache, explain, measure, mindspore, ops, replay, run, tune
+from fusewright.cli.spread import register_operators
 from fusewright.cli.terminal import EXPECTED_ERRORS, complain
-from fusewright.frontends.description.registered import load_operators
 
 _COMMANDS = [
     *(run.run, measure.check, measure.bench, explain.explain, replay.replay),
@@ -45,11 +46,13 @@ def app(context: click.Context, /, files: tuple[Path, ...]) -> None:
     """
     context.obj = files
     for file in files:
-        load_operators(file)
+        register_operators(file.absolute())
 
 
 def main() -> None:
     gc.freeze()  # what was imported lasts to the end, so no collection need visit it
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a path's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="fusewright")
     except EXPECTED_ERRORS as error:

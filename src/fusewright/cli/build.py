@@ -47,7 +47,10 @@ _SPELLINGS: dict[str, Any] = {"aarch64": "neon", "arm64": "neon", "avx-512": "av
 )
 @options.scheduler
 @options.compiling
+@click.pass_obj
 def build(
+    operator_files: tuple[Path, ...],
+    /,
     files: list[Path],
     output: Path,
     processor: str | None,
@@ -72,7 +75,11 @@ def build(
         written[kernel.name] = first, manifest
 
     count = jobs or available_threads()
-    local = Workers(functools.partial(workers, count, len(files)), window=2 * count)
+    local = Workers(
+        functools.partial(workers, count, len(files)),
+        window=2 * count,
+        operator_files=operator_files,
+    )
     builders = on_cluster(scheduler, len(files)) if scheduler else local
 
     def prepare(path: Path) -> Callable[[], Exported]:

@@ -14,6 +14,7 @@ from fusewright.cli.programs import is_description
 from fusewright.cli.terminal import EXPECTED_ERRORS, for_each
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import Source, load_description, with_operators
+from fusewright.frontends.description.registered import load_operators
 
 _Result = TypeVar("_Result")
 
@@ -21,12 +22,25 @@ _Result = TypeVar("_Result")
 class Workers(NamedTuple):
     """`start` makes new ones, which are given `window` tasks at a time.
 
-    `load` reads a description for them. Forked ones have the registered operators already.
+    `load` reads a description for them. Each first runs the `operator_files`, unless it has.
     """
 
     start: Callable[[], AbstractContextManager[Executor]]
     window: int
     load: Callable[[Path], Source] = load_description
+    operator_files: tuple[Path, ...] = ()
+
+
+@functools.cache
+def register_operators(file: Path) -> None:
+    """A worker that is forked has done so already, and one that is spawned has not."""
+    load_operators(file)
+
+
+def _after_registering(files: Sequence[Path], task: Callable[[], _Result]) -> _Result:
+    for file in files:
+        register_operators(file.absolute())
+    return task()
 
 
 def on_cluster(address: str, files: int) -> Workers:
@@ -100,7 +114,9 @@ class _Tasks(Generic[_Result]):
         here: Future[_Result] = Future()
         try:
             if is_description(path):
-                return executor.submit(self.prepare(path))
+                return executor.submit(
+                    _after_registering, self.workers.operator_files, self.prepare(path)
+                )
             here.set_result(self.prepare(path)())
         except (*EXPECTED_ERRORS, BrokenExecutor) as error:
             here.set_exception(error)

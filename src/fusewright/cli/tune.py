@@ -15,6 +15,8 @@ from fusewright.cli import options
 from fusewright.cli.programs import example_of, is_description, names_example
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
+from fusewright.compiler.unit import SampleSizes
+from fusewright.errors import FusewrightError
 from fusewright.runtime import cache
 from fusewright.runtime.threads import get_num_threads, num_threads
 from fusewright.system.host import locked
@@ -39,7 +41,12 @@ from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuned, Tuning, ch
 )
 @click.option("--force", is_flag=True, help="Tune again what is already tuned.")
 @click.option(
-    "--size", type=click.IntRange(1, options.LARGEST_SIZE), help="To tune dynamic dimensions at."
+    "--size",
+    "sizes",
+    multiple=True,
+    metavar="[NAME=]N",
+    callback=options.read_sizes,
+    help="To tune dynamic dimensions at, or the one that an ONNX model names.",
 )
 @click.option(
     "--jobs",
@@ -49,25 +56,32 @@ from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuned, Tuning, ch
     help="Kernels to tune at once. They divide the cores.",
 )
 @options.scheduler
+@click.pass_obj
 def tune(
+    operator_files: tuple[Path, ...],
+    /,
     files: list[Path],
     seconds: float,
     repository: Path | None,
     force: bool,
-    size: int | None,
+    sizes: SampleSizes,
     jobs: int,
     scheduler: str | None,
 ) -> None:
     """Time tilings, and keep the fastest for later builds."""
     settings = read_options({"repository_path": repository})
-    local = Workers(functools.partial(processes, jobs), window=jobs)
+    local = Workers(functools.partial(processes, jobs), window=jobs, operator_files=operator_files)
     tuners = on_cluster(scheduler, len(files)) if scheduler else local
     tunings: dict[Path, Tuning] = {}
 
     def prepare(path: Path) -> Callable[[], Measured | None]:
         if not is_description(path):
-            return functools.partial(_tune_kernels, path, settings, seconds, force, size)
-        tuning = tunings[path] = Tuning.of(tuners.load(path), settings, seconds, force, size)
+            return functools.partial(_tune_kernels, path, settings, seconds, force, sizes)
+        if sizes.named:
+            raise FusewrightError("a description is tuned with one size for all its dimensions")
+        tuning = tunings[path] = Tuning.of(
+            tuners.load(path), settings, seconds, force, sizes.others
+        )
         if scheduler:
             return functools.partial(_measure_alone, tuning)
         return functools.partial(_measure_on, max(1, get_num_threads() // jobs), tuning)
@@ -80,14 +94,14 @@ def tune(
 
 
 def _tune_kernels(
-    path: Path, settings: Options, seconds: float, force: bool, size: int | None
+    path: Path, settings: Options, seconds: float, force: bool, sizes: SampleSizes
 ) -> None:
     check_settings(settings, seconds)
     if names_example(path):
         example = example_of(path)
         _, outlines = outline(example.subject, *example.calls[0])
     else:
-        _, outlines = outline(path, settings, size=size)
+        _, outlines = outline(path, settings, size=sizes)
     count = 0
     for name, tuned in tune_outlines(outlines, settings, seconds, force, lambda _: None):
         _report(f"{path}: {name}", tuned)

@@ -7,12 +7,15 @@ import os
 import secrets
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from fusewright.errors import FusewrightError
+
+_RETRIES, _RETRY_SECONDS = 20, 0.05
 
 
 def real_path(path: Path) -> Path:
@@ -31,6 +34,16 @@ def refuse_read_only(path: Path) -> None:
     any_writer = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
     if path.exists() and not (path.stat().st_mode & any_writer and os.access(path, os.W_OK)):
         raise PermissionError(errno.EACCES, f"{path.name} is read-only")
+
+
+def put_in_place(finished: Path, target: Path) -> None:
+    """Windows refuses to rename over a file that another process is reading, so it waits."""
+    for _ in range(_RETRIES if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            finished.replace(target)
+            return
+        time.sleep(_RETRY_SECONDS)
+    finished.replace(target)
 
 
 @contextmanager
@@ -59,6 +72,6 @@ def _beside(target: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+        put_in_place(partial, target)
     finally:
         partial.unlink(missing_ok=True)

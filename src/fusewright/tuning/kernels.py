@@ -74,7 +74,7 @@ def tune_kernels(
 
 def _name(same: Sequence[TunableKernel]) -> str:
     first = same[0]
-    origins = ", ".join(first.kernel.origins[:2]) + ", ..." * (len(first.kernel.origins) > 2)
+    origins = ", ".join(first.kernel.origins[:1]) + ", ..." * (len(first.kernel.origins) > 1)
     others = f" and {len(same) - 1} like it" if len(same) > 1 else ""
     return f"band {first.band} ({origins or 'a copy'}){others}"
 

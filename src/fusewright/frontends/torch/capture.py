@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
@@ -16,7 +17,14 @@ from torch.utils import _pytree as pytree
 
 from fusewright.errors import ArgumentError, FusewrightError, UnsupportedError
 from fusewright.frontends.torch.decompositions import decompositions
+from fusewright.frontends.torch.pieces import RunsEagerly
+from fusewright.frontends.torch.resizing import resizing_rules
 from fusewright.frontends.torch.sizes import expression
+from fusewright.frontends.torch.tensors import dtype_of
+from fusewright.frontends.torch.workarounds import check_traced
+
+# Messages name the user's lines, and never the wrapper's.
+_OWN_FRAME = re.compile(f'File "{re.escape(__file__)}", line \\d+')
 
 Call = list[torch.Tensor]
 # Dimensions that have one run-time size, each as the number of a tensor and an axis.
@@ -44,6 +52,8 @@ class FlatModule(torch.nn.Module):  # type: ignore[misc]
         others = [None if isinstance(x, torch.Tensor) else x for x in leaves]
         if (tree, others) != (self.tree, self.leaves):
             raise UnsupportedError("its examples differ in more than their tensors")
+        for k in self.places:
+            dtype_of(leaves[k].dtype)  # which refuses those that we lack
         return [
             leaves[k].detach().clone(memory_format=torch.contiguous_format) for k in self.places
         ]
@@ -77,8 +87,8 @@ def examples_of(
     calls = list(map(module.tensors, examples))
     if len({tuple((x.ndim, x.dtype) for x in call) for call in calls}) > 1:
         raise UnsupportedError("its examples differ in the rank or the type of a tensor")
-    if not all(x.numel() for call in calls for x in call):
-        raise ArgumentError("an example holds an empty tensor")
+    if not all(call and all(x.numel() for x in call) for call in calls):
+        raise ArgumentError("an example holds no tensor, or an empty one")
     groups: dict[tuple[int, ...], Group] = {}
     for k, tensors in enumerate(zip(*calls, strict=True)):
         for axis, sizes in enumerate(zip(*(x.shape for x in tensors), strict=True)):
@@ -124,7 +134,13 @@ def capture(module: FlatModule, calls: Sequence[Call], dynamic: list[Group]) -> 
             program = torch.export.export(module, tuple(call), dynamic_shapes=(tuple(shapes),))
             # The guards stay in the shape environment. Run as code, they would add false ones.
             program._guards_code = []
-            return program.run_decompositions(_decompositions())
+            lowered = program.run_decompositions(_decompositions())
+            for node in lowered.graph.nodes:
+                node.meta["stack_trace"] = _OWN_FRAME.sub("", node.meta.get("stack_trace") or "")
+            check_traced(program.graph, lowered.graph, ())
+            return lowered
+    except RunsEagerly as error:
+        raise UnsupportedError(str(error)) from None
     except FusewrightError:
         raise
     except Exception as error:  # PyTorch's tracing raises many kinds, and so may the user's code
@@ -139,8 +155,9 @@ def capture(module: FlatModule, calls: Sequence[Call], dynamic: list[Group]) -> 
 
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """Under `torch.compile`, operators that are written in terms of others never reach us."""
-    table = torch.export.default_decompositions().items()
-    return {op: rule for op, rule in table if op._can_decompose()} | decompositions()
+    defaults = torch.export.default_decompositions().items()
+    table = {op: rule for op, rule in defaults if op._can_decompose()}
+    return table | decompositions() | resizing_rules()
 
 
 class _Both:

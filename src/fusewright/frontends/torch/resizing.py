@@ -6,7 +6,7 @@ scatters, and a formula that eager does not follow for bytes or for some scales.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -79,19 +79,27 @@ def _by_size(name: str, x: torch.Tensor, size: Sequence[int], *rest: Any) -> Any
 def _by_size_or_scales(name: str, x: torch.Tensor, size: Any, *rest: Any) -> Any:
     *flags, scales = rest
     size = upsample_compute_output_size(x.shape, size, scales)
-    return getattr(torch.ops.aten, name).default(x, size, *flags, *scales or ())
+    return _by_size(name, x, size, *flags, *scales or ())
+
+
+def resizing_rules() -> dict[Any, Callable[..., Any]]:
+    """For each of PyTorch's resizing operators, a decomposition into ours."""
+    rules: dict[Any, Callable[..., Any]] = {}
+    for name in NEAREST + NEAREST_EXACT + LINEAR + CUBIC:
+        packet = getattr(torch.ops.aten, name)
+        rules[packet.default] = partial(_by_size, name)
+        rules[packet.vec] = partial(_by_size_or_scales, name)
+    return rules
 
 
 @contextmanager
 def resizing_kept_whole() -> Iterator[None]:
     """Only tracing looks at these tables, and Dynamo lets one thread trace at a time."""
     saved = []
-    for name in NEAREST + NEAREST_EXACT + LINEAR + CUBIC:
-        packet = getattr(torch.ops.aten, name)
-        for overload, kernel in ((packet.default, _by_size), (packet.vec, _by_size_or_scales)):
-            saved.append((overload, overload.py_kernels))
-            overload.py_kernels = overload.py_kernels | dict.fromkeys(_KEYS, partial(kernel, name))
-            overload._dispatch_cache.clear()
+    for overload, rule in resizing_rules().items():
+        saved.append((overload, overload.py_kernels))
+        overload.py_kernels = overload.py_kernels | dict.fromkeys(_KEYS, rule)
+        overload._dispatch_cache.clear()
     try:
         yield
     finally:

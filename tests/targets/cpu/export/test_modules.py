@@ -103,6 +103,20 @@ def test_a_shortcut_for_one_row_is_let_in_by_an_example(export):
     export(spread, (torch.ones(1, 3), row), (torch.ones(4, 3), row))([row, row], [row * 2])
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_resizing(export, mode):
+    def resized(x):
+        return nn.functional.interpolate(x, scale_factor=1.5, mode=mode)
+
+    export(resized, (x := torch.rand(1, 2, 6, 8),))([x], [resized(x)])
+
+
+def written_through_unfold(x):
+    y = x.clone()
+    y.unfold(1, 1, 2)[..., 0] = 5
+    return y
+
+
 @pytest.mark.parametrize(
     ("subject", "cause"),
     [
@@ -111,6 +125,8 @@ def test_a_shortcut_for_one_row_is_let_in_by_an_example(export):
         (lambda x: x if x.sum() > 0 else -x, "torch.export fails"),
         (lambda x: torch.linalg.svdvals(x), "svd"),
         (lambda x: (x, "text"), "returns a str"),
+        (written_through_unfold, "unfold"),
+        (lambda x: x.cfloat(), "complex|Complex"),
         (nn.Dropout(), "eval"),
         (nn.BatchNorm1d(3), "eval"),
     ],
