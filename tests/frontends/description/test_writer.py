@@ -4,6 +4,13 @@ import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright.frontends.description.writer import write_description
+from fusewright.graph.control import branch, counter, loop
+from fusewright.graph.nodes import Graph, apply
+from fusewright.graph.reductions import reduce
+from fusewright.operators.products import matmul
+from tests.support.building import tensor
+from tests.support.random_graphs import signature_of
 
 X = np.arange(1.0, 5.0)
 
@@ -54,3 +61,15 @@ def test_a_size_below_the_examples_is_right_or_raises(function, rows):
     except (ValueError, IndexError, fw.FusewrightError):
         return
     assert found.tolist() == function(x).tolist()
+
+
+def test_control_flow_is_refused_by_name():
+    x, state = tensor(4), tensor(4)
+    made = {
+        "a loop": loop(counter(0, 100), [state], [x], [apply("tanh", state)]),
+        "a branch": branch(reduce("add", x, [0]) > 0, [matmul(x, x) + x], [apply("exp", x)]),
+    }
+    for construct, outputs in made.items():
+        graph = Graph((x,), tuple(outputs))
+        with pytest.raises(fw.FusewrightError, match=f"cannot hold {construct}"):
+            write_description(graph, signature_of(graph), "cpu", {})

@@ -111,6 +111,26 @@ def test_resizing(export, mode):
     export(resized, (x := torch.rand(1, 2, 6, 8),))([x], [resized(x)])
 
 
+class Settling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 6)
+
+    def forward(self, x):
+        x = torch.cond(x.sum() > 0, lambda y: self.layer(y), lambda y: y.exp(), (x,))
+        return torch.while_loop(lambda y: y.abs().max() > 0.01, lambda y: (y / 2,), (x,))
+
+
+def test_branches_and_loops_run_in_the_library(export):
+    model = Settling().requires_grad_(False)
+    compare = export(model, (torch.ones(2, 6),), (torch.ones(3, 6),))
+    for x in (torch.rand(5, 6), -torch.rand(4, 6)):
+        y = model.layer(x) if x.sum() > 0 else x.exp()
+        while y.abs().max() > 0.01:
+            y = y / 2
+        compare([x], [y])
+
+
 def written_through_unfold(x):
     y = x.clone()
     y.unfold(1, 1, 2)[..., 0] = 5
