@@ -177,6 +177,8 @@ def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) 
         return 1
     most = processor.registers // (4 if is_chained and run >= 5 * processor.long_running else 8)
     most = min(most, _INTERLEAVED_CODE // instructions)
+    if traffic(kernel) > processor.l3:  # it waits for memory in any case
+        most = min(most, 2)
     fits = (n for n in (8, 4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
     return next((n for n in fits if n <= most), 1)
 
