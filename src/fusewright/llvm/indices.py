@@ -43,15 +43,20 @@ def emit_fits(fn: Function, sizes: Iterable[Size], bound: Mapping[Atom, Reg]) ->
     return magnitude < _LARGEST_SIZE
 
 
+@functools.lru_cache(1024)  # the sizes of chunks and blocks recur in every index of a kernel
+def _is_at_least(index: Index, least: int) -> bool:
+    return at_most(least, index)
+
+
 def _emit_atom(fn: Function, atom: Atom, bound: Mapping[Atom, Reg], type: Type) -> Reg:
     if not isinstance(atom, Binary):
         return bound[atom].splat(type.lanes)
     left, right = (emit_index(fn, side, bound, type) for side in (atom.left, atom.right))
     if atom.name in ("min", "max"):
         return left.intrinsic("s" + atom.name, right)
-    if not at_most(1, atom.right):  # a size of 0 must not trap
+    if not _is_at_least(atom.right, 1):  # a size of 0 must not trap
         right = right.intrinsic("smax", 1)
-    if at_most(0, atom.left):
+    if _is_at_least(atom.left, 0):
         return left.binary("udiv" if atom.name == "div" else "urem", right)
     # For a negative x, floor(x / d) = ~(~x / d).
     sign = left >> type.bits - 1

@@ -101,7 +101,8 @@ def _known_next(kernel: Kernel, stores: Sequence[Store]) -> list[Value]:
     found = []
     for value in reversed(kernel.values):
         is_known = value.axes.isdisjoint(kernel.inner) and kernel.depths[value] <= 1
-        if value in wanted and is_known and value.operands:
+        is_worth_keeping = value.operands and (value.axes or kernel.depths[value])
+        if value in wanted and is_known and is_worth_keeping:
             found.append(value)
         elif value in wanted:
             wanted.update(value.operands)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar, cast
 
 from fusewright.graph.index import (
     Axis,
@@ -20,6 +22,8 @@ from fusewright.graph.index import (
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Kernel, Load, Store
 
+_T = TypeVar("_T")
+
 
 class Role(enum.Enum):
     PARALLEL = "parallel"
@@ -32,6 +36,19 @@ class Constraint:
 
     axis: Axis
     multiple: int = 1
+
+
+def once_per_kernel(function: Callable[[Kernel], _T]) -> Callable[[Kernel], _T]:
+    """Keeps the result with the kernel, as a cached property would. Callers must not change it."""
+
+    @functools.wraps(function)
+    def cached(kernel: Kernel) -> _T:
+        known = vars(kernel)
+        if function.__name__ not in known:
+            known[function.__name__] = function(kernel)
+        return cast(_T, known[function.__name__])
+
+    return cached
 
 
 def role(kernel: Kernel, axis: Axis) -> Role:
@@ -89,6 +106,7 @@ def contiguous_axes(access: Load | Store) -> list[Axis]:
     return run
 
 
+@once_per_kernel
 def leading_accesses(kernel: Kernel) -> list[Load | Store]:
     """For each order in which much memory is walked, one access; the heaviest order first."""
     weights: dict[tuple[Axis, ...], float] = {}
@@ -105,6 +123,7 @@ def leading_accesses(kernel: Kernel) -> list[Load | Store]:
     return [leaders[order] for order in ranked if weights[order] * 8 >= heaviest]
 
 
+@once_per_kernel
 def fastest_first(kernel: Kernel) -> list[Axis]:
     """The axes as the heaviest operands lie in memory."""
     walked = [axis for access in leading_accesses(kernel) for axis in memory_order(access)]
@@ -117,6 +136,7 @@ def walks(kernel: Kernel) -> list[Load | Store]:
     return [access for access in leaders if len(axes_of(access.offset)) == len(kernel.axes)]
 
 
+@once_per_kernel
 def traffic(kernel: Kernel) -> int:
     """About how many bytes of memory the kernel touches."""
     largest: dict[object, int] = {}

@@ -71,7 +71,9 @@ class Place:
 
     def offset(self, offset: Index) -> Reg:
         """Like `index`, but it builds on what `hoist` has worked out."""
-        axis = next(reversed([*self.bound]), None)
+        if leaves_of(offset) == axes_of(offset):
+            return self.index(offset)
+        axis = next(reversed([*self.bound]))
         fixed = _fixed_part(offset, axis) if isinstance(axis, Axis) else None
         return (
             self.index(offset) if fixed is None else self.index(fixed) + self.index(offset - fixed)

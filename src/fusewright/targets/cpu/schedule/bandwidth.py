@@ -200,4 +200,5 @@ def reversible_pieces(steps: Sequence[tuple[Kernel, Schedule]], processor: Proce
     pieces = work // max(1, estimate(work) * processor.piece_bytes // moved)
     _, heaviest = max(steps, key=lambda step: estimate(step[1].work))
     is_strips = 1 < heaviest.joined < math.inf  # which a piece should not narrow
-    return minimum(pieces, heaviest.blocks // int(heaviest.joined if is_strips else 1))
+    pieces = minimum(pieces, heaviest.blocks // int(heaviest.joined if is_strips else 1))
+    return pieces if estimate(pieces) >= processor.l2 // processor.piece_bytes else 0

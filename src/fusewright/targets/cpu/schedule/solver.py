@@ -95,7 +95,7 @@ def solve(
         aligned=kernel.stores.index(aligned[0]) if aligned else None,
         kept=kept_values(kernel, tile),
         streamed=tuple(map(kernel.stores.index, direct)),
-        streams_from=0 if is_static else streams_from,
+        streams_from=0 if is_static or not direct else streams_from,
     )
     staged = [x for x in indirect if bandwidth.fits_stage(kernel, x, schedule, processor)]
     schedule = replace(schedule, staged=tuple(map(kernel.stores.index, staged)))

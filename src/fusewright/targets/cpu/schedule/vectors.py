@@ -16,6 +16,7 @@ from fusewright.schedule.tiling import (
     leading_accesses,
     longest,
     memory_order,
+    once_per_kernel,
     traffic,
     walks,
 )
@@ -47,6 +48,7 @@ class RegisterTile:
         return -(-math.prod(self.counts.values()) // self.lanes)
 
 
+@once_per_kernel
 def body_cost(kernel: Kernel) -> int:
     """Instructions for each vector of points, leaving out what is computed once a row."""
     return sum(cost(value) for value in kernel.values if len(value.axes) == len(kernel.axes))
