@@ -32,6 +32,19 @@ def test_every_command_takes_a_python_program(fusewright, library, text):
     assert json.loads(Path("out/calls.json").read_text())["outputs"][0]["shape"] == ["s0", 8]
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_function_that_compiles_only_in_part_runs_but_is_not_built(fusewright, library):
+    pytest.importorskip(library)
+    Path("program.py").write_text(
+        f"import {library} as xp\ncase = lambda x: xp.linalg.inv(xp.exp(x) * 2) + 1, xp.eye(3)\n"
+    )
+    assert "arr_0 float" in fusewright("run", "program.py:case")[1]
+    assert "ok: differs from" in fusewright("check", "program.py:case")[1]
+    assert " a call " in fusewright("bench", "program.py:case", "--seconds", 0)[1]
+    status, _, errors = fusewright("build", "program.py:case")
+    assert status == 1 and "does not compile as a whole" in errors and "inv" in errors
+
+
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from fusewright.api.units import DescribedUnit, is_for_pytorch, name_of, read_unit
+from fusewright.api.units import DescribedUnit, is_for_pytorch, name_of, read_unit, takes_arguments
 from fusewright.compiler.unit import SampleSizes, Unit
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.explaining.report import Report
@@ -25,7 +25,7 @@ def explain(subject: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 def outline(subject: Any, /, *args: Any, **kwargs: Any) -> tuple[str, list[Outline]]:
     """A title, and what the subject's front end compiles for it."""
-    if not callable(subject):
+    if not takes_arguments(subject):
         return _outline_unit(subject, *args, **kwargs)
     if is_for_pytorch(subject, (args, kwargs)) and not _is_jitted(subject):
         from fusewright.frontends.torch.report import outline_model

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright.api.export_files import Exported
-from fusewright.api.units import is_python, name_of, read_unit
+from fusewright.api.units import name_of, read_unit, takes_arguments
 from fusewright.compiler.exports import exported_files
 from fusewright.compiler.tuned import with_tilings
 from fusewright.compiler.unit import Unit
@@ -77,10 +77,10 @@ def describe(
     if target not in _DESCRIBED_TARGETS:
         choices = ", ".join(_DESCRIBED_TARGETS)
         raise UnsupportedError(f"unknown target {target!r}: choose from {choices}")
-    if not is_python(function):
+    if not callable(function):
         raise ArgumentError(f"describe takes a function or a model, not {type(function).__name__}")
     process, info = _DESCRIBED_TARGETS[target]
-    unit = read_unit(function, [args, *also] if args or callable(function) else also)
+    unit = read_unit(function, [args, *also] if args or takes_arguments(function) else also).whole()
     try:
         unit = unit.inlined()
         return write_description(unit.graph, unit.signature, process, dict(info))

@@ -7,27 +7,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from fusewright.compiler.unit import Loaded, Original, Unit
+from fusewright.compiler.unit import Original, PiecewiseUnit, Unit
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.onnx.files import ModelFiles
 from fusewright.frontends.onnx.interface import NodeArg
 from fusewright.frontends.onnx.reader import Model
 from fusewright.frontends.onnx.session import InferenceSession
 from fusewright.frontends.onnx.whole import WholeModel, read_model, read_stages
-from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
-from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.primitives import Array
-from fusewright.graph.signature import Port, Signature
+from fusewright.graph.signature import Port
 from fusewright.reference.interpreter import interpret
 from fusewright.reference.samples import DEFAULT_SIZE
-from fusewright.targets.options import Options
 
 # The reference evaluator has no quantising operators from before this version.
 _EVALUATED_OPSET = 19
@@ -39,7 +35,7 @@ def read_onnx(path: str | os.PathLike[str], name: str | None, fixed: Mapping[str
     try:
         unit = _unit(read_model(file, fixed))
     except UnsupportedError as error:
-        unit = _staged(file, str(error))
+        unit = _staged(file, error)
     names = [port.name for port in unit.interface.inputs]
     originals = [Original("ONNX's reference evaluator", lambda *x: _evaluate(file, names, x))]
     if not isinstance(unit, _StagedUnit):  # the evaluator lacks ONNX Runtime's own operators
@@ -53,33 +49,22 @@ def _unit(model: WholeModel) -> Unit:
 
 
 @dataclass(frozen=True, eq=False)
-class _StagedUnit(Unit):
-    """A model whose sizes come from data. A session runs it as several native calls.
-
-    Its own graph has only the inputs. `obstacle` says why it cannot be compiled as one.
-    """
+class _StagedUnit(PiecewiseUnit):
+    """A model whose sizes come from data. A session runs it as several native calls."""
 
     path: Path = field(kw_only=True)
-    obstacle: str = field(kw_only=True)
-
-    def compilation(self, *_: Any, **__: Any) -> NoReturn:
-        raise UnsupportedError(self.obstacle)
-
-    def load(self, options: Options, target: str = "cpu") -> Loaded:
-        if (options, target) != (Options(), "cpu"):
-            raise UnsupportedError(f"it takes no target and no attributes, as {self.obstacle}")
-        session = InferenceSession(self.path)
-        return Loaded(lambda *inputs, out=None: session.run(None, self._feeds(inputs)))
 
     def stages(self, inputs: Callable[[], Sequence[Array]]) -> Sequence[Unit]:
-        return list(map(_unit, read_stages(self.path, self._feeds(inputs()))))
-
-    def _feeds(self, inputs: Sequence[Array]) -> dict[str, Array]:
-        return {port.name: x for port, x in zip(self.signature.inputs, inputs, strict=True)}
+        feeds = {port.name: x for port, x in zip(self.signature.inputs, inputs(), strict=True)}
+        return list(map(_unit, read_stages(self.path, feeds)))
 
 
-def _staged(path: Path, obstacle: str) -> _StagedUnit:
+def _staged(path: Path, obstacle: UnsupportedError) -> _StagedUnit:
     interface, symbols = Model(ModelFiles(path)).interface(), dict[str, Symbol]()
+
+    def start() -> Callable[..., Sequence[Array]]:
+        session, names = InferenceSession(path), [port.name for port in interface.inputs]
+        return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
 
     def size(port: NodeArg, axis: int) -> int | Symbol:
         if isinstance(given := port.shape[axis], int):
@@ -91,11 +76,10 @@ def _staged(path: Path, obstacle: str) -> _StagedUnit:
         Port(x.name, x.dtype, tuple(size(x, axis) for axis in range(len(x.shape))))
         for x in interface.inputs
     )
-    results = tuple(Port(x.name, x.dtype, ()) for x in interface.outputs)
-    graph = Graph(tuple(parameter(x.shape, DType.of(x.dtype)) for x in ports), ())
-    names = {symbol: label for label, symbol in symbols.items()}
-    signature = Signature(path.stem, ports, results)
-    return _StagedUnit(graph, signature, size_names=names, path=path, obstacle=obstacle)
+    results, labels = [x.name for x in interface.outputs], {x: k for k, x in symbols.items()}
+    return _StagedUnit.taking(
+        path.stem, ports, results, size_names=labels, path=path, obstacle=obstacle, start=start
+    )
 
 
 def _interpret(unit: Unit, *inputs: Array) -> list[Array]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fusewright.api.explaining import outline
-from fusewright.api.units import is_onnx, is_python
+from fusewright.api.units import is_onnx, takes_arguments
 from fusewright.compiler import repository
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.frontends.description import load_description
@@ -34,12 +34,14 @@ def tune(
     What is already tuned is skipped, unless `force`d. A file's dynamic dimensions are tuned at
     `size`. `progress`, such as `print`, gets a line for each improvement.
     """
-    options = read_options(attrs) if callable(description) else _options(attrs, *args, **kwargs)
-    if not is_python(description) and not is_onnx(description):
+    options = (
+        read_options(attrs) if takes_arguments(description) else _options(attrs, *args, **kwargs)
+    )
+    if not callable(description) and not is_onnx(description):
         tuning = Tuning.of(load_description(description), options, seconds, force, size)
         return tuning.keep(tuning.measure(progress))
     check_settings(options, seconds)
-    if callable(description):
+    if takes_arguments(description):
         _, outlines = outline(description, *args, **kwargs)
     else:
         _, outlines = outline(description, options, size=size)

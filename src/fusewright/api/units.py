@@ -7,16 +7,27 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fusewright.api.descriptions import build
-from fusewright.compiler.unit import TYPICAL_SIZES, Loaded, Original, SampleSizes, Unit
-from fusewright.errors import ArgumentError, UnsupportedError
+from fusewright.api.functions import jit
+from fusewright.compiler.unit import (
+    TYPICAL_SIZES,
+    ArrayFunction,
+    Loaded,
+    Original,
+    PiecewiseUnit,
+    SampleSizes,
+    Unit,
+)
+from fusewright.errors import ArgumentError, FusewrightError, UnsupportedError
 from fusewright.frontends.description import Description, read_description
 from fusewright.graph.primitives import Array
+from fusewright.graph.signature import Port
 from fusewright.targets.options import Options
 from fusewright.targets.platform import Platform
 from fusewright.verify import description_inputs
@@ -38,7 +49,7 @@ def read_unit(
     """
     if fixed and not is_onnx(subject):
         raise ArgumentError("only an ONNX model has dimensions that can be fixed by name")
-    if not is_python(subject):
+    if not callable(subject):
         if examples:
             raise ArgumentError("only a function or a PyTorch module takes examples")
         if not is_onnx(subject):
@@ -48,14 +59,25 @@ def read_unit(
 
         return read_onnx(subject, name, fixed or {})
     name = name or name_of(subject)
-    try:
-        if is_for_pytorch(subject, examples):
-            from fusewright.frontends.torch.whole import read_module
+    if is_for_pytorch(subject, examples):
+        from fusewright.frontends.torch import whole
 
-            return read_module(subject, examples, name)
-        return _read_function(subject, examples, name)
+        read, as_function = whole.read_module, whole.as_function
+    else:
+        read, as_function = _read_function, _as_function
+    try:
+        return read(subject, examples, name)
     except UnsupportedError as error:
-        raise UnsupportedError(f"{name} does not compile as a whole: {error}") from error.__cause__
+        obstacle = UnsupportedError(f"{name} does not compile as a whole: {error}")
+        obstacle.__cause__ = error.__cause__
+    try:
+        example, original, start = as_function(subject, examples)
+        ports = [Port(f"input{k}", x.dtype, x.shape) for k, x in enumerate(example)]
+        return PiecewiseUnit.taking(
+            name, ports, example=example, originals=(original,), obstacle=obstacle, start=start
+        )
+    except FusewrightError:
+        raise obstacle from obstacle.__cause__
 
 
 def _require_onnx() -> None:
@@ -65,11 +87,14 @@ def _require_onnx() -> None:
 
 def name_of(subject: object) -> str:
     subject = getattr(subject, "_orig_mod", subject)  # as `torch.compile` wraps a module
-    return str(getattr(subject, "__name__", type(subject).__name__)).strip("<>")
+    kind = type(subject).__name__ if takes_arguments(subject) else "model"
+    return str(getattr(subject, "__name__", kind)).strip("<>")
 
 
-def is_python(subject: object) -> bool:
-    return callable(subject) or is_for_pytorch(subject, ())
+def takes_arguments(subject: object) -> bool:
+    """A file does not, and an ExportedProgram brings its own."""
+    torch = sys.modules.get("torch")
+    return callable(subject) and not (torch and isinstance(subject, torch.export.ExportedProgram))
 
 
 def is_onnx(subject: object) -> bool:
@@ -92,20 +117,29 @@ def _leaves(value: object) -> list[Any]:
     return [leaf for item in items for leaf in _leaves(item)]
 
 
-def _read_function(function: Callable[..., Any], examples: Sequence[Any], name: str) -> Unit:
+def _read_function(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     from fusewright.frontends.numpy.whole import trace_whole
 
     weights: list[Any]
-    graph, signature, *weights = trace_whole(function, examples, name)
-    plain = getattr(function, "__wrapped__", function)
+    graph, signature, *weights = trace_whole(subject, examples, name)
+    example, original, _ = _as_function(subject, examples)
+    unit = Unit(graph, signature, tuple(*weights), example, (original,))
+    return unit.inlined() if unit.has_small_weights else unit
 
-    def run(*arrays: Array) -> list[Array]:
-        results = plain(*_with_arrays(tuple(examples[0]), iter(arrays)))
+
+def _as_function(subject: Any, examples: Sequence[Any]) -> ArrayFunction:
+    from fusewright.frontends.numpy.jitted import Jitted
+
+    def on_arrays(called: Callable[..., Any], *arrays: Array) -> list[Array]:
+        results = called(*_with_arrays(tuple(examples[0]), iter(arrays)))
         return [np.asarray(x) for x in _leaves(results) if x is not None]
 
-    example = tuple(x for x in _leaves(examples[0]) if isinstance(x, np.ndarray))
-    unit = Unit(graph, signature, tuple(*weights), example, (Original("NumPy", run),))
-    return unit.inlined() if unit.has_small_weights else unit
+    plain = subject.__wrapped__ if isinstance(subject, Jitted) else subject
+    return ArrayFunction(
+        tuple(x for x in _leaves(examples[0]) if isinstance(x, np.ndarray)),
+        Original("NumPy", partial(on_arrays, plain)),
+        lambda: partial(on_arrays, jit(plain) if plain is subject else subject),
+    )
 
 
 def _with_arrays(value: Any, arrays: Iterator[Array]) -> Any:

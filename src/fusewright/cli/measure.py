@@ -16,7 +16,6 @@ from fusewright.cli.programs import unit_of
 from fusewright.cli.terminal import for_each, say
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
-from fusewright.graph.signature import Port
 from fusewright.reference.distance import tolerance_of
 from fusewright.system.timing import format_seconds, time_calls
 from fusewright.targets.options import Options
@@ -91,8 +90,8 @@ def bench(
             timing = time_calls(kernel.resident_call([*arrays, *weights]), seconds)
         else:
             timing = time_calls(partial(kernel, *arrays, *weights, out=out), seconds)
-        slots = zip(unit.signature.results, out, strict=True)
-        moved = [*arrays, *unit.weights, *(x for slot, x in slots if isinstance(slot, Port))]
+        written = (x for x in out if not any(x is given for given in arrays))
+        moved = [*arrays, *unit.weights, *written]
         rate = sum(array.nbytes for array in moved) / timing.median / 1e9
         median, best, build = map(format_seconds, (*timing, built))
         say(f"{path}: {median} a call (best {best}), {rate:.1f} GB/s, built in {build}")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fusewright.api.units import is_onnx, is_python, read_unit
+from fusewright.api.units import is_onnx, read_unit, takes_arguments
 from fusewright.compiler.unit import Unit
 from fusewright.errors import FusewrightError
 
@@ -45,7 +45,7 @@ def unit_of(path: Path, fixed: Mapping[str, int] | None = None) -> Unit:
         return read_unit(path, fixed=fixed)
     name, subject, calls = example_of(path)
     return read_unit(
-        subject, calls if callable(subject) else [x for x in calls if x], name, fixed=fixed
+        subject, calls if takes_arguments(subject) else [x for x in calls if x], name, fixed=fixed
     )
 
 
@@ -54,7 +54,7 @@ def example_of(path: Path) -> Example:
     name = stem_of(path)
     found = getattr(_imported(file_of(path)), name, None)
     listed: list[Any] = found if isinstance(found, list) else [found]
-    is_valid = listed and all(isinstance(x, tuple) and x and is_python(x[0]) for x in listed)
+    is_valid = listed and all(isinstance(x, tuple) and x and callable(x[0]) for x in listed)
     if not is_valid or any(x[0] != listed[0][0] for x in listed):
         raise FusewrightError(
             f"{name!r} must be a tuple of a function or a model and its arguments, "

@@ -72,6 +72,8 @@ def _named(
     signature: Signature, inputs: Sequence[Array], results: Sequence[Array]
 ) -> dict[str, Array]:
     """The results, then the other inputs that were assigned to, under names fit for an archive."""
+    if len(results) != len(signature.results):  # only the call tells what a function returns
+        return {f"arr_{k}": array for k, array in enumerate(results)}
     echoed = {result.input for result in signature.results if isinstance(result, Echo)}
     pairs = [(slot.name, array) for slot, array in zip(signature.results, results, strict=True)]
     pairs += [(signature.inputs[k].name, inputs[k]) for k in signature.written if k not in echoed]

@@ -8,17 +8,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from fusewright.compiler.frozen import FrozenCompilation, compile_frozen
 from fusewright.compiler.targets import compilation_of, compile_graph
 from fusewright.errors import ArgumentError, FusewrightError, UnsupportedError
 from fusewright.graph.control import substituted
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol, estimate
-from fusewright.graph.nodes import Graph, Node, constant
+from fusewright.graph.nodes import Graph, Node, constant, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import printable
-from fusewright.graph.signature import Requirement, Signature
+from fusewright.graph.signature import Port, Requirement, Signature
 from fusewright.graph.views import concatenate, reshape
 from fusewright.reference.comparison import sizes_of
 from fusewright.reference.distance import distance
@@ -35,6 +38,14 @@ class Original(NamedTuple):
 
     name: str
     run: Callable[..., Sequence[Array]]
+
+
+class ArrayFunction(NamedTuple):
+    """A Python function or model that takes and gives arrays. `start` gives its compiled form."""
+
+    example: tuple[Array, ...]
+    original: Original
+    start: Callable[[], Callable[..., Sequence[Array]]]
 
 
 class SampleSizes(NamedTuple):
@@ -89,10 +100,15 @@ class Unit:
         """The signature without the weights."""
         return replace(self.signature, inputs=self.signature.inputs[: self.frozen.start])
 
+    def whole(self) -> Unit:
+        """Raises unless the graph is the whole program."""
+        return self
+
     def compilation(
         self, options: Options, target: str = "cpu", platform: Platform | None = None
     ) -> Compilation:
         """On a CPU, all work on the weights alone is set apart to be done once."""
+        self.whole()
         if self.weights and target == "cpu":
             frozen = tuple(self.frozen)
             return FrozenCompilation(self.graph, self.signature, options, platform, frozen)
@@ -183,3 +199,31 @@ class Unit:
         substituted(graph.roots, new)
         graph = replace(graph.remapped(new), inputs=graph.inputs[: self.frozen.start])
         return replace(self, graph=graph, signature=self.interface, weights=())
+
+
+@dataclass(frozen=True, eq=False)
+class PiecewiseUnit(Unit):
+    """A program that is not one graph, for the reason in `obstacle`, but that its front end runs.
+
+    `start` gives a function from the inputs to the results. The graph has only the inputs.
+    """
+
+    obstacle: UnsupportedError = field(kw_only=True)
+    start: Callable[[], Callable[..., Sequence[Array]]] = field(kw_only=True)
+
+    @classmethod
+    def taking(
+        cls, name: str, inputs: Sequence[Port], results: Sequence[str] = (), **fields: Any
+    ) -> Self:
+        nodes = tuple(parameter(port.shape, DType.of(port.dtype)) for port in inputs)
+        unshaped = tuple(Port(label, np.dtype(np.uint8), ()) for label in results)
+        return cls(Graph(nodes, nodes), Signature(name, tuple(inputs), unshaped), **fields)
+
+    def whole(self) -> Unit:
+        raise self.obstacle
+
+    def load(self, options: Options, target: str = "cpu") -> Loaded:
+        if (options, target) != (Options(), "cpu"):
+            raise UnsupportedError(f"it takes no target and no attributes, as {self.obstacle}")
+        run = self.start()
+        return Loaded(lambda *inputs, out=None: run(*inputs))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,8 +12,9 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
-from fusewright.compiler.unit import Original, Unit
+from fusewright.compiler.unit import ArrayFunction, Original, Unit
 from fusewright.errors import UnsupportedError
+from fusewright.frontends.torch.backend import compile_fx
 from fusewright.frontends.torch.capture import FlatModule, capture, examples_of
 from fusewright.frontends.torch.conditions import take_conditions, to_requirements
 from fusewright.frontends.torch.partition import Partition, partition
@@ -50,6 +51,19 @@ def read_module(subject: Any, examples: Sequence[Any], name: str) -> Unit:
             shapes = ", ".join(str(list(x.shape)) for x in arrays[k])
             raise UnsupportedError(f"it takes another path for the example of shapes {shapes}")
     return unit
+
+
+def as_function(subject: Any, examples: Sequence[Any]) -> ArrayFunction:
+    """Its compiled form is `torch.compile`'s, which takes any module."""
+    module, calls, _ = examples_of(subject, examples)
+
+    def start() -> Callable[..., list[Array]]:
+        compiled, _, _ = examples_of(subject, examples)
+        compiled.function = torch.compile(compiled.function, backend=compile_fx)
+        return partial(_run, compiled)
+
+    original = Original("PyTorch", partial(_run, module))
+    return ArrayFunction(tuple(map(_as_array, calls[0])), original, start)
 
 
 class _Assembler:

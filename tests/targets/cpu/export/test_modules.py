@@ -164,3 +164,9 @@ def test_a_small_module_can_be_described():
     np.testing.assert_allclose(y, model(x).detach(), atol=1e-6)
     with pytest.raises(fw.FusewrightError, match="fixed array"):
         fw.describe(nn.Linear(4, 100), x)
+
+
+def test_a_program_can_be_described_and_explained():
+    program = torch.export.export(nn.Linear(4, 4), (torch.rand(3, 4),))
+    assert fw.describe(program)["input_desc"][0][0]["shape"] == [3, 4]
+    assert "aten.addmm" in fw.explain(program)
