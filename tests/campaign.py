@@ -16,6 +16,7 @@ import traceback
 CHECKS = {
     "graphs": "compiler.test_random_graphs:check_graph",
     "nests": "compiler.test_random_nests:check_nest",
+    "rounds": "compiler.test_random_nests:check_independent_nest",
     "numbers": "compiler.test_exact_numbers:check_numbers",
     "slices": "fuse.test_moves:check_slice_updates",
     "gathers": "fuse.test_moves:check_sparse_gather",

@@ -2,7 +2,7 @@ import pytest
 
 from tests.compiler.test_random_graphs import check
 from tests.support.processors import RUNNABLE
-from tests.support.random_nests import random_nest
+from tests.support.random_nests import random_independent_nest, random_nest
 
 
 def check_nest(seed):
@@ -12,7 +12,17 @@ def check_nest(seed):
     check(case, processor=[None, *RUNNABLE][seed % (len(RUNNABLE) + 1)])
 
 
-@pytest.mark.parametrize("seed", range(150))
+def check_independent_nest(seed):
+    case = random_independent_nest(seed, (6, 9, 19, 37, 70), symbolic=seed % 4 == 3)
+    check(case, processor=[None, *RUNNABLE][seed % (len(RUNNABLE) + 1)])
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_independent_rounds_agree_with_the_interpreter(seed):
+    check_independent_nest(seed)
+
+
+@pytest.mark.parametrize("seed", range(120))
 def test_random_nests_agree_with_the_interpreter(seed):
     check_nest(seed)
 

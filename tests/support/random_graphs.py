@@ -10,12 +10,14 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 from fusewright.graph import nodes, reductions, views
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol, coordinates, evaluate, volume
-from fusewright.graph.signature import Port, Signature
+from fusewright.graph.signature import Failure, Port, Signature
 from fusewright.reference.interpreter import interpret
+from tests.support.systems import forbid_access
 
 EXTENTS = [1, 2, 3, 3, 4, 5, 7, 8, 9, 12, 16, 17, 21, 32, 33, 49, 64, 100, 130, 256, 289, 1030]
 DTYPES = [DType.float32] * 6 + [DType.float16] * 2 + list(DType)[1:]
@@ -32,6 +34,10 @@ class Case:
         expected = interpret(self.graph, self.inputs)
         arguments = [guarded(array) for array in self.inputs]
         out = [guarded(np.full_like(array, 77, order="C")) for array in expected.outputs]
+        if any(expected.checks):
+            with pytest.raises(IndexError, match="a check has failed"):
+                kernel(*arguments, out=tuple(out))
+            return
         kernel(*arguments, out=tuple(out))
         after = dict(zip(self.signature.written, expected.updates, strict=True))
         wanted = [*expected.outputs, *(after.get(k, x) for k, x in enumerate(self.inputs))]
@@ -44,7 +50,7 @@ def guarded(array):
     memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
     for start in (0, size + mmap.PAGESIZE):
         page = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, 0) == 0
+        forbid_access(page)
     end = size + mmap.PAGESIZE
     copy = memory[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
     copy[...] = array
@@ -56,7 +62,9 @@ def signature_of(graph):
         return tuple(Port(f"{stem}{k}", x.dtype.numpy, x.shape) for k, x in enumerate(tensors))
 
     written = tuple(graph.inputs.index(target) for target, _ in graph.updates)
-    return Signature("test", ports("x", graph.inputs), ports("y", graph.outputs), written)
+    failures = (Failure(IndexError, "a check has failed"),) * len(graph.checks)
+    inputs, outputs = ports("x", graph.inputs), ports("y", graph.outputs)
+    return Signature("test", inputs, outputs, written, failures=failures)
 
 
 def random_case(seed, largest=20_000, symbolic=False, dtypes=DTYPES, without=(), extents=EXTENTS):

@@ -19,11 +19,27 @@ def random_nest(seed, extents=(3, 4, 5, 7, 9, 12), symbolic=False, deepest=3):
     return _Writer(seed, extents, symbolic, deepest).case()
 
 
+def random_independent_nest(seed, extents, symbolic=False):
+    """Most of these can run in lanes or on threads, and the rest only just cannot."""
+    return _IndependentWriter(seed, extents, symbolic, 3).case()
+
+
 class _Writer:
     STATEMENTS = (
         *["element", "loop"] * 4,
         *["part", "accumulate"] * 3,
-        *("scalar", "branch", "repeat", "sized", "scatter", "whole", "swap", "remember", "nested"),
+        *(
+            "scalar",
+            "branch",
+            "repeat",
+            "sized",
+            "scatter",
+            "whole",
+            "swap",
+            "remember",
+            "nested",
+            "check",
+        ),
     )
 
     def __init__(self, seed, extents, symbolic, deepest):
@@ -37,6 +53,7 @@ class _Writer:
         shapes = [self.random.choices(self.extents, k=rank) for rank in (2, 2, 1, 1)]
         self.arrays = {}
         self.values = [self.input(shape) for shape in (self.extents, *shapes, (), ())]
+        self.checks, self.may_fail = [], self.random.random() < 0.3
         self.old = []  # earlier values, which later writes must not disturb
 
     def input(self, shape):
@@ -60,7 +77,8 @@ class _Writer:
                 updates.append((target, value))
             elif value is not target:
                 outputs.append(value)
-        graph = nodes.Graph(tuple(inputs), tuple(outputs or self.values[:1]), tuple(updates))
+        parts = inputs, outputs or self.values[:1], updates, self.checks
+        graph = nodes.Graph(*map(tuple, parts))
         return Case(graph, signature_of(graph), list(self.arrays.values()))
 
     def block(self, count=None):
@@ -101,7 +119,10 @@ class _Writer:
                 position.append(self.index(extent))
             else:
                 return nodes.constant(1, self.dtype)
-        return nodes.view(x, shape, position)
+        return nodes.view(x, shape, self.owned(x, position))
+
+    def owned(self, x, position):
+        return position
 
     def expression(self, shape=(), depth=2):
         draw = self.random.random()
@@ -136,7 +157,7 @@ class _Writer:
 
     def write(self, k, shape, combine=None):
         x = self.values[k]
-        starts = [self.index(*pair) for pair in zip(x.shape, shape, strict=True)]
+        starts = self.owned(x, [self.index(*pair) for pair in zip(x.shape, shape, strict=True)])
         value = nodes.broadcast_to(
             self.expression([n for n in shape if n != 1]), [n for n in shape if n != 1]
         )
@@ -202,33 +223,48 @@ class _Writer:
                 self.random.choice([None, "add"]), x, at, updates, 0
             )
 
+    def check(self):
+        if self.may_fail:
+            self.checks.append(nodes.apply("eq", self.integer(self.expression()), 11))
+
+    def take_results(self, results):
+        count = len(self.values)
+        self.values, self.checks = results[:count], self.checks + results[count:]
+
     def body(self, symbol, values):
-        """The values after a block that starts with these."""
-        kept = self.values, self.old, self.symbols
-        self.values, self.old = list(values), list(self.old)
+        """A block that starts with these values, and a condition at its end."""
+        kept = self.values, self.old, self.symbols, self.checks
+        self.values, self.old, self.checks = list(values), list(self.old), []
         self.symbols = [*self.symbols, symbol] if symbol else self.symbols
         self.deepest -= 1
         self.block()
-        after, going = self.values, self.condition()
+        after, going = control.Block(self.values, self.checks), self.condition()
         self.deepest += 1
-        self.values, self.old, self.symbols = kept
+        self.values, self.old, self.symbols, self.checks = kept
         return after, going
 
     def loop(self, is_conditional=False):
         if not self.deepest:
             return self.element()
-        extent = self.random.choice(self.extents)
+        extent = self.loop_extent()
         counts = [extent] * 4 + [extent - 1, extent - 2, 2, *self.symbols]
         counts += [extent - k for k in self.symbols]
+        counts = [count for count in counts if at_most(count, extent)]
         k = control.counter(len(self.symbols), self.random.choice(counts))
         carried = [nodes.parameter(x.shape, x.dtype) for x in self.values]
         following, going = self.body(k, carried)
         initial, outside = self.values, [*self.values, *self.old]
         if is_conditional:
-            carried, following = [nodes.parameter((), DType.bool), *carried], [going, *following]
+            carried, following = (
+                [nodes.parameter((), DType.bool), *carried],
+                control.Block([going, *following.results], following.checks),
+            )
             initial = [self.condition(), *initial]
         results = control.loop(k, carried, initial, following, outside, is_conditional)
-        self.values = results[is_conditional:]
+        self.take_results(results[is_conditional:])
+
+    def loop_extent(self):
+        return self.random.choice(self.extents)
 
     def repeat(self):
         self.loop(is_conditional=True)
@@ -240,10 +276,69 @@ class _Writer:
                 self.body(None, self.values)[0] if self.random.random() < 0.5 else self.values
             )
             outside = [*self.values, *self.old]
-            self.values = control.branch(self.condition(), then, otherwise, outside)
+            self.take_results(control.branch(self.condition(), then, otherwise, outside))
 
     def sized(self):
         if self.deepest:
             size = Bounded(len(self.symbols), self.random.choice(self.extents) - 1)
             sizes, outside = {size: self.integer(self.expression())}, [*self.values, *self.old]
-            self.values = control.with_sizes(sizes, self.body(size, self.values)[0], outside)
+            self.take_results(control.with_sizes(sizes, self.body(size, self.values)[0], outside))
+
+
+class _IndependentWriter(_Writer):
+    """Each round of the outer loop has its own row, or its own column, of every array."""
+
+    STATEMENTS = (
+        *["element", "loop", "accumulate"] * 3,
+        *["scalar", "branch", "repeat"] * 2,
+        *("part", "sized", "check"),
+    )
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.side = self.random.choice([0, -1])
+
+    def block(self, count=None):
+        if self.symbols:
+            super().block(count)
+            return
+        k = control.counter(0, self.extents[self.side] - self.random.choice([0, 0, 1]))
+        carried = [nodes.parameter(x.shape, x.dtype) for x in self.values]
+        is_summed = self.random.random() < 0.3
+        block, _ = self.body(k, [*carried[:-2], *self.values[-2:]])
+        *arrays, first, second = block.results
+        arrays[3] = self.put(arrays[3], first, k)
+        scalars = carried[-2], carried[-1] + second if is_summed else carried[-1]
+        following = control.Block([*arrays, *scalars], block.checks)
+        self.take_results(control.loop(k, carried, self.values, following, self.values))
+
+    def loop_extent(self):
+        return minimum(self.extents[self.side + 1], 5)
+
+    def put(self, vector, scalar, k):
+        if not within(k, vector.size):
+            return vector
+        return views.overwrite(vector, views.reshape(scalar, [1]), [k], [1])
+
+    def pick(self, is_array=True):
+        return 0 if is_array else super().pick(False)
+
+    def owned(self, x, position):
+        """The position, moved to this round's part if the array is one that changes."""
+        is_changed = x is self.values[0] or x is self.values[3]
+        side, k = self.side if x.rank == 2 else 0, self.symbols[0] if self.symbols else 0
+        if is_changed and within(k, x.shape[side]) and self.random.random() < 0.97:
+            position[side] = k
+        return position
+
+    def part(self):
+        shape = [self.length(n) for n in self.values[0].shape]
+        shape[self.side] = 1
+        self.write(0, shape, self.random.choice([None, "add"]))
+
+    def accumulate(self):
+        self.values[self.pick(False)] += self.expression((), 1)
+
+    def loop(self, is_conditional=False):
+        if self.symbols:
+            super().loop(is_conditional)

@@ -11,7 +11,7 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fusewright.graph.control import Nested, base_of, versions
+from fusewright.graph.control import base_of, is_body_check, versions
 from fusewright.graph.index import estimate
 from fusewright.graph.nodes import Compound, Graph, Input, Node, Result, topological
 from fusewright.graph.views import without_reshape
@@ -35,9 +35,7 @@ def _wanted(
 ) -> dict[Node, list[Node]]:
     """For each node that changes arrays, those that are in memory and may be given up."""
     # A failed check leaves the arguments as they were, unless a body makes it.
-    plain = [
-        x for x in graph.checks if not (isinstance(x, Result) and isinstance(x.source, Nested))
-    ]
+    plain = [check for check in graph.checks if not is_body_check(check)]
     checked = set() if is_body else set(topological(plain))
     first_changes: dict[Node, Node] = {}
     for target, value in graph.updates:

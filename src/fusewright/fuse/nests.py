@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
+from dataclasses import replace
 
 from fusewright.errors import GraphError
-from fusewright.graph.control import Bind, If, Loop, Nested
-from fusewright.graph.nodes import Graph, Result
+from fusewright.graph.control import (
+    Bind,
+    Block,
+    If,
+    Loop,
+    Nested,
+    alternatives,
+    is_body_check,
+    with_sizes,
+)
+from fusewright.graph.nodes import Graph, Node
 from fusewright.kernel.ir import BindStep, Buffer, IfStep, Invocation, LoopStep, Nest, Program
 
 # Plans a body on the inputs and outputs of a program without steps.
@@ -36,13 +48,24 @@ def _only_changes_parts(body: Program, carried: set[Buffer]) -> bool:
     return carried.isdisjoint(body.replaced) and all(_only_changes_parts(x, carried) for x in inner)
 
 
-def require_listed_checks(graph: Graph) -> None:
-    """A failed check in a body ends the whole call, so nothing else could use its result."""
-    for node in graph.nodes():
-        is_check = (
-            isinstance(node, Result)
-            and isinstance(node.source, Nested)
-            and node.number >= node.source.first_check
-        )
-        if is_check and node not in graph.checks:
-            raise GraphError("the check of a body must itself be a check of the graph around it")
+def split_checks(graph: Graph) -> tuple[Graph, list[int]]:
+    """The graph with each body's check as a check of its own, and the old number of each.
+
+    A failed check in a body ends the whole call, so nothing else could use its result.
+    """
+    checks: list[Node] = []
+    numbers: list[int] = []
+    for number, check in enumerate(graph.checks):
+        parts = alternatives(check)
+        own = [part for part in parts if not is_body_check(part)]
+        if len(own) == len(parts):
+            parts = [check]
+        elif own:  # a kernel's check would also write false, over what a body has found
+            wrapped = with_sizes({}, Block([], [functools.reduce(operator.or_, own)]), own)
+            parts = [*(part for part in parts if part not in own), *wrapped]
+        checks += parts
+        numbers += [number] * len(parts)
+    split = replace(graph, checks=tuple(checks))
+    if any(is_body_check(operand) for node in split.nodes() for operand in node.operands):
+        raise GraphError("the check of a body must itself be a check of the graph around it")
+    return split, numbers

@@ -11,14 +11,14 @@ from functools import partial
 
 from fusewright.fuse.groups import Group
 from fusewright.fuse.merge import Refusal, merge, reduces_columns
-from fusewright.fuse.nests import nest_step, require_listed_checks
+from fusewright.fuse.nests import nest_step
 from fusewright.fuse.stages import Stages, lower
 from fusewright.fuse.updates import place_updates
 from fusewright.graph.control import Nested
 from fusewright.graph.index import estimate
 from fusewright.graph.nodes import Graph, Node
 from fusewright.kernel.axes import footprint
-from fusewright.kernel.ir import Buffer, Invocation, Kernel, Nest, Program, Step
+from fusewright.kernel.ir import Buffer, Invocation, Kernel, Program, Step
 
 # Kernels that only share an operand are merged if that saves a pass over at least this many bytes,
 # and only the last few readers are asked, which keeps planning linear.
@@ -71,8 +71,6 @@ def _plan(stages: Stages, graph: Graph, fuse: bool, across: bool, prefix: str) -
         else step
         for k, step in enumerate(flat.program.steps)
     )
-    if any(isinstance(step, Nest) for step in steps):
-        require_listed_checks(graph)
     return replace(flat, program=replace(flat.program, steps=steps))
 
 

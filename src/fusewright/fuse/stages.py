@@ -9,6 +9,7 @@ from functools import partial
 
 from fusewright.fuse.in_place import order_for_writes
 from fusewright.fuse.inline import At, Inliner
+from fusewright.fuse.nests import split_checks
 from fusewright.fuse.placement import is_interleaved, staged_nodes
 from fusewright.graph.control import Nested, base_of
 from fusewright.graph.dtypes import DType
@@ -71,10 +72,11 @@ class _Lowering:
         self.successors: dict[Node, Node] = {}  # the version that takes over each one's memory
 
     def run(self, fuse: bool, around: Program | None) -> Stages:
-        graph, nodes = self.graph, self.graph.nodes()
+        listed = self._named("check", self.graph.checks)
+        graph, numbers = split_checks(self.graph) if listed else (self.graph, [])
+        nodes, checks = graph.nodes(), [listed[number] for number in numbers]
         inputs = around.inputs if around else self._named("in", graph.inputs)
         outputs = around.outputs if around else self._named("out", graph.outputs)
-        checks = self._named("check", graph.checks)
         self.buffers.update(zip(graph.inputs, inputs, strict=True))
         staged = staged_nodes(graph, nodes, fuse)
         nodes, taken = order_for_writes(graph, nodes, staged, around is not None)
@@ -102,7 +104,7 @@ class _Lowering:
             for buffer in self.destinations.pop(node, ()):
                 if buffer.size != 0:
                     self.steps.append(copy_kernel(buffer, self.buffers[node], self.numbers))
-        program = Program(inputs, outputs, tuple(self.steps), checks)
+        program = Program(inputs, outputs, tuple(self.steps), listed)
         pairs = tuple(pair for pair in zip(targets, updates, strict=True) if pair[0] is not pair[1])
         contents = self.saved | {buffer: node for node, buffer in self.buffers.items()}
         roots = map(without_reshape, graph.roots)

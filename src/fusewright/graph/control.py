@@ -10,9 +10,10 @@ computed inside it. Listing a node that the body does not read does no harm.
     (result,) = loop(k, [total], [constant(0, x.dtype)], [total + view(x, (), [k])])
 
 Each function returns the results, and then one bool for each of the body's `checks`. The caller
-lists those among the checks of the graph or the body around, and the program stops at the first
-that is true. A check does not guard the nodes beside it: a view must stay in bounds whenever its
-body runs, so a position that may not is read with `take`, or inside a branch.
+lists those among the checks of the graph or the body around, alone or joined with `|`, and the
+program stops at the first that is true. A check does not guard the nodes beside it: a view must
+stay in bounds whenever its body runs, so a position that may not is read with `take`, or inside
+a branch.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from fusewright.graph.index import Bounded, Size, at_most, estimate, leaves_of
 from fusewright.graph.nodes import (
     Compound,
     Constant,
+    Elementwise,
     Graph,
     Input,
     Iota,
@@ -142,6 +144,7 @@ def loop(
     outside: Collection[Node] = (),
     is_conditional: bool = False,
     keeps_order: bool = True,
+    is_parallel: bool = False,
 ) -> list[Node]:
     """What the `carried` parameters hold after the last round.
 
@@ -159,7 +162,9 @@ def loop(
     captured = _captured([block], outside, carried)
     body = _cut(block, captured, carried, len(carried))
     parts = (*captured, *initial), _results(initial, [body]), len(carried), (body,)
-    return results_of(Loop((), DType.bool, *parts, counter, is_conditional, keeps_order))
+    return results_of(
+        Loop((), DType.bool, *parts, counter, is_conditional, keeps_order, is_parallel)
+    )
 
 
 def branch(
@@ -254,6 +259,39 @@ def opened(node: Nested, number: int, arguments: Sequence[Node]) -> Block:
     return Block(results, checks, {new[x]: text for x, text in body.origins.items() if x in new})
 
 
+def stored_nodes(outside: Iterable[Node]) -> set[Node]:
+    """What a body loads. Views, constants and counts cost nothing, so it makes its own."""
+    stored: set[Node] = set()
+    for node in outside:
+        while isinstance(node, View):
+            (node,) = node.operands
+        if not isinstance(node, Constant | Iota | Compound):
+            stored.add(node)
+    return stored
+
+
+def is_body_check(node: Node) -> bool:
+    """Whether it is the result of a body's check."""
+    source = node.source if isinstance(node, Result) else None
+    return (
+        isinstance(node, Result)
+        and isinstance(source, Nested)
+        and node.number >= source.first_check
+    )
+
+
+def alternatives(check: Node) -> list[Node]:
+    """The checks that `|` has joined into this one."""
+    found, waiting = [], [check]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Elementwise) and node.primitive == "or":
+            waiting += reversed(node.operands)
+        else:
+            found.append(node)
+    return list(dict.fromkeys(found))
+
+
 def _as_block(block: Block | Sequence[Node]) -> Block:
     return block if isinstance(block, Block) else Block(block)
 
@@ -266,13 +304,7 @@ def _check_alike(a: Node, b: Node, role: str) -> None:
 def _captured(
     blocks: Sequence[Block], outside: Iterable[Node], own: Sequence[Input] = ()
 ) -> list[Node]:
-    """Views, constants and counts cost nothing, so a body makes its own."""
-    stored: set[Node] = set()
-    for node in outside:
-        while isinstance(node, View):
-            (node,) = node.operands
-        if not isinstance(node, Constant | Iota | Compound):
-            stored.add(node)
+    stored = stored_nodes(outside)
     roots = [root for block in blocks for root in (*block.results, *block.checks)]
     found = [x for x in topological(roots, stop=stored) if x in stored or isinstance(x, Input)]
     return [node for node in found if node not in own]

@@ -11,6 +11,7 @@ from fusewright.graph.index import (
     Bounded,
     Size,
     at_most,
+    estimate,
     leaves_of,
     maximum,
     terms_of,
@@ -18,9 +19,7 @@ from fusewright.graph.index import (
     volume,
 )
 
-
-class _UnlimitedError(Exception):
-    pass
+_LARGEST = 1 << 62  # stands for the limit of a symbol that has none
 
 
 def bounded_in(*sizes: Size) -> set[Bounded]:
@@ -31,10 +30,8 @@ def greatest(size: Size) -> Size | None:
     """A size of the launch's symbols alone that this one never exceeds, if there is a limit."""
     if not bounded_in(size):
         return size
-    try:
-        return maximum(_span(size)[1], 0)
-    except _UnlimitedError:
-        return None
+    most = _span(size)[1]
+    return None if estimate(most) >= _LARGEST >> 12 else maximum(most, 0)
 
 
 def is_below(size: Size, limit: int) -> bool:
@@ -62,9 +59,7 @@ def _atom_span(atom: Atom) -> tuple[Size, Size]:
     if not bounded_in(atom):
         return atom, atom
     if isinstance(atom, Bounded):
-        if atom.most is None:
-            raise _UnlimitedError
-        return atom.least, _span(atom.most)[1]
+        return atom.least, _LARGEST if atom.most is None else _span(atom.most)[1]
     assert isinstance(atom, Binary)
     if atom.name == "mod":
         return 0, _span(atom.right)[1]

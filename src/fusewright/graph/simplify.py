@@ -87,7 +87,9 @@ def view_of_piece(node: View) -> Node | None:
     """A view that stays inside one piece of a mosaic reads just that piece."""
     (source,) = node.operands
     write = as_write(source)
-    if not isinstance(source, Mosaic) or not (write.is_contiguous if write else source.is_dense):
+    # An array that is written in place is best read back from there.
+    is_forwarded = write is not None and write.value.size == 1
+    if not isinstance(source, Mosaic) or not (source.is_dense or is_forwarded):
         return None
     spans = [span for index in node.position if (span := bounds(index))]
     if len(spans) < source.rank:
@@ -142,6 +144,8 @@ def _apply_identity(node: Elementwise) -> Node | None:
             return node.operands[1 if first.value else 2]
         if node.primitive in ("add", "mul", "max", "min"):  # constants go last
             return apply(node.primitive, last, first)
+    if node.primitive == "select" and (chosen := _fold_selection(node)):
+        return chosen
     if not isinstance(last, Constant):
         return None
     value, dtype = last.value, node.dtype
@@ -158,6 +162,17 @@ def _apply_identity(node: Elementwise) -> Node | None:
             return first * inverse if inverse * value == 1 else None
         case "pow":
             return _constant_power(first, value)
+    return None
+
+
+def _fold_selection(node: Elementwise) -> Node | None:
+    """where(a < b, b, a) = max(a, b), except for floats, whose NaN would differ."""
+    condition, chosen, otherwise = node.operands
+    if chosen is otherwise:
+        return chosen
+    is_order = isinstance(condition, Elementwise) and condition.primitive in ("lt", "le")
+    if is_order and node.dtype.is_integer and {*condition.operands} == {chosen, otherwise}:
+        return apply("max" if condition.operands[1] is chosen else "min", chosen, otherwise)
     return None
 
 

@@ -39,11 +39,11 @@ def batched(roots: Sequence[Node], stacks: Mapping[Node, Node], count: Size) -> 
 
     for node in topological(roots):
         if any(operand in made for operand in node.operands):
-            made[node] = _with_batch(node, tuple(map(stacked, node.operands)), count)
+            made[node] = with_batch(node, tuple(map(stacked, node.operands)), count)
     return [stacked(root) for root in roots]
 
 
-def _with_batch(node: Node, operands: tuple[Node, ...], count: Size) -> Node:
+def with_batch(node: Node, operands: tuple[Node, ...], count: Size) -> Node:
     shape = (count, *node.shape)
     match node:
         case Elementwise():

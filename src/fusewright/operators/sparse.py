@@ -6,35 +6,22 @@ that no row covers is skipped, and a column out of range reads as 0.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 
 from fusewright.errors import GraphError
-from fusewright.graph.callees.loops import (
-    Block,
-    Declare,
-    Element,
-    For,
-    Statement,
-    Tensor,
-    Write,
-    element,
-)
-from fusewright.graph.callees.nest import run_loops
+from fusewright.graph.control import counter, loop, with_sizes
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import (
-    Axis,
-    Index,
+    Bounded,
     Size,
     at_most,
-    ceil_div,
-    coordinates,
-    maximum,
+    estimate,
     minimum,
     volume,
 )
-from fusewright.graph.nodes import Node, apply, cast, constant, size_value
-from fusewright.graph.reductions import scan
-from fusewright.graph.views import reshape
+from fusewright.graph.nodes import Node, apply, cast, constant, parameter, size_value, view, where
+from fusewright.graph.reductions import reduce, scan
+from fusewright.graph.views import narrow, overwrite, reshape
 from fusewright.operators.arithmetic import clip, widen
 from fusewright.operators.indexing import (
     as_positions,
@@ -45,52 +32,20 @@ from fusewright.operators.indexing import (
 )
 from fusewright.operators.shapes import merge_axes
 
-# For the estimate of work: a stored value takes about a nanosecond for this many features.
-_LANES, _NS_A_ROW = 16, 4
 
-
-class _Rows:
-    """Builds loops that run over the stored values of each row, with the rows in parallel."""
-
-    def __init__(self, pointers: Node, count: Size) -> None:
-        if pointers.rank != 1 or at_most(count, -1):
-            raise GraphError(f"{pointers} cannot be the row pointers of {count} values")
-        self.contents: dict[Tensor, Node] = {}
-        self.count, self.height = count, pointers.shape[0] - 1
-        (self.row,) = coordinates([self.height])
-        # Once they rise and are in range, the rows do not overlap, and cover no more than there is.
-        inside = clip(as_positions(pointers), 0, size_value(count))
-        ends = self.tensor(scan("max", cast(inside, position_type(count)), 0))
-        start, stop = (as_positions(_unchecked(ends, self.row + k)) for k in (0, 1))
-        self._start, self._step = element(Tensor((), DType.int64)), Axis(2, count)
-        self._first, self._length = start, stop - self._start
-        self.place = self._start + size_value(self._step)
-
-    def tensor(self, x: Node) -> Tensor:
-        made = Tensor(x.shape, x.dtype)
-        self.contents[made] = x
-        return made
-
-    def each_value(self, statement: Statement) -> Block:
-        loop = For(self._step, (statement,), self._length)
-        return Declare(self._start.tensor), Write(self._start, self._first), loop
-
-    def run(self, name: str, body: Block, feature: Index = 0, width: Size = 1) -> Node:
-        parallel = [axis for axis in (self.row, feature) if isinstance(axis, Axis)]
-        work = (self.count + _NS_A_ROW * maximum(self.height, 0)) * ceil_div(width, _LANES)
-        (result,) = run_loops(name, parallel, body, self.contents, work).values()
-        return result
-
-
-def _unchecked(tensor: Tensor, *position: Node | Index) -> Element:
-    return replace(element(tensor, position), checked=())
+def _row_ends(pointers: Node, count: Size) -> Node:
+    """Once they rise and are in range, the rows do not overlap, and cover no more than there is."""
+    if pointers.rank != 1 or at_most(count, -1):
+        raise GraphError(f"{pointers} cannot be the row pointers of {count} values")
+    inside = clip(as_positions(pointers), 0, size_value(count))
+    return scan("max", cast(inside, position_type(count)), 0)
 
 
 def rows_of_values(pointers: Node, count: Size) -> Node:
     """The row of each of `count` stored values, or -1."""
-    rows, dtype = _Rows(pointers, count), position_type(pointers.size)
-    target = _unchecked(rows.tensor(constant(-1, dtype, [count])), rows.place)
-    return rows.run("rows of values", rows.each_value(Write(target, size_value(rows.row, dtype))))
+    ends, dtype = _row_ends(pointers, count), position_type(pointers.size)
+    rows = scan("add", segment_sum(constant(1, dtype, ends.shape), ends, count), 0) - 1
+    return where(rows < size_value(pointers.size - 1, dtype), rows, -1)
 
 
 def row_pointers(rows: Node, height: Size) -> Node:
@@ -105,40 +60,49 @@ def row_sums(pointers: Node, values: Node) -> Node:
     """A row may be long, so floats are added up in float64."""
     if not values.rank:
         raise GraphError(f"{values} cannot be the values of a sparse matrix")
-    rows = _Rows(pointers, values.shape[0])
-    stored, feature = _as_matrix(rows, values)
-    term = _unchecked(stored, rows.place, feature)
-    return _summed(
-        rows, cast(term, DType.float64) if term.dtype.is_float else term, feature, values
-    )
+    matrix = _as_matrix(values)
+
+    def terms(start: Size, length: Size) -> Node:
+        row = narrow(matrix, 0, start, length)
+        return cast(row, DType.float64) if row.dtype.is_float else row
+
+    return _summed(pointers, values.shape[0], terms, values, [matrix])
 
 
 def product(pointers: Node, columns: Node, values: Node, dense: Node) -> Node:
     """The sparse matrix times a dense one, of the same type."""
     if values.rank != 1 or columns.shape != values.shape or not dense.rank:
         raise GraphError(f"the values {values} cannot multiply {dense}")
-    rows = _Rows(pointers, values.shape[0])
-    matrix, feature = _as_matrix(rows, dense)
-    column, value = (_unchecked(rows.tensor(x), rows.place) for x in (columns, values))
-    factor = element(matrix, [as_positions(column), feature])
-    return _summed(rows, widen(value) * widen(factor), feature, dense)
+    matrix = _as_matrix(dense)
+
+    def terms(start: Size, length: Size) -> Node:
+        factors = take_or_zero(matrix, narrow(columns, 0, start, length), 0)
+        return widen(reshape(narrow(values, 0, start, length), (length, 1))) * widen(factors)
+
+    return _summed(pointers, values.shape[0], terms, dense, [matrix, columns, values])
 
 
-def _as_matrix(rows: _Rows, x: Node) -> tuple[Tensor, Index]:
-    """x with its further dimensions as one, and the coordinate along that."""
-    width = volume(x.shape[1:])
-    return rows.tensor(reshape(x, (x.shape[0], width))), coordinates([width], first=1)[0]
+def _as_matrix(x: Node) -> Node:
+    return reshape(x, (x.shape[0], volume(x.shape[1:])))
 
 
-def _summed(rows: _Rows, term: Node, feature: Index, like: Node) -> Node:
-    width, total = volume(like.shape[1:]), element(Tensor((), term.dtype))
-    result = rows.tensor(constant(0, like.dtype, (rows.height, width)))
-    body = (
-        Declare(total.tensor),
-        *rows.each_value(Write(total, total + term)),
-        Write(_unchecked(result, rows.row, feature), cast(total, like.dtype)),
-    )
-    return reshape(rows.run("sums of rows", body, feature, width), (rows.height, *like.shape[1:]))
+def _summed(
+    pointers: Node, count: Size, terms: Callable[[Size, Size], Node], like: Node, read: list[Node]
+) -> Node:
+    """For each row, the sum of the `terms` for its stretch of the stored values."""
+    ends, height, width = _row_ends(pointers, count), pointers.size - 1, volume(like.shape[1:])
+    result = constant(0, like.dtype, (height, width))
+    if count != 0 and result.size != 0:
+        row, start, outside = counter(0, height), Bounded(1, count), [ends, *read]
+        length = Bounded(2, count - start, hint=estimate(count) // max(1, estimate(height)) + 1)
+        first, last = (view(ends, (), [row + k]) for k in (0, 1))
+        carried = parameter(result.shape, result.dtype)
+        sums = cast(reduce("add", terms(start, length), [0], keepdims=True), like.dtype)
+        following = [overwrite(carried, sums, [row, 0], [1, 1])]
+        for size, value in ((length, last - first), (start, first)):
+            following = with_sizes({size: value}, following, outside)
+        (result,) = loop(row, [carried], [result], following, outside)
+    return reshape(result, (height, *like.shape[1:]))
 
 
 def sample(pointers: Node, columns: Node, dense: Node) -> Node:

@@ -21,6 +21,7 @@ from fusewright.graph.signature import Signature
 from fusewright.graph.simplify import simplify
 from fusewright.kernel.ir import Program
 from fusewright.kernel.printing import format_program
+from fusewright.loops.optimise import optimise_loops
 from fusewright.schedule.dim import Band, Tiles, fit, fixed_band, read_dim
 from fusewright.system.forks import cached_property
 from fusewright.targets.options import Options
@@ -91,6 +92,11 @@ class Compilation(ABC):
         """Names what the code is scheduled for, if tilings can be timed on such a machine."""
         return None
 
+    @property
+    def vector_bytes(self) -> int:
+        """The width of the vectors that a loop's rounds can share. It is 0 on an accelerator."""
+        return 0
+
     def bands(self) -> list[Band]:
         """The tilings that `dim` may ask for. It is asked only of a compilation without one."""
         reason = "this target takes no tiles" if self.options.schedule else "scheduling is off"
@@ -123,7 +129,7 @@ class Compilation(ABC):
     def simplified(self) -> Graph:
         graph = self.graph
         if self.options.simplify:
-            graph = _rewritten(graph)
+            graph = _rewritten(optimise_loops(graph, self.vector_bytes))
         return _with_all_origins(graph)
 
     @cached_property

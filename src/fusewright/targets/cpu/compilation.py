@@ -44,6 +44,10 @@ class CpuCompilation(Compilation):
     def hardware(self) -> str:
         return f"{self.processor.cpu} with {8 * self.processor.vector_bytes}-bit vectors"
 
+    @property
+    def vector_bytes(self) -> int:
+        return self.processor.vector_bytes
+
     def bands(self) -> list[Band]:
         if not self.options.schedule:
             return super().bands()

@@ -6,7 +6,8 @@ import pytest
 
 import fusewright as fw
 from fusewright.frontends.description import read_description
-from fusewright.graph.nodes import Call, Contract
+from fusewright.graph.control import Nested
+from fusewright.graph.nodes import Contract
 from tests.support.describing import Writer
 from tests.support.hybrid_functions import described, in_python, source_of
 from tests.support.random_graphs import guarded
@@ -174,7 +175,8 @@ CASES = {
 def calls(function):
     inputs = [x.copy() for x in CASES[function]]
     graph = read_description(described(function, inputs, in_python(function, *inputs))).graph
-    return [node for node in graph.nodes() if isinstance(node, Call | Contract)]
+    nodes = graph.nodes()
+    return [node for node in nodes if isinstance(node, Nested | Contract)]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -190,22 +192,13 @@ def test_function(build, function, dynamic):
 
 def test_maps_and_reductions_become_ordinary_nodes():
     assert [type(node) for node in calls(matmul)] == [Contract]
-    assert not any(map(calls, (softmax, stencil, histogram)))
+    assert not any(map(calls, (softmax, stencil, histogram, flattened, functions)))
 
 
-@pytest.mark.parametrize(
-    "function, points",
-    [
-        (recurrence, 43),
-        (sort_rows, 5),
-        (first_maximum, 7),
-        (ragged, 13),
-        (flattened, 20),
-        (functions, 21),
-    ],
-)
+@pytest.mark.parametrize("function, points", [(sort_rows, 5), (first_maximum, 7), (ragged, 13)])
 def test_independent_loops_run_in_parallel(function, points):
-    assert [node.callee.points for node in calls(function)] == [points]
+    (loop,) = calls(function)
+    assert loop.is_parallel and loop.counter.most + 1 == points
 
 
 def test_threads_give_the_same_bits():

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from fusewright.errors import GraphError
+from fusewright.frontends.description.hybrid.tree import Element, element
 from fusewright.frontends.description.hybrid.values import (
     PYTHON_FLOAT,
     Kind,
@@ -27,7 +28,6 @@ from fusewright.frontends.description.hybrid.values import (
     truth,
 )
 from fusewright.frontends.description.schema import quoted
-from fusewright.graph.callees.loops import Element, element
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Expr, Size
 

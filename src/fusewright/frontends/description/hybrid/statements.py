@@ -28,6 +28,17 @@ from fusewright.frontends.description.hybrid.expressions import (
     unsupported,
 )
 from fusewright.frontends.description.hybrid.source import Function, LocatedError
+from fusewright.frontends.description.hybrid.tree import (
+    Block,
+    Declare,
+    Element,
+    For,
+    If,
+    Statement,
+    Tensor,
+    Write,
+    element,
+)
 from fusewright.frontends.description.hybrid.values import (
     MOST_TURNS,
     Kind,
@@ -47,17 +58,6 @@ from fusewright.frontends.description.hybrid.values import (
 )
 from fusewright.frontends.description.schema import quoted
 from fusewright.frontends.description.sizes import check_volume
-from fusewright.graph.callees.loops import (
-    Block,
-    Declare,
-    Element,
-    For,
-    If,
-    Statement,
-    Tensor,
-    Write,
-    element,
-)
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Expr, Size, at_most, axes_of, bounds, maximum, stride
 from fusewright.graph.nodes import Node, constant

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fusewright.errors import GraphError
 from fusewright.frontends.description import limits
-from fusewright.graph.callees.loops import Tensor
+from fusewright.frontends.description.hybrid.tree import Tensor
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import (
     Atom,

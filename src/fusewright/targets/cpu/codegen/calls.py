@@ -6,23 +6,18 @@ from collections.abc import Sequence
 
 from fusewright.graph.callees.draws import Draw
 from fusewright.graph.callees.external import ExternalCall
-from fusewright.graph.callees.nest import LoopNest
 from fusewright.kernel.ir import Invocation
 from fusewright.llvm.builder import I32, I64, PTR, Function, Reg, Variable
 from fusewright.llvm.draws import emit_draw
-from fusewright.llvm.loops import emit_points
 from fusewright.runtime.native.system import system_of
 from fusewright.targets.cpu.codegen.place import Place
 
 
 def emit_invocation(place: Place, step: Invocation, share: tuple[Reg, Reg] | None) -> None:
-    """`share` is the range of the callee's points to run; None is all of them."""
+    """A call is one block, which runs if it lies in `share`, or if that is None."""
     callee, pointers = step.callee, [place.pointers[buffer] for buffer in step.arguments]
-    assert isinstance(callee, LoopNest | Draw | ExternalCall)
-    first, last = share or (place.index(0), place.index(callee.points))
-    if isinstance(callee, LoopNest):
-        emit_points(callee, pointers, place.bound, first, last)
-        return
+    assert isinstance(callee, Draw | ExternalCall)
+    first, last = share or (place.index(0), place.index(1))
     with place.fn.when(first < last):
         if isinstance(callee, Draw):
             emit_draw(callee, *pointers)

@@ -41,10 +41,15 @@ def shares_rounds(nest: Nest, processor: Processor) -> bool:
     """Whether threads take whole rounds, and not parts of each step in a round."""
     if not isinstance(nest, LoopStep) or not nest.is_parallel or nest.counter.most is None:
         return False
-    rounds, points = nest.counter.most + 1, sum(estimate(x.points) for x in _kernels(nest))
-    is_small = points < _FEWEST_ROUNDS * processor.parallel_ns
-    has_loops = any(isinstance(step, LoopStep) for step in _steps(nest))
-    return not isinstance(rounds, int) or rounds >= _FEWEST_ROUNDS or (is_small and not has_loops)
+    rounds = nest.counter.most + 1
+    if not isinstance(rounds, int) or rounds >= _FEWEST_ROUNDS:
+        return True
+    large = _FEWEST_ROUNDS * processor.parallel_ns
+    return not any(
+        (isinstance(step, LoopStep) and step.is_parallel and step.counter.hint > nest.counter.hint)
+        or (isinstance(step, Kernel) and estimate(step.points) > large)
+        for step in _steps(nest)
+    )
 
 
 def invariant_buffers(nest: Nest, constants: Collection[Buffer]) -> set[Buffer]:

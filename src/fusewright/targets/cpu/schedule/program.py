@@ -21,6 +21,7 @@ from fusewright.targets.cpu.schedule.contraction.solver import (
     reuses_operands,
     solve_contraction,
 )
+from fusewright.targets.cpu.schedule.inlined import inlined_schedule
 from fusewright.targets.cpu.schedule.overrides import band
 from fusewright.targets.cpu.schedule.parallel import split_for_threads
 from fusewright.targets.cpu.schedule.scheduled import LazyBand, ScheduledProgram, ScheduledStep
@@ -89,6 +90,8 @@ class _Scheduler:
         return list(split_for_threads(kernel, self.processor))
 
     def _kernel(self, kernel: Kernel, company: int) -> list[ScheduledStep]:
+        if self.is_body and (inlined := inlined_schedule(kernel, self.processor)):
+            return [(kernel, inlined)]
         pairs: list[ScheduledStep] = []
         for part in self._parts(kernel):
             solved = solve(part, self.processor, company, self.tiles.get(len(self.bands)))

@@ -5,11 +5,9 @@ from __future__ import annotations
 from fusewright.errors import UnsupportedError
 from fusewright.graph.callees.draws import Draw
 from fusewright.graph.callees.external import ExternalCall
-from fusewright.graph.callees.nest import LoopNest
 from fusewright.kernel.ir import Invocation
 from fusewright.llvm.builder import I8, I64, VOID, Reg
 from fusewright.llvm.draws import emit_draw
-from fusewright.llvm.loops import emit_point
 from fusewright.targets.cuda.codegen import device
 from fusewright.targets.cuda.codegen.block import Block
 from fusewright.targets.cuda.codegen.nests import emit_threaded
@@ -54,5 +52,4 @@ def _emit_point(block: Block, step: Invocation, point: Reg) -> None:
         case GroupedScatter():
             emit_group(block, callee, point)
         case _:
-            assert isinstance(callee, LoopNest)
-            emit_point(callee, pointers, block.sizes, point)
+            raise AssertionError(callee)

@@ -1,4 +1,4 @@
-"""Loops over the elements of tensors, for what whole-tensor nodes cannot say.
+"""A hybrid function once its names and types are resolved.
 
     Statement = Declare | Write | If | For
     Value     = a scalar Constant, Iota or Elementwise node | Element
@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Index, Shape, within
-from fusewright.graph.nodes import Constant, Iota, Node, size_value, topological
+from fusewright.graph.nodes import Constant, Iota, Node, size_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,30 +95,9 @@ def statements(block: Sequence[Statement]) -> Iterator[Statement]:
             yield from statements(statement.body)
 
 
-def values_of(statement: Statement) -> list[Node]:
-    """Every value in the statement itself, its target included, operands first."""
-    match statement:
-        case Write():
-            return topological([statement.target, statement.value])
-        case If():
-            return topological([statement.condition])
-        case For(count=Node() as count):
-            return topological([count])
-    return []
-
-
-def accesses(block: Sequence[Statement]) -> dict[Tensor, list[Element]]:
-    """The elements that are read or written, of each tensor that the block does not declare."""
-    found: dict[Tensor, list[Element]] = {}
-    declared = set()
-    for statement in statements(block):
-        if isinstance(statement, Declare):
-            declared.add(statement.variable)
-        for value in values_of(statement):
-            if isinstance(value, Element) and value.tensor not in declared:
-                found.setdefault(value.tensor, []).append(value)
-    return found
-
-
-def written(block: Sequence[Statement]) -> set[Tensor]:
-    return {x.target.tensor for x in statements(block) if isinstance(x, Write)}
+def written(block: Sequence[Statement]) -> list[Tensor]:
+    """The tensors that the block writes, other than those that it declares."""
+    found = list(statements(block))
+    declared = {x.variable for x in found if isinstance(x, Declare)}
+    targets = dict.fromkeys(x.target.tensor for x in found if isinstance(x, Write))
+    return [tensor for tensor in targets if tensor not in declared]

@@ -1,0 +1,117 @@
+"""The order of the rewrites. Inner loops go first, since each may leave its outer one simpler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from fusewright.graph.control import Bind, Loop, Nested, branch, opened, stored_nodes, with_sizes
+from fusewright.graph.index import at_most, estimate
+from fusewright.graph.nodes import (
+    Compound,
+    Constant,
+    Elementwise,
+    Graph,
+    Iota,
+    Node,
+    Result,
+    View,
+    constant,
+    with_operands,
+)
+from fusewright.graph.simplify import simplify
+from fusewright.loops.branches import as_selections
+from fusewright.loops.open_loop import OpenLoop
+from fusewright.loops.promotion import promote
+from fusewright.loops.pruning import prune
+from fusewright.loops.symbols import is_always_inside, sizes_depend_on
+from fusewright.loops.vectorising import vectorise
+
+
+def optimise_loops(graph: Graph, vector_bytes: int) -> Graph:
+    """`vector_bytes` is the width of the target's vectors, or 0 if its threads are its lanes."""
+    if not any(isinstance(node, Nested) for node in graph.nodes()):
+        return graph
+    pruned = prune(graph)
+    # The caller has been told which inputs are written, so each keeps its update.
+    values: dict[Node, Node] = dict(pruned.updates)
+    updates = tuple((target, values.get(target, target)) for target, _ in graph.updates)
+    return _optimised(replace(pruned, updates=updates), vector_bytes)
+
+
+def _optimised(graph: Graph, vector_bytes: int) -> Graph:
+    graph = _map_nests(simplify(graph), _reopened)
+
+    def rewritten(node: Nested, operands: Sequence[Node]) -> list[Node]:
+        node = replace(node, bodies=tuple(_optimised(x, vector_bytes) for x in node.bodies))
+        if isinstance(node, Loop):
+            return _loop(OpenLoop.of(node, operands), vector_bytes)
+        return _reopened(node, operands, may_select=True)
+
+    return simplify(_map_nests(graph, rewritten))
+
+
+def _map_nests(graph: Graph, rewrite: Callable[[Nested, Sequence[Node]], list[Node]]) -> Graph:
+    """`rewrite` gives the results of a nest on new operands."""
+    new: dict[Node, Node] = {}
+    results: dict[Node, list[Node]] = {}
+    for node in graph.nodes():
+        if isinstance(node, Nested):
+            results[node] = rewrite(node, [new[operand] for operand in node.operands])
+        elif isinstance(node, Result) and node.source in results:
+            new[node] = results[node.source][node.number]
+        else:
+            new[node] = with_operands(node, (new[operand] for operand in node.operands))
+    return graph.remapped(new)
+
+
+def _reopened(node: Nested, operands: Sequence[Node], may_select: bool = False) -> list[Node]:
+    """Cuts it out again, so that constants and views move in, and known paths are taken."""
+    passed = [constant(False, dtype) for _, dtype in node.results[node.first_check :]]
+    if isinstance(node, Loop):
+        loop = OpenLoop.of(node, operands)
+        if loop.count is not None and at_most(loop.count, 0):
+            return [*loop.initial, *passed]
+        is_single = loop.count == 1 and not loop.is_conditional
+        if is_single and not any(sizes_depend_on(x, loop.counter) for x in loop.nodes):
+            return loop.at_round(0, loop.initial).roots
+        return loop.close()
+    controls, arguments = operands[: len(node.controls)], operands[len(node.controls) :]
+    blocks = [opened(node, number, arguments) for number in range(len(node.bodies))]
+    if isinstance(node, Bind):
+        return with_sizes(dict(zip(node.sizes, controls, strict=True)), blocks[0], arguments)
+    then, otherwise = blocks
+    if isinstance(condition := controls[0], Constant):
+        if condition.value:
+            return [*then.results, *then.checks, *passed[len(then.checks) :]]
+        return [*otherwise.results, *passed[: len(then.checks)], *otherwise.checks]
+    selected = as_selections(condition, blocks, stored_nodes(arguments)) if may_select else None
+    return selected or branch(condition, then, otherwise, arguments)
+
+
+def _loop(loop: OpenLoop, vector_bytes: int) -> list[Node]:
+    finishing = {}
+    for number in range(len(loop.carried)):
+        if promoted := promote(loop, number):
+            loop, finishing[number] = promoted
+    results = vectorise(loop, vector_bytes) or _hoisted(loop).close()
+    return [finishing[k](x) if k in finishing else x for k, x in enumerate(results)]
+
+
+def _hoisted(loop: OpenLoop) -> OpenLoop:
+    """Computes beforehand the arrays that are the same in all rounds. LLVM moves the scalars."""
+    movable: dict[Node, int] = {}  # with the size of the largest array that each is made from
+    for node in loop.nodes:
+        is_safe = not isinstance(node, Compound) and (loop.surely_runs or is_always_inside(node))
+        inside = [x for x in node.operands if x not in loop.outside]
+        if node not in loop.changing and is_safe and all(x in movable for x in inside):
+            movable[node] = max(
+                (movable.get(x, estimate(x.size)) for x in node.operands), default=0
+            )
+    hoisted = {
+        node
+        for node, source in movable.items()
+        if not isinstance(node, View | Constant | Iota)
+        and (not isinstance(node, Elementwise) or 1 < estimate(node.size) <= source)
+    }
+    return replace(loop, outside=loop.outside | hoisted)
