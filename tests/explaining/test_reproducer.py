@@ -59,7 +59,7 @@ def test_an_internal_error_is_replayed(fusewright, faulty, centred, entry):
 @pytest.mark.parametrize("freeze", [False, True])
 def test_it_holds_no_array_data(faulty, freeze):
     x, w = np.full((5, 7), 1234.5678), np.full((7, 3), 8765.4321)
-    path = reproducer_of(lambda: fw.jit(lambda x: np.sort(x @ w), freeze=freeze)(x))
+    path = reproducer_of(lambda: fw.jit(lambda x: np.tanh(x @ w), freeze=freeze, strict=True)(x))
     content = path.read_bytes() + base64.b64decode(json.loads(path.read_text())["compilation"])
     for value in x[0, 0], w[0, 0]:
         for form in value.tobytes(), value.tobytes()[::-1], str(value).encode():
@@ -79,7 +79,7 @@ def test_any_graph_comes_back(faulty):
         reproducer_of(lambda c=case: compile_graph(c.graph, c.signature, Options()))
         for case in cases
     ]
-    for path in [*paths, reproducer_of(lambda: fw.jit(deep)(np.ones(1 << 16)))]:
+    for path in [*paths, reproducer_of(lambda: fw.jit(deep, strict=True)(np.ones(1 << 16)))]:
         with pytest.raises(KeyError, match="lost"):
             list(replay(path))
 
@@ -100,7 +100,7 @@ def test_a_fault_in_tracing_leaves_a_program_without_array_data(faulty):
     def layer(x, *, scales):
         return squash(x @ weights) * scales[0] + scales[1]
 
-    faulty.setattr("fusewright.frontends.numpy.jitted.Run", lambda *_: {}["lost"])
+    faulty.setattr("fusewright.frontends.numpy.sites.read_call", lambda *_: {}["lost"])
     x = np.full((5, 3), 1234.5678, order="F")
     program, path = command_of(lambda: layer(x, scales=(np.float32(2), np.inf)))
     assert program == "python" and not re.search(r"8765\.|1234\.", Path(path).read_text())

@@ -49,13 +49,20 @@ def outcome(function, args):
     return result, args, aliases, [a.flags.writeable for a in arrays]
 
 
-def agree(function, *args, make=None, strict=True, replays=None, calls=2):
+def is_whole(compiled):
+    """Whether some call has been read from its start to its end."""
+    return any(plan.stop is None for plan in compiled.site.plans)
+
+
+def agree(function, *args, make=None, strict=True, whole=None, calls=2):
     """`make` gives fresh arguments where a copy would lose their strides or their overlap."""
     make = make or (lambda: copy.deepcopy(args))
     compiled = fw.jit(function, strict=strict)
     for _ in range(calls):
         expected = outcome(function, make())
         assert_same(outcome(compiled, make()), expected)
-    if strict if replays is None else replays:
-        assert compiled._gates or isinstance(expected[0], type), fw.explain(compiled, *make())[:300]
+    if strict if whole is None else whole:
+        assert is_whole(compiled) or isinstance(expected[0], type), str(
+            fw.explain(compiled, *make())
+        )[:600]
     return compiled

@@ -1,12 +1,6 @@
 import pytest
 
-from fusewright.frontends.numpy import jitted, launch, pace
-
-
-@pytest.fixture(autouse=True)
-def trace_small_calls(monkeypatch):
-    """Otherwise NumPy would serve most calls that cannot be replayed."""
-    monkeypatch.setattr(pace, "_BYTES_FOR_A_STEP", 0)
+from fusewright.frontends.numpy import launch, sites
 
 
 @pytest.fixture
@@ -21,8 +15,8 @@ def compiles(monkeypatch):
 
 
 @pytest.fixture
-def traces(monkeypatch):
-    """The calls that run their Python under a trace during a test."""
-    runs, run = [], jitted.Run
-    monkeypatch.setattr(jitted, "Run", lambda *job: runs.append(None) or run(*job))
-    return runs
+def readings(monkeypatch):
+    """The calls for which a function is read during a test."""
+    calls, read_call = [], sites.read_call
+    monkeypatch.setattr(sites, "read_call", lambda *job: calls.append(None) or read_call(*job))
+    return calls

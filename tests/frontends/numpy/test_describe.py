@@ -101,7 +101,7 @@ def test_hints():
     [
         (np.sort, "sort"),
         (lambda x: x.astype(int) << 2, "no operator for shl"),
-        (lambda x: x * len(x), "examples"),
+        (lambda x: x * len(x) ** 0.5, "examples"),
     ],
 )
 def test_what_a_description_cannot_say(function, cause):

@@ -43,11 +43,11 @@ def test_many_shapes_take_three_compiles(function, compiles):
     assert len(compiles) <= 3
 
 
-def test_new_shapes_skip_the_python_unless_it_reads_them(traces):
+def test_new_shapes_skip_the_python_unless_it_reads_them(readings):
     compiled = fw.jit(softmax, strict=True)
     for rows in range(2, 40):
         compiled(normal(rows, 8))
-    assert len(traces) == 2
+    assert len(readings) == 2
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_kernel_for_some_sizes_is_not_used_where_it_would_be_wrong(function):
         assert_same(outcome(compiled, args), outcome(function, args))
 
 
-def test_numbers_become_inputs(compiles, traces):
+def test_numbers_become_inputs(compiles, readings):
     def function(x, rate, steps):
         decay = math.exp(-rate * steps) if rate > 0 else 1.0
         return np.clip(x * decay + np.sqrt(rate), -rate, steps), steps + 1
@@ -76,7 +76,7 @@ def test_numbers_become_inputs(compiles, traces):
     for steps in range(1, 30):
         args = normal(7), steps / 7, steps
         assert_same(compiled(*args), function(*args))
-    assert (len(compiles), len(traces)) == (2, 2)
+    assert (len(compiles), len(readings)) == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import scipy.ndimage
 
 import fusewright as fw
-from fusewright.frontends.numpy import jitted, pace
+from fusewright.frontends.numpy import sites
 from fusewright.frontends.numpy.trace import RULES
 from tests.support.jitting import agree, assert_same, normal
 
@@ -19,14 +19,7 @@ def with_a_sort(x):
 
 
 def with_a_mask(x):
-    return (x * 2)[x > 0].sum() + 1
-
-
-def with_a_branch(x):
-    y = x - 1
-    if y.sum() > 0:
-        y *= 2
-    return y + 1
+    return np.diff((x * 2)[x > 0]).sum() + 1
 
 
 def with_a_library(x):
@@ -101,16 +94,12 @@ def test_subclasses(subclass):
         fw.jit(function, strict=True)(*args)
 
 
-def test_numpy_serves_small_calls_that_would_be_traced_again_and_again(monkeypatch, traces):
-    monkeypatch.setattr(pace, "_BYTES_FOR_A_STEP", 1_000_000)
-    monkeypatch.setattr(jitted, "_MOST_TRACES", 10)
-    compiled, pinning = fw.jit(with_a_sort), fw.jit(lambda x, rate: x * float(rate))
-    for length in range(64, 128):
-        assert_same(compiled(normal(length)), with_a_sort(normal(length)))
-    assert len(traces) == 1
-    for k in range(30):
-        assert_same(pinning(normal(12), k / 7), normal(12) * (k / 7))
-    assert len(traces) == 1 + 10
+def test_python_serves_values_that_would_be_read_again_and_again(monkeypatch, readings):
+    monkeypatch.setattr(sites, "_MOST_PLANS", 4)
+    compiled = fw.jit(lambda x, name: x * len(name.strip()))
+    for k in range(9):
+        assert_same(compiled(normal(12), "a" * k), normal(12) * k)
+    assert len(readings) == 4
 
 
 def test_the_base_of_a_view():
@@ -118,18 +107,13 @@ def test_the_base_of_a_view():
 
 
 def test_work_on_constants_is_no_fallback():
-    def function(x):
-        taps = np.zeros(4)
-        taps[1] = 2
-        return x * np.sort(taps) if taps.any() else x
-
-    agree(function, normal(4))
+    agree(lambda x: x * np.sort([3.0, 1, 2, 0]) * np.hanning(4), normal(4))
 
 
 def test_a_fault_in_a_rule_leaves_the_call_to_numpy(monkeypatch):
-    monkeypatch.setitem(RULES, np.exp, lambda trace, x: {}["oops"])
+    monkeypatch.setitem(RULES, np.exp, divmod)
     agree(lambda x: np.exp(np.sort(x)) + 1, normal(5), strict=False)
-    assert "exp: 'oops'" in fw.explain(lambda x: np.exp(x), normal(5))
+    assert "exp is not compiled for these arguments" in fw.explain(lambda x: np.exp(x), normal(5))
 
 
 def test_an_empty_slice_of_a_constant_is_writable():

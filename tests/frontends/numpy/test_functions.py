@@ -242,12 +242,12 @@ def test_a_row_at_a_computed_index_is_a_view():
         x[:, row > 0] = 0
         return row, row + 1
 
-    agree(clear, normal(4, 5), replays=False)
+    agree(clear, normal(4, 5), whole=False)
 
 
 def test_empty_arrays():
-    agree(lambda x: (x.sum(0), x * 2, np.zeros(x.shape), x.T @ x), normal(0, 3), replays=False)
-    agree(lambda x: (x[2:2].sum(0), np.diff(x[:1], axis=0)), normal(4, 3), replays=False)
+    agree(lambda x: (x.sum(0), x * 2, np.zeros(x.shape), x.T @ x), normal(0, 3), whole=False)
+    agree(lambda x: (x[2:2].sum(0), np.diff(x[:1], axis=0)), normal(4, 3), whole=False)
 
 
 def test_picks_and_einsum_are_laid_out_as_numpys():

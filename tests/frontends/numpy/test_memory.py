@@ -196,7 +196,7 @@ def test_real_arrays_that_change_between_uses():
         out += a * weights
         return first, out
 
-    agree(accumulate, normal(4, dtype=float), replays=False)
+    agree(accumulate, normal(4, dtype=float), whole=False)
 
 
 @pytest.mark.parametrize("view", [np.transpose, lambda a: a[::2, 1:], lambda a: a[::-1]])

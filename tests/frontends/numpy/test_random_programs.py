@@ -4,13 +4,11 @@ The values are small whole numbers, so that every order of summing gives the sam
 """
 
 import random
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import fusewright as fw
-from fusewright.frontends.numpy import pace
 from tests.support.jitting import assert_same, outcome
 from tests.support.random_graphs import guarded
 
@@ -19,7 +17,6 @@ DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "float32", "float32", "float64", "float64"),
 ]
-SHORT_KERNELS = {"_LONGEST_KERNEL": 4, "_FEWEST_ELEMENTS": 0}  # to be cut as long loops are
 ERRORS = (TypeError, ValueError, IndexError, OverflowError)
 # What one dimension is set to in the later rounds: short, empty, and beyond one or many vectors.
 ODD_SIDES = {3: [1, 2], 4: [0], 5: [9, 17, 19, 33], 6: [67, 131]}
@@ -115,14 +112,12 @@ def check_program(seed):
     source, scope = "\n    ".join(["def function(v0, v1, k):", *lines, last]), {"np": np}
     exec(source, scope)
     compiled = fw.jit(scope["function"])
-    limits = {"_BYTES_FOR_A_STEP": 0, **(SHORT_KERNELS if seed % 4 == 3 else {})}
     for round in (0, 0, 1, 2, 3, 5, 4, 6, 1):
         if not is_exact(lines, arguments(seed, round)):
             continue
         expected = outcome(scope["function"], arguments(seed, round))
         try:
-            with mock.patch.multiple(pace, **limits):
-                assert_same(outcome(compiled, arguments(seed, round)), expected)
+            assert_same(outcome(compiled, arguments(seed, round)), expected)
         except Exception as error:
             error.add_note(f"In round {round} of seed {seed}:\n{source}")
             raise

@@ -3,51 +3,102 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import linecache
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from fusewright.compiler import compilation_of
-from fusewright.explaining.model import Fallback
+from fusewright.explaining.model import Fallback, Line
 from fusewright.explaining.outline import Outline, Subject, source
-from fusewright.frontends.numpy import trace
-from fusewright.frontends.numpy.jitted import Jitted, unbound
+from fusewright.frontends.numpy.jitted import unbound
 from fusewright.frontends.numpy.launch import Launch
-from fusewright.frontends.numpy.run import Run
+from fusewright.frontends.numpy.sites import CallSite, Event, Session
+from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trees import map_leaves
 from fusewright.graph.printing import printable
 from fusewright.targets.options import Options
 
 
-def record(jitted: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Run:
-    """Runs the function on copies of the arrays among its arguments, and keeps `trace.events`."""
-    args, kwargs = map_leaves(_copied, (args, kwargs))
-    history = copy.deepcopy(jitted.history)
-    run = Run(jitted.__wrapped__, args, kwargs, history, strict=False, freeze=jitted.freeze)
-    run.trace.events = []
-    run.result()
-    return run
-
-
 def outline_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outline:
-    run = record(*unbound(function, args), kwargs)
-    again = f"run the Python again: {run.not_replayable}" if run.plan is None else "skip the Python"
-    steps = list(map(_step, run.trace.events or []))
-    return Outline("call", steps, f"Later calls {again}.")
+    """Runs the function once, on copies of the arrays among its arguments."""
+    jitted, args = unbound(function, args)
+    events: list[Event] = []
+    session = Session(jitted.site.session.options._replace(strict=False), events)
+    site = CallSite(session, jitted.__wrapped__, lambda _: None)
+    site.history = copy.deepcopy(jitted.site.history)
+    args, kwargs = map_leaves(_copied, (args, kwargs))
+    try:
+        site.serve(*args, **kwargs)
+    finally:
+        session.close()
+    whole = events[0]
+    if whole.launch is not None:
+        note = "The function is one region, so later calls skip the Python."
+    elif whole.stop is None:
+        note = "Python runs the function, since it has too little work for a kernel."
+    else:
+        note = f"Python runs a part of the function: {whole.stop}."
+    listing = _listing(inspect.unwrap(jitted.__wrapped__), events)
+    return Outline("call", list(_steps(events)), note, listing)
 
 
 def _copied(value: Any) -> Any:
     return value.copy("K") if isinstance(value, np.ndarray) else value
 
 
-def _step(event: Launch | trace.Fallback) -> Subject | Fallback:
-    if isinstance(event, trace.Fallback):
-        return Fallback("NumPy", source(event.origin, _line(event.origin)), printable(event.reason))
-    compilation = compilation_of("cpu")(event.graph, event.signature, Options())
-    return Subject(compilation, lambda: [np.asarray(feed.current) for feed in event.feeds], _line)
+def _steps(events: list[Event]) -> Iterator[Subject | Fallback]:
+    told: set[tuple[str, str]] = set()
+    for launch, _, stop in events[len(events) > 1 :]:
+        if launch is not None:
+            yield _subject(launch)
+        if stop is not None and str(stop) and (stop.origin, str(stop)) not in told:
+            told.add((stop.origin, str(stop)))
+            runner = "NumPy" if stop.is_array_work else "Python"
+            yield Fallback(runner, source(stop.origin, _line(stop.origin)), printable(str(stop)))
+
+
+def _subject(launch: Launch) -> Subject:
+    compilation = compilation_of("cpu")(launch.graph, launch.signature, Options())
+    return Subject(compilation, lambda: [np.array(feed.value) for feed in launch.feeds], _line)
 
 
 def _line(origin: str) -> str:
     file, _, number = origin.rpartition(":")
     return linecache.getline(file, int(number)) if number.isdigit() else ""
+
+
+def _numbers(code: CodeType) -> set[int]:
+    inner = (_numbers(x) for x in code.co_consts if isinstance(x, CodeType))
+    return {line for _, _, line in code.co_lines() if line}.union(*inner)
+
+
+def _listing(function: Any, events: list[Event]) -> list[Line]:
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return []
+    compiled = {origin for event in events for origin in event.lines}
+    reasons: dict[str, str] = {}
+    for stop in (event.stop for event in events if isinstance(event.stop, Stop)):
+        for origin in stop.origins if str(stop) else ():
+            own = origin == stop.origin
+            reasons.setdefault(
+                origin, str(stop) if own else f"line {stop.origin.rpartition(':')[2]}: {stop}"
+            )
+    numbers, lines = _numbers(code), []
+    for number in range(code.co_firstlineno, max(numbers) + 1):
+        origin = f"{code.co_filename}:{number}"
+        text = (
+            linecache.getline(code.co_filename, number, function.__globals__) or f"(line {number})"
+        )
+        if origin in reasons:
+            lines.append(Line(number, text, "python", reasons[origin]))
+        elif origin in compiled or (number in numbers and number > code.co_firstlineno):
+            is_compiled = origin in compiled or events[0].launch is not None
+            lines.append(Line(number, text, "compiled" if is_compiled else "python"))
+        else:
+            lines.append(Line(number, text))
+    return lines

@@ -1,17 +1,18 @@
-"""What has changed from one call of a function to the next. It steers speed, never results."""
+"""What has changed from one call of a region to the next. It steers speed, never results."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from fusewright.frontends.numpy.script import is_same_value
+from fusewright.frontends.numpy.stops import ReadAgain
 
 
 @dataclass
 class Record:
-    """Of a number at one site: an argument, a dimension, or an operand on some line."""
+    """Of one number that enters a region, or of one dimension of an array."""
 
     first: Any
     has_changed: bool = False
@@ -29,19 +30,23 @@ class History:
     def __init__(self) -> None:
         self.is_loose = False
         self._records: dict[Hashable, Record] = {}
-        self._is_dynamic = False
+        self._is_dynamic = self._was_dynamic = False
+
+    def begin_call(self) -> None:
+        self._was_dynamic = self._is_dynamic
 
     def note(self, site: Hashable, value: Any) -> Record:
         record = self._records.setdefault(site, Record(value))
         record.has_changed = record.has_changed or not is_same_value(record.first, value)
         return record
 
-    def note_arguments(self, dimensions: Iterable[tuple[Hashable, int]]) -> None:
-        is_news = False
-        for site, size in dimensions:
-            record = self._records.setdefault(site, Record(size))
-            before = record.has_changed, record.has_been_one
-            self.note(site, size).has_been_one |= size == 1
-            is_news |= record.has_changed and before != (True, record.has_been_one)
-        self.is_loose |= is_news and self._is_dynamic
-        self._is_dynamic |= is_news
+    def note_dimension(self, site: Hashable, length: int) -> Record:
+        record = self._records.setdefault(site, Record(length))
+        before = record.has_changed, record.has_been_one
+        self.note(site, length).has_been_one |= length == 1
+        if record.has_changed and before != (True, record.has_been_one):
+            self._is_dynamic = True
+            if self._was_dynamic and not self.is_loose:
+                self.is_loose = True
+                raise ReadAgain
+        return record

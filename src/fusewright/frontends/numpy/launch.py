@@ -1,22 +1,24 @@
-"""One call of a kernel, with what goes into it and where its results go."""
+"""A region's finished graph, and the lines of a plan that call its kernel."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fusewright.compiler import compile_graph
 from fusewright.compiler.frozen import compile_frozen
-from fusewright.frontends.numpy.script import Script
-from fusewright.frontends.numpy.storage import Borrowed, Storage
-from fusewright.graph.nodes import Graph
+from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.inputs import Feed
+from fusewright.frontends.numpy.trace import Trace
+from fusewright.graph.control import nested_in
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.primitives import Array
+from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Failure, Port, Signature
-from fusewright.system.forks import cached_property
 from fusewright.targets.options import Options
 
 _LOADED_KERNELS = 256
@@ -24,45 +26,33 @@ _loaded: OrderedDict[str, Any] = OrderedDict()  # each use is one call, and so n
 
 
 class CheckFailed(Exception):
-    """NumPy would have raised an error. The kernel has written nothing."""
+    """Python would have raised an error, or gone beyond what the kernel can do."""
 
 
-class Feed(NamedTuple):
-    """What goes into an input: a borrowed array, an earlier kernel's result, a replay's own
-    expression, or a constant.
-    """
-
-    value: Any
-    storage: Borrowed | None = None
-    made: Storage | None = None
-    source: str | None = None
-    is_frozen: bool = False  # a constant that is worth packing and folding once
-
-    @property
-    def is_constant(self) -> bool:
-        return self.storage is None and self.made is None and self.source is None
-
-    @property
-    def current(self) -> Any:
-        return self.made.array if self.made else self.value
-
-
-@dataclass(frozen=True)
 class Launch:
-    """The kernel fills `filled`, then makes the arrays to be copied into `copied`."""
+    """The kernel gives `outputs`, and then the arrays to be copied into memory with gaps."""
 
-    key: str  # says all that the kernel does
-    graph: Graph
-    feeds: list[Feed]
-    filled: list[Storage]
-    copied: list[Borrowed]
-    spent: tuple[Storage, ...] = ()  # earlier results that nothing needs afterwards
-    condition: Storage | None = None  # of the branch that follows, and among `filled`
-
-    @property
-    def truth(self) -> bool:
-        assert self.condition is not None
-        return bool(self.condition.array)
+    def __init__(self, trace: Trace, outputs: Sequence[Node]) -> None:
+        self._trace, root = trace, trace.root
+        written = [storage for storage in trace.inputs.borrowed if storage.is_written]
+        self._copied = [storage for storage in written if storage.port is None]
+        self._updated = [storage for storage in written if storage.port is not None]
+        values = [root.read(storage) for storage in (*self._copied, *self._updated)]
+        block = root.close([*outputs, *values], trace.origins)
+        count = len(outputs) + len(self._copied)
+        ports: list[Any] = [storage.port for storage in self._updated]
+        updates = tuple(zip(ports, block.results[count:], strict=True))
+        graph = Graph((), tuple(block.results[:count]), updates, tuple(block.checks))
+        # The kernel also takes, and so checks, the arrays of which only the shape matters.
+        used = set(graph.nodes())
+        feeds = {x: feed for x, feed in trace.inputs.feeds.items() if x in used or feed.storage}
+        carried = {size for x in feeds for size in x.shape}
+        for symbol, value in trace.sizes.values.items():
+            if symbol not in carried:  # an array without elements brings the kernel this size
+                source = trace.script.call(np.empty, f"({trace.sizes.spell(symbol)}, 0)", "bool")
+                feeds[parameter((symbol, 0), DType.bool)] = Feed(np.empty((value, 0), bool), source)
+        self.graph = Graph(tuple(feeds), graph.outputs, graph.updates, graph.checks, trace.origins)
+        self.feeds = list(feeds.values())
 
     @property
     def signature(self) -> Signature:
@@ -75,49 +65,77 @@ class Launch:
         failures = (Failure(CheckFailed, ""),) * len(graph.checks)
         return Signature("jit", inputs, results, written, (), failures)
 
-    @cached_property
-    def _compiled(self) -> tuple[Any, tuple[Array, ...]]:
+    def _compile(self) -> tuple[Any, tuple[Array, ...]]:
         """The kernel, and what it takes after the feeds: the work done once on frozen inputs."""
-        pairs = enumerate(zip(self.graph.inputs, self.feeds, strict=True))
-        frozen = [k for k, (x, feed) in pairs if feed.is_frozen and isinstance(x.size, int)]
+        signature = self.signature
+        frozen = [k for k, x in enumerate(self.feeds) if x.is_frozen and k not in signature.written]
         if frozen:
-            prepare, kernel = compile_frozen(self.graph, self.signature, Options(), frozen)
+            prepare, kernel = compile_frozen(self.graph, signature, Options(), frozen)
             return kernel, prepare(*(self.feeds[k].value for k in frozen))
-        kernel = _loaded.pop(self.key, None) or compile_graph(self.graph, self.signature, Options())
-        _loaded[self.key] = kernel
+        key = format_graph(self.graph)
+        kernel = _loaded.pop(key, None) or compile_graph(self.graph, signature, Options())
+        _loaded[key] = kernel
         if len(_loaded) > _LOADED_KERNELS:
             _loaded.popitem(last=False)
         return kernel, ()
 
-    def call(self, script: Script, inputs: Sequence[str]) -> str:
-        """The expression for the kernel's results, which is None if the inputs do not fit."""
-        kernel, prepared = self._compiled
-        if not self.graph.updates:  # else a copy would hide an overlap from the kernel
-            inputs = [
-                script.call(_aligned, source) if _is_misaligned(feed.value) else source
-                for source, feed in zip(inputs, self.feeds, strict=True)
+    def lines(self, names: Sequence[str], failure: str) -> list[str]:
+        """Compiles the kernel, and gives the effects that put its outputs in `names`.
+
+        If a check fails, they leave all memory as it was, and return `failure`.
+        """
+        script = self._trace.script
+        kernel, prepared = self._compile()
+        self._guard_symbols()
+        self._guard_copies()
+        inputs = [*map(self._spell, self.feeds), *map(script.constant, prepared)]
+        call = f"results = {script.call(kernel.attempt, *inputs)}"
+        lines = [call]
+        if self.graph.checks:
+            # A loop writes in place before its later rounds are checked.
+            saved = self._updated if nested_in(self.graph) else []
+            lines = [
+                *(f"saved{k} = {storage.source}.copy('K')" for k, storage in enumerate(saved)),
+                f"try: {call}",
+                f"except {script.constant(CheckFailed)}: results = False",
+                "if results is False:",
+                *(f"  {storage.source}[...] = saved{k}" for k, storage in enumerate(saved)),
+                f"  return {failure}",
             ]
-        return script.call(kernel.attempt, *inputs, *map(script.constant, prepared))
+        targets = [*names, *(f"{storage.memory_source}[...]" for storage in self._copied)]
+        return [*lines, "if results is None: break", f"[{', '.join(targets)}] = results"]
 
-    def run(self) -> None:
-        if not self.graph.roots:
-            return
-        kernel, prepared = self._compiled
-        results = kernel(*(feed.current for feed in self.feeds), *prepared)
-        for storage, result in zip(self.filled, results, strict=False):
-            storage.array = result
-        for borrowed, result in zip(self.copied, results[len(self.filled) :], strict=True):
-            borrowed.memory[...] = result
+    def _spell(self, feed: Feed) -> str:
+        script = self._trace.script
+        if feed.source is None:
+            return script.constant(feed.value)
+        if feed.storage and not feed.storage.is_written and not feed.value.flags.aligned:
+            # As are arrays that lie in a message from the network. A copy would hide an overlap.
+            for written in self._updated:
+                self._require_apart(written.source, feed.storage.source)
+            return script.assign(script.call(layout.aligned, feed.source))
+        return script.assign(feed.source)
 
-    def release(self) -> None:
-        for storage in self.spent:
-            storage.array = None
+    def _guard_symbols(self) -> None:
+        """The kernel reads a symbol from an array, and the guards may have read it elsewhere."""
+        sizes, found = self._trace.sizes, dict[Any, list[str]]()
+        for node, feed in zip(self.graph.inputs, self.feeds, strict=True):
+            for axis, size in enumerate(node.shape):
+                if feed.storage is not None and size in sizes.sources:
+                    is_span = feed.storage.port is None
+                    own = f"{feed.storage.source}.shape[{feed.storage.order[axis]}]"
+                    found.setdefault(size, []).append(f"{feed.source}.size" if is_span else own)
+        for symbol, places in found.items():
+            if sizes.sources[symbol] not in places:
+                self._trace.script.require(f"{places[0]} == {sizes.sources[symbol]}")
 
+    def _guard_copies(self) -> None:
+        """The kernel sees to the arrays that it writes itself."""
+        for storage in self._copied:
+            self._trace.script.require(f"{storage.source}.flags.writeable")
+            for other in self._trace.inputs.borrowed:
+                if other is not storage:
+                    self._require_apart(storage.source, other.source)
 
-def _is_misaligned(value: Any) -> bool:
-    """As are arrays that lie in a message from the network."""
-    return type(value) is np.ndarray and value.flags.c_contiguous and not value.flags.aligned
-
-
-def _aligned(value: Any) -> Any:
-    return value.copy() if _is_misaligned(value) else value
+    def _require_apart(self, a: str, b: str) -> None:
+        self._trace.script.require(f"not {self._trace.script.call(np.may_share_memory, a, b)}")

@@ -79,3 +79,7 @@ def overlaps_itself(array: Array) -> bool:
             return True
         reach += step * (size - 1)
     return False
+
+
+def aligned(array: Array) -> Array:
+    return array.copy() if array.flags.c_contiguous and not array.flags.aligned else array

@@ -1,100 +1,83 @@
-"""What a traced function gets in place of an array or of a NumPy scalar."""
+"""An array or a scalar that a kernel is going to compute.
+
+It never reaches the user's code. It has NumPy's operators and protocols so that a rule can be
+written as a few lines of NumPy.
+"""
 
 from __future__ import annotations
 
-import copy
-import math
+import functools
 import operator
-import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from fusewright.frontends.numpy.bytecode import is_subscripting
-from fusewright.frontends.numpy.scalars import ARITHMETIC, COMPARISONS, TracedArray
+from fusewright.frontends.numpy.scalars import ARITHMETIC, COMPARISONS, Traced
 from fusewright.frontends.numpy.selection import Selection
-from fusewright.frontends.numpy.storage import Place
+from fusewright.frontends.numpy.stops import NotUniform, Stop
+from fusewright.frontends.numpy.storage import Place, Storage
+from fusewright.graph.index import Shape, Size, volume
 from fusewright.graph.primitives import Array
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.trace import Trace
 
+PYTHON_TYPES = (bool, int, float, complex)
+ANY_INT64 = 1 << 63
+MASK = "a boolean mask selects an unknown number of elements"
 
-class Lazy(TracedArray):
-    """It has real memory in `_array`, a `_place` in the pending graph, both, or a `_selection`.
 
-    Its own fields start with an underscore, since the other names are ndarray's. `_is_exposed`
-    says that code which the trace does not see may read or write the memory at any time.
-    """
-
-    __slots__ = (
-        "__weakref__",
-        "_array",
-        "_is_exposed",
-        "_is_scalar",
-        "_place",
-        "_selection",
-        "_trace",
-    )
-    __array_priority__ = 0.0
+class Arraylike(Traced):
+    """Its own fields start with an underscore, since the other names are ndarray's."""
 
     _trace: Trace
-    _array: Array | None
-    _place: Place | None
-    _selection: Selection | None
-    _is_scalar: bool
-    _is_exposed: bool
+    _kind: type | None = None  # of a scalar: one of NumPy's types, or one of Python's
+    _source: str | None = None  # where a plan finds it, if it is an object that exists already
+    _class: type = np.ndarray
+    _has_attributes_of_its_own = False
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_"):
-            object.__setattr__(self, name, value)
-        else:
-            self._trace.dispatch(setattr, (self, name, value), {})
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.dtype.type if self._is_scalar else np.ndarray
+    def _storages(self) -> list[Storage]:
+        raise NotImplementedError
 
     @property
-    def _model(self) -> Any:
-        if self._selection is not None:
-            self._trace.flush_for(None)
-        return self._array if self._place is None else self._place.window
+    def _shape(self) -> Shape:
+        raise NotImplementedError
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if self._selection is not None:
-            return self._selection.values.node.dtype.numpy
-        dtype: np.dtype[Any] = self._model.dtype if self._place is None else self._model.dtype.numpy
-        return dtype
+        raise NotImplementedError
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self._model.shape
-        return shape if self._place is None else tuple(map(self._place.sizes.pin, shape))
+    def _is_scalar(self) -> bool:
+        return self._kind is not None
+
+    @property
+    def _is_python(self) -> bool:
+        return self._kind in PYTHON_TYPES
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(self._trace.integer, self._shape))
 
     @property
     def ndim(self) -> int:
-        return self._selection.whole_axes + 1 if self._selection else len(self._model.shape)
+        return len(self._shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Any:
+        return self._trace.integer(volume(self._shape))
 
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
+    def nbytes(self) -> Any:
+        return self._trace.integer(volume(self._shape) * self.itemsize)
 
     def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("len() of unsized object")
-        length: int = self._model.shape[0]
-        return length if self._place is None else self._place.sizes.pin(length)
+        return self._trace.sizes.pin(self._shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
@@ -102,14 +85,16 @@ class Lazy(TracedArray):
     def __getitem__(self, key: Any) -> Any:
         return self._trace.dispatch(operator.getitem, (self, key), {})
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._trace.dispatch(operator.setitem, (self, key, value), {})
+
     def __getattr__(self, name: str) -> Any:
-        attribute = None if name.startswith("_") else getattr(self.__class__, name, None)
-        if attribute is None:
-            raise AttributeError(f"'numpy.{self.__class__.__name__}' has no attribute {name!r}")
-        member, trace = Member(name, callable(attribute)), self._trace
-        if member.is_method:
-            return lambda *args, **kwargs: trace.dispatch(member, (self, *args), kwargs)
-        return trace.dispatch(member, (self,), {})
+        owner = self._kind or np.ndarray
+        if name.startswith("_") or not hasattr(owner, name):
+            raise AttributeError(name)
+        if callable(getattr(owner, name)):
+            return lambda *args, **kwargs: self._trace.dispatch(name, (self, *args), kwargs)
+        return self._trace.dispatch(name, (self,), {})
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -118,64 +103,65 @@ class Lazy(TracedArray):
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return self._trace.dispatch(function, args, kwargs)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        array = self._trace.release(self, is_expected=is_subscripting(sys._getframe(1)))
-        return np.array(array, dtype) if copy else np.asarray(array, dtype)
+    def _needs_value(self, *_: Any, **__: Any) -> NoReturn:
+        if self._kind is int:
+            raise NotUniform("it needs the value of an integer that is computed as it runs")
+        raise Stop("it needs a value that depends on data")
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.array(self)[() if self._is_scalar else ...].__reduce_ex__(protocol)
+    __array__ = __bool__ = __index__ = __int__ = __float__ = _needs_value
+    __hash__: Any = None
 
 
-class Member(str):
-    """A method or an attribute of ndarray, as a function of the array."""
+class Lazy(Arraylike):
+    """It has a `_place` or a `_selection`. An array from outside gets its place when first used."""
 
-    is_method: bool
+    _place: Place | None = None
+    _selection: Selection | None = None
+    _array: Array | None = None
+    _is_frozen = False
+    _bound = ANY_INT64  # of the absolute value of a Python integer
+    _facts: tuple[list[Size], list[Size]] = ([], [])  # what is at least 0 if it is false, or true
+    _exact: Lazy | None = None  # the same number in a wider type, from which it was converted
 
-    def __new__(cls, name: str, is_method: bool = True) -> Member:
-        self = super().__new__(cls, name)
-        self.is_method, self.__name__ = is_method, name  # type: ignore[attr-defined]
-        return self
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
 
-    def __call__(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
-        found = getattr(array, self)
-        return found(*args, **kwargs) if self.is_method else found
+    def _storages(self) -> list[Storage]:
+        return [self._place.storage] if self._place else []
+
+    @property
+    def _shape(self) -> Shape:
+        return self._trace.place(self).window.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        whole = self._selection.values if self._selection else self
+        return self._trace.place(whole).window.dtype.numpy
+
+    @property
+    def ndim(self) -> int:
+        return self._selection.whole_axes + 1 if self._selection else len(self._shape)
 
 
 def is_lazy(x: object) -> bool:
     return type(x) is Lazy
 
 
-def for_program(x: Any) -> Any:
-    """`x`, unless it is an empty mask: NumPy takes a stand-in for one as a list of integers."""
-    if not is_lazy(x) or x._selection or x.ndim < 2 or x.dtype != bool or 0 not in x._model.shape:
-        return x
-    return np.zeros(x.shape, bool) if x._array is None else x._array
-
-
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *rest: self._trace.dispatch(function, (self, *rest), {})
-
-
-def _reflect(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: self._trace.dispatch(function, (other, self), {})
-
-
 def _define_operators() -> None:
-    def define(name: str, method: Callable[..., Any]) -> None:
-        setattr(Lazy, f"__{name}__", method)
+    def define(name: str, function: Callable[..., Any], is_reflected: bool = False) -> None:
+        def method(self: Arraylike, *rest: Any) -> Any:
+            return self._trace.dispatch(
+                function, (*rest, self) if is_reflected else (self, *rest), {}
+            )
+
+        setattr(Arraylike, f"__{name}__", functools.wraps(function)(method))
 
     binary = [*ARITHMETIC, "matmul"]
-    others = ["neg", "pos", "abs", "invert", "setitem", "contains", "index"]
-    for name in (*binary, *(f"i{name}" for name in binary), *COMPARISONS, *others):
-        define(name, _forward(getattr(operator, f"__{name}__")))
+    unary = ["neg", "pos", "abs", "invert"]
+    for name in (*binary, *(f"i{name}" for name in binary), *COMPARISONS, *unary):
+        define(name, getattr(operator, f"__{name}__"))
     for name in binary:
-        define(f"r{name}", _reflect(getattr(operator, f"__{name}__")))
-    function: Any
-    conversions = bool, int, float, complex, str, repr, format
-    for function in (*conversions, hash, round, divmod, copy.copy, math.trunc):
-        define(function.__name__, _forward(function))
-    define("rdivmod", _reflect(divmod))
-    define("deepcopy", lambda self, _: copy.copy(self))
+        define(f"r{name}", getattr(operator, f"__{name}__"), is_reflected=True)
 
 
 _define_operators()

@@ -1,4 +1,4 @@
-"""Python and NumPy numbers that change between calls. A replay repeats what is done to them."""
+"""Python and NumPy numbers that change between calls. A plan repeats what is done to them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.history import Record
 from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.trees import map_leaves
+from fusewright.graph.index import Size
 
-NUMBER_TYPES = frozenset({int, float, *(np.dtype(code).type for code in "bhilqBHILQefd")})
+NUMBER_TYPES: frozenset[type] = frozenset(
+    {int, float, complex, *(np.dtype(c).type for c in "bhilqBHILQefdFD")}
+)
+BOOL_TYPES: frozenset[type] = frozenset({bool, np.bool_})
 ARITHMETIC = {
     "add": "+",
     "sub": "-",
@@ -27,39 +32,42 @@ ARITHMETIC = {
     "rshift": ">>",
 }
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+# The operator that each augmented assignment falls back on.
+OUT_OF_PLACE = {
+    getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
+    for name in (*ARITHMETIC, "matmul")
+}
+_INFIX = {
+    getattr(operator, f"__{name}__"): sign for name, sign in (ARITHMETIC | COMPARISONS).items()
+}
 
 
-class TracedArray:
-    """An operand that takes varying numbers as they are."""
+class Traced:
+    """An operand that lives in the graph, and takes varying numbers as they are."""
 
     __slots__ = ()
 
 
 class Varying:
-    """Stands for `value`, which a replay has in the variable `source`.
+    """Stands for `value`, which a plan finds in the expression `source`.
 
-    It is no subclass of float or int, since C code would then read it unnoticed.
+    An integer knows what it came from, so that it can become a size: the `record` of a number that
+    enters the region, the `formula` that made it, or the `size` itself.
     """
 
-    __slots__ = ("script", "source", "value")
+    __slots__ = ("formula", "record", "script", "size", "source", "value")
 
     def __init__(self, value: Any, source: str, script: Script) -> None:
         self.value, self.source, self.script = value, source, script
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self.value)
+        self.record: Record | None = None
+        self.formula: tuple[Any, ...] = ()
+        self.size: Size | None = None
 
     def pin(self) -> Any:
         """The value, for code that is going to depend on it."""
         self.script.require_equal(self.source, self.value)
+        self.script.has_decided = True
         return self.value
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        getattr(self.value, name)
-        return getattr(self.pin(), name)
 
     def __bool__(self) -> bool:
         return bool(compute(bool, self))
@@ -68,14 +76,11 @@ class Varying:
         return np.asarray(self.pin(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(map(_is_traced_array, (*inputs, *kwargs.get("out", ())))):
+        if any(isinstance(x, Traced) for x in (*inputs, *kwargs.get("out", ()))):
             return NotImplemented
         if method == "__call__" and not kwargs:
             return compute(ufunc, *inputs)
         return getattr(ufunc, method)(*pinned(inputs), **pinned(kwargs))
-
-    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return function(*pinned(args), **pinned(kwargs))
 
 
 def pinned(tree: Any) -> Any:
@@ -87,37 +92,50 @@ def current(x: Any) -> Any:
     return x.value if type(x) is Varying else x
 
 
-def compute(function: Callable[..., Any], *operands: Any, infix: str | None = None) -> Any:
+def is_host_number(x: Any) -> bool:
+    """Whether it is a number that is known before the kernel runs."""
+    return type(x) is Varying or type(x) in NUMBER_TYPES or type(x) in BOOL_TYPES
+
+
+def compute(function: Callable[..., Any], *operands: Any) -> Any:
     """Calls a pure function. A number that comes of varying ones varies; a truth is guarded."""
     script = next((x.script for x in operands if type(x) is Varying), None)
-    if script is None or not all(type(current(x)) in (*NUMBER_TYPES, bool) for x in operands):
+    if script is None or not all(map(is_host_number, operands)):
         return function(*pinned(operands))
     try:
         value = function(*map(current, operands))
     except Exception:
-        pinned(operands)  # the program may catch this
+        pinned(operands)  # other values may well compile
         raise
     names = [x.source if type(x) is Varying else script.constant(x) for x in operands]
+    infix = _INFIX.get(function)
     name = script.assign(f" {infix} ".join(names) if infix else script.call(function, *names))
+    if type(value) is tuple:
+        whole = Varying(value, name, script)
+        return tuple(_named(item, f"{name}[{k}]", whole.script) for k, item in enumerate(value))
+    result = _named(value, name, script, is_type_settled=infix not in (None, "**"))
+    if type(result) is Varying:
+        result.formula = function, *operands
+    return result
+
+
+def _named(value: Any, name: str, script: Script, is_type_settled: bool = False) -> Any:
     if type(value) not in NUMBER_TYPES:
         script.require_equal(name, value)
+        script.has_decided = True
         return value
-    if infix in (None, "**"):  # otherwise the operands' types settle the result's
+    if not is_type_settled:
         script.require_type(name, value)
     return Varying(value, name, script)
 
 
-def _is_traced_array(x: object) -> bool:
-    return issubclass(type(x), TracedArray)
-
-
-def _binary(name: str, infix: str, is_reflected: bool) -> Callable[[Varying, Any], Any]:
+def _binary(name: str, is_reflected: bool) -> Callable[[Varying, Any], Any]:
     function = getattr(operator, f"__{name}__")
 
     def method(self: Varying, other: Any) -> Any:
-        if _is_traced_array(other):
+        if isinstance(other, Traced):
             return NotImplemented
-        return compute(function, *((other, self) if is_reflected else (self, other)), infix=infix)
+        return compute(function, *((other, self) if is_reflected else (self, other)))
 
     return method
 
@@ -126,16 +144,15 @@ def _define_operators() -> None:
     def define(name: str, method: Callable[..., Any]) -> None:
         setattr(Varying, f"__{name}__", method)
 
-    for name, infix in (ARITHMETIC | COMPARISONS).items():
-        define(name, _binary(name, infix, False))
-    for name, infix in ARITHMETIC.items():
-        define(f"r{name}", _binary(name, infix, True))
+    for name in ARITHMETIC | COMPARISONS:
+        define(name, _binary(name, False))
+    for name in ARITHMETIC:
+        define(f"r{name}", _binary(name, True))
     function: Any
-    for function in (operator.neg, operator.pos, operator.invert, abs, round, divmod):
+    for function in (operator.neg, operator.pos, operator.invert, abs):
         define(function.__name__, lambda *operands, f=function: compute(f, *operands))
-    define("rdivmod", lambda self, other: compute(divmod, other, self))
-    for function in (operator.index, int, float, complex, hash, str, repr, format):
-        define(function.__name__, lambda self, *rest, f=function: f(self.pin(), *rest))
+    for function in (operator.index, int, float, hash):
+        define(function.__name__, lambda self, f=function: f(self.pin()))
 
 
 _define_operators()

@@ -1,48 +1,64 @@
-"""Python source for the replay of a call. Users' names and values enter it only as constants."""
+"""Python source for the guards and the effects of a region. Users' values are its constants."""
 
 from __future__ import annotations
 
 import functools
+import keyword
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
-MISS = object()  # what a replay returns, with nothing done, for a call that it does not fit
+from fusewright.frontends.numpy.stops import Stop
+
+MISS = object()  # what a plan returns, with nothing done, for values that it does not fit
+_FAILURES = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError)
 
 
 class Script:
-    """`guards` may fail in any way and change nothing; `effects` follow once they have all held."""
+    """`guards` may fail in any way and change nothing; `effects` follow once they have all held.
 
-    def __init__(self, prefix: str) -> None:
+    A line of either may `break` to give up.
+    """
+
+    def __init__(self) -> None:
         self.guards: list[str] = []
         self.effects: list[str] = []
         self.constants: dict[str, object] = {}
-        self._prefix = prefix
+        self.has_decided = False  # whether the program has gone by the value of a varying number
+        self._names: dict[int | str, str] = {}
 
     def constant(self, value: object) -> str:
-        name = f"{self._prefix}c{len(self.constants)}"
+        name = self._names.setdefault(id(value), f"c{len(self._names)}")
         self.constants[name] = value
         return name
 
     def call(self, function: object, *arguments: str) -> str:
         return f"{self.constant(function)}({', '.join(arguments)})"
 
-    def assign(self, expression: str) -> str:
-        name = f"{self._prefix}{len(self.guards)}"
-        self.guards.append(f"{name} = {expression}")
-        return name
+    def attribute(self, owner: str, name: str) -> str:
+        if not (name.isidentifier() and name.isascii()) or keyword.iskeyword(name):
+            return self.call(getattr, owner, self.constant(name))
+        return f"{owner}.{name}"
 
-    def unpack(self, sequence: str, count: int) -> list[str]:
-        names = [f"{self._prefix}{len(self.guards)}_{k}" for k in range(count)]
-        self.guards.append(f"[{', '.join(names)}] = {sequence}")
-        return names
+    def assign(self, expression: str) -> str:
+        """Guards change nothing, so each expression is evaluated once."""
+        if expression.isidentifier():
+            return expression
+        if expression not in self._names:
+            self._names[expression] = name = f"t{len(self._names)}"
+            self.guards.append(f"{name} = {expression}")
+        return self._names[expression]
 
     def require(self, condition: str) -> None:
-        self.guards.append(f"if not ({condition}): raise LookupError")
+        line = f"if not ({condition}): break"
+        if line not in self._names:
+            self._names[line] = ""
+            self.guards.append(line)
 
     def require_same(self, name: str, value: object) -> None:
-        self.require(f"{name} is {self.constant(value)}")
+        if name != self.constant(value):
+            self.require(f"{name} is {self.constant(value)}")
 
     def require_type(self, name: str, value: object) -> None:
         self.require_same(f"type({name})", type(value))
@@ -51,29 +67,35 @@ class Script:
         known = self.constant(value)
         self.require(f"{name} is {known} or {self.call(is_same_value, name, known)}")
 
+    def result(self, expression: str) -> str:
+        """Names a value that is made among the effects."""
+        name = f"r{len(self.effects)}"
+        self.effects.append(f"{name} = {expression}")
+        return name
+
     def function(self, parameters: Sequence[str], refusal: str, **names: object) -> Any:
         """`refusal` is the expression to return when a guard fails."""
         lines = [
-            f"def replay({', '.join(parameters)}):",
-            "  try:",
-            *(f"    {line}" for line in self.guards or ["pass"]),
-            "  except Exception:",
-            "    pass",
-            "  else:",
+            f"def region({', '.join(parameters)}):",
+            "  while True:",
+            "    try:",
+            *(f"      {line}" for line in self.guards or ["pass"]),
+            "    except FAILURES:",
+            "      break",
             *(f"    {line}" for line in self.effects),
             f"  return {refusal}",
         ]
-        namespace = {"MISS": MISS, **self.constants, **names}
+        namespace = {"MISS": MISS, "FAILURES": _FAILURES, **self.constants, **names}
         exec(_compiled("\n".join(lines)), namespace)
-        return namespace.pop("replay")
-
-
-Replay = Callable[..., Any]
+        return namespace.pop("region")
 
 
 @functools.lru_cache(256)
 def _compiled(source: str) -> CodeType:
-    return compile(source, "<fusewright replay>", "exec")
+    try:
+        return compile(source, "<fusewright region>", "exec")
+    except (RecursionError, MemoryError):
+        raise Stop("its values are nested too deeply") from None
 
 
 def is_same_value(a: Any, b: Any) -> bool:
@@ -82,4 +104,6 @@ def is_same_value(a: Any, b: Any) -> bool:
         return False
     if type(a) is float:
         return (a == b or (a != a and b != b)) and math.copysign(1, a) == math.copysign(1, b)
+    if type(a) in (tuple, list):
+        return len(a) == len(b) and all(map(is_same_value, a, b))
     return bool(a == b) if type(a) in (int, str) else repr(a) == repr(b) and (a == b or a != a)

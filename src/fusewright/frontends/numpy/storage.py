@@ -2,63 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.sizes import Sizes
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import (
     Atom,
     Axis,
+    Bounded,
     Index,
     Size,
     axes_of,
     coordinates,
     evaluate,
     flatten,
+    leaves_of,
     stride,
 )
-from fusewright.graph.nodes import Input, Iota, Node, View, parameter, view
+from fusewright.graph.nodes import Input, Iota, Node, View, constant, parameter, view
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import overwrite, reshape, without_reshape
 from fusewright.system.forks import cached_property
 
-Step = Callable[[Array], Array]
+# A function and its further arguments, which make a view of a real array.
+Step = tuple[Any, ...]
 
 
 class Storage:
-    """`node` is what it holds now, with its axes in the order of memory."""
+    """A block of memory. Its scope has what it holds, with the axes in the order of memory."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, scope: Scope, node: Node) -> None:
+        self.scope, scope.contents[self] = scope, node
         self.anchor = parameter(node.shape, node.dtype)  # what its windows are views of
-        self.array: Array | None = None  # its memory, once it has some
-        self.source: str | None = None  # how a replay gets at that array
-        self.saved: Storage | None = None  # one that a pause fills with what this one still holds
-
-    @property
-    def holder(self) -> Storage:
-        return self.saved or self
+        self.is_immutable = False
+        # A variable that is bound to one array or another has a copy of it in a storage of its
+        # own. These are the storages that it may really be, and the checkpoint before it arose.
+        self.originals: frozenset[Storage | None] = frozenset()
+        self.checkpoint = 0
+        self.pair: tuple[Storage, Storage] | None = None  # the parts of a new complex array
 
 
 class Borrowed(Storage):
-    """The memory of an array that exists already. `memory` is that array in the order of memory."""
+    """The memory of an array that exists already, which a plan finds in `source`.
 
-    def __init__(self, node: Node, array: Array, order: layout.Order) -> None:
-        super().__init__(node)
+    `memory` is that array in the order of memory.
+    """
+
+    def __init__(
+        self, scope: Scope, node: Node, array: Array, order: layout.Order, source: str
+    ) -> None:
+        super().__init__(scope, node)
         self.array, self.order, self.memory = array, order, array.transpose(order)
-        self.initial = node
+        self.initial, self.source = node, source
 
     @property
     def is_written(self) -> bool:
-        return self.node is not self.initial
+        return self.scope.contents[self] is not self.initial
 
     @property
     def port(self) -> Input | None:
         """The input that a kernel can update in place. Memory with gaps has none."""
         return self.initial if self.memory.flags.c_contiguous else None  # type: ignore[return-value]
+
+    @property
+    def memory_source(self) -> str:
+        return (
+            self.source if layout.is_plain(self.order) else f"{self.source}.transpose{self.order}"
+        )
 
 
 @dataclass(frozen=True)
@@ -96,9 +110,11 @@ class Place:
         else:
             steps = layout.dense_strides(self.sizes.shape(storage.anchor.shape))
         shape = self.sizes.shape(self.window.shape)
-        if self.is_whole:
-            return shape, steps
+        if self.is_whole or self.window.size == 0:
+            return shape, steps if self.is_whole else layout.dense_strides(shape)
         axes = coordinates(self.window.shape)
+        leaves = (leaf for index in self.position for leaf in leaves_of(index))
+        values = values | {leaf: leaf.hint for leaf in leaves if isinstance(leaf, Bounded)}
 
         def offset(moved: Index | None) -> int:
             at: dict[Atom, int] = {i: int(i == moved) for i in axes if isinstance(i, Axis)}
@@ -108,26 +124,18 @@ class Place:
         start = offset(None)
         return shape, [offset(axis) - start for axis in axes]
 
-    def real(self) -> Array:
-        """Once the storage has memory."""
-        array = self.storage.holder.array
-        assert array is not None
-        for step in self.steps:
-            array = step(array)
-        return array
-
     def read(self, content: Node) -> Node:
+        if self.window.size == 0:
+            return constant(0, content.dtype, self.window.shape)
         return content if self.is_whole else view(content, self.window.shape, self.position)
 
-    def write(self, value: Node) -> None:
-        storage = self.storage
-        storage.saved = None
-        if without_reshape(self.window) is storage.anchor:
-            storage.node = reshape(value, storage.anchor.shape)
-        else:
-            storage.node = self._with_box(value) or self._with_scattered(value)
+    def written(self, content: Node, value: Node) -> Node:
+        """What the storage holds once `value` is in this place."""
+        if without_reshape(self.window) is self.storage.anchor:
+            return reshape(value, content.shape)
+        return self._with_box(content, value) or self._with_scattered(content, value)
 
-    def _with_box(self, value: Node) -> Node | None:
+    def _with_box(self, base: Node, value: Node) -> Node | None:
         """For a window whose every axis runs along one dimension of the storage."""
         axes = coordinates(value.shape)
         starts: list[Size] = []
@@ -145,9 +153,8 @@ class Place:
         shape = [i.extent if isinstance(i, Axis) else 1 for i in followed]
         at = coordinates(shape)
         piece = view(value, shape, [0 if i == 0 else at[followed.index(i)] for i in axes])
-        return overwrite(self.storage.node, piece, starts, steps)
+        return overwrite(base, piece, starts, steps)
 
-    def _with_scattered(self, value: Node) -> Node:
-        base = self.storage.node
+    def _with_scattered(self, base: Node, value: Node) -> Node:
         offsets = Iota(value.shape, DType.int64, (), flatten(self.position, base.shape))
         return reshape(scatter(None, reshape(base, [base.size]), offsets, value, 0), base.shape)

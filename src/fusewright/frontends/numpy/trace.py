@@ -1,205 +1,167 @@
-"""One run of a function on lazy arrays. Whatever has no rule runs in NumPy, after a flush."""
+"""The graph of one region, as it grows. It holds what the rules for NumPy's functions work with."""
 
 from __future__ import annotations
 
-import math
+import itertools
 import operator
-import os
-import sys
-import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fusewright.errors import InternalError, UnsupportedError
 from fusewright.frontends.numpy import layout
-from fusewright.frontends.numpy.bytecode import position
-from fusewright.frontends.numpy.fallback import PLAIN_VALUES, escape
 from fusewright.frontends.numpy.history import History
-from fusewright.frontends.numpy.launch import CheckFailed, Launch
-from fusewright.frontends.numpy.lazy import Lazy, for_program, is_lazy
-from fusewright.frontends.numpy.libraries import errors_are_fatal, name_of
-from fusewright.frontends.numpy.pace import Pace
-from fusewright.frontends.numpy.scalars import pinned
+from fusewright.frontends.numpy.inputs import Inputs
+from fusewright.frontends.numpy.lazy import ANY_INT64, MASK, Lazy, is_lazy
+from fusewright.frontends.numpy.scalars import Varying, current, is_host_number, pinned
+from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.script import Script
-from fusewright.frontends.numpy.segment import NothingToCompile, Segment
 from fusewright.frontends.numpy.selection import Selection
+from fusewright.frontends.numpy.sizes import LARGEST_SIZE, Sizes, moves
+from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.storage import Borrowed, Place, Step, Storage
-from fusewright.frontends.numpy.trees import leaves, map_leaves
+from fusewright.frontends.numpy.trees import leaves
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size
-from fusewright.graph.nodes import Node, cast
+from fusewright.graph.index import BINARY, Bounded, Size, minimum
+from fusewright.graph.nodes import Constant, Input, Iota, Node, cast, size_value
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import transpose
 
 # From a NumPy function to one that takes the trace and the same arguments. `rules` fills it.
 RULES: dict[Any, Callable[..., Any]] = {}
+# The functions whose rules are right for arrays without elements.
+TAKE_EMPTY_ARRAYS: set[Any] = set()
+# Each is asked first, and gives NotImplemented unless the call has operands of its own kind.
+EXTENSIONS: list[Callable[[Trace, Any, Sequence[Any], dict[str, Any]], Any]] = []
 
-# A replay finds that a branch goes the other way only when it has done the work before it.
-_MOST_BRANCHES = 3
-
-_OWN_CODE = (os.path.dirname(__file__), os.path.dirname(np.__file__))
-_MASK = "a boolean mask selects an unknown number of elements"
-_REASONS = {bool: "a branch on data", str: None, repr: None, format: None}
-
-
-class Restart(BaseException):
-    """The trace is given up with nothing done, and NumPy runs the function from its start."""
-
-
-class StrictError(UnsupportedError):
-    """What `strict=True` raises."""
+# NumPy takes about this many times as long for an operation on arrays as for one on scalars, and
+# so does the call of a kernel.
+ARRAY_OPERATION = 20
+_DEEPEST_COMPARISON = 8
+_INDEXING = (operator.getitem, operator.setitem, "item")
+_SIZE_OPERATORS = (operator.add, operator.sub, operator.mul, operator.neg)
 
 
-class Fallback(NamedTuple):
-    origin: str
-    reason: str
+def name_of(function: Any) -> str:
+    if isinstance(function, str):
+        return function
+    name = getattr(function, "__name__", type(function).__name__)
+    owner = getattr(function, "__self__", None)
+    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else str(name)
 
 
 class Trace:
-    """`is_repeatable` holds while the run has left no mark, and a replay could do the same."""
+    """`work` estimates what Python would spend on the region, in operations on scalars."""
 
-    def __init__(self, history: History, strict: bool, is_repeatable: bool) -> None:
-        self.history, self.strict, self.is_repeatable = history, strict, is_repeatable
-        self.segment = Segment(history)
-        self.script = Script("t")
-        self.events: list[Launch | Fallback] | None = None  # kept only for `explain`
-        self.frozen: list[Array] = []
+    def __init__(self, history: History) -> None:
+        self.history, self.script = history, Script()
+        self.script.constants |= {"div": BINARY["div"], "mod": BINARY["mod"]}
+        self.scope = self.root = Scope()
+        self.sizes = Sizes(history, lambda: self.scope.facts, self._check_size)
+        self.inputs = Inputs(self.root, self.sizes, self.script)
+        self.origins: dict[Node, str] = {}
         self.origin = ""
-        self.pace = Pace()
-        self.is_over = self.is_abandoned = False
-        self._lazies: list[weakref.ref[Lazy]] = []
-        self._selections: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
-        self._instruction: Hashable = None
-        self._depth = 0
+        self.holders: list[Any] = []  # the stand-ins that refer to real arrays
+        self.work = self.operations = self.writes = self.checkpoint = 0
+        self.symbol_numbers = itertools.count()
 
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if not self._depth and not self.is_over:
-            self._begin_operation()
-        if self.is_over:
-            return function(*self.real(args), **self.real(kwargs))
-        result = self._apply(function, args, kwargs)
-        return result if self._depth else map_leaves(for_program, result)
-
-    def _apply(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        name, rule = name_of(function), RULES.get(function)
-        reason = _REASONS.get(function, f"{name} is not compiled")
-        if rule is not None and errors_are_fatal():
-            reason = "numpy.errstate asks for floating-point errors"
-        elif rule is not None:
-            self._depth += 1
-            try:
-                return rule(self, *args, **kwargs)
-            except NothingToCompile:
-                reason = None
-            except InternalError:  # of a kernel, which has left a reproducer
-                raise
-            except Exception as error:  # be it a refusal or a fault of the rule, NumPy knows better
-                reason = f"{name}: {error}"
-            finally:
-                self._depth -= 1
-        return escape(self, function, args, kwargs, reason, is_pure=True)
-
-    def _locate(self) -> None:
-        """Finds the place in the user's program that is being run."""
-        frame = sys._getframe(2)
-        while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
-            frame = frame.f_back
-        self.origin = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        self._instruction = self.origin, position(frame)
-
-    def _begin_operation(self) -> None:
-        self._locate()
-        pace = self.pace
-        is_worth_tracing = self.strict or pace.has_paid
-        if pace.is_long(self.is_repeatable) and not is_worth_tracing:
-            self._give_up()
-        elif pace.cuts_at(self._instruction, is_convenient=not self._selections):
-            may_pause = self._may_pause and self.segment.repeats and not pace.is_long(True)
-            if pace.loops_over_elements or not (may_pause or is_worth_tracing):
-                self._give_up()
-            elif may_pause:
-                self._pause()
-            else:
-                self.flush()
-        pace.step()
-
-    def _give_up(self) -> None:
-        """NumPy runs all of the function if nothing has happened yet, and else the rest of it."""
-        if self.is_repeatable:
-            self._restart()
-        self.flush()
-        self.is_over = True
+        """A string names a method or an attribute of the first argument."""
+        for extension in EXTENSIONS:
+            if (result := extension(self, function, args, kwargs)) is not NotImplemented:
+                return result
+        if function not in RULES:
+            raise Stop(f"{name_of(function)} is not compiled")
+        arrays = [x for x in leaves((tuple(args), kwargs)) if is_lazy(x) and not x._is_scalar]
+        for x in arrays if function not in TAKE_EMPTY_ARRAYS else ():
+            if not x._selection and not all(self.sizes.expect(1, n) for n in x._shape):
+                raise NothingToCompile("an array is empty")
+        earlier = self.operations
+        result = RULES[function](self, *args, **kwargs)
+        if arrays and self.operations > earlier and function not in _INDEXING:
+            self.work += self.scope.rounds * ARRAY_OPERATION  # though its result may be a scalar
+        return result
 
     # Lazy arrays, and the graph's view of them
 
-    def wrap(self, array: Array | None, place: Place | None = None, exposed: bool = False) -> Lazy:
-        x = Lazy()
-        x._trace, x._array, x._place = self, array, place
-        x._is_scalar, x._is_exposed, x._selection = False, exposed, None
-        self._lazies.append(weakref.ref(x))
+    def wrap(self, place: Place) -> Lazy:
+        x = Lazy(self)
+        x._place = place
+        return x
+
+    def given(self, array: Array, source: str, site: Hashable, is_frozen: bool = False) -> Lazy:
+        """An array from outside, which a plan finds in `source`. `site` names it in the history."""
+        x = Lazy(self)
+        x._array, x._source, x._is_frozen = array, source, is_frozen
+        self.inputs.sites[source] = site
+        self.holders.append(x)
         return x
 
     def selected(self, selection: Selection) -> Lazy:
-        if selection.whole_axes and selection.values.node.dtype is DType.bool:
-            raise NothingToCompile(_MASK)  # it may turn out empty: see `for_program`
-        x = self.wrap(None)
-        x._selection, self._selections[id(x)] = selection, x
+        x = Lazy(self)
+        x._selection = selection
         return x
 
     def lazy(self, x: Any) -> Lazy:
         """Any operand as a lazy array."""
-        if is_lazy(x) and x._trace is self:
-            return x  # type: ignore[no-any-return]
         if is_lazy(x):
-            x = x._trace.release(x, is_expected=True)
-        if any(map(is_lazy, leaves(x))):
-            return RULES[np.array](self, x)  # type: ignore[no-any-return]
-        x = pinned(x)
-        if type(x) is not np.ndarray and not isinstance(x, (*PLAIN_VALUES, list, tuple, range)):
-            raise UnsupportedError(f"an operand is of type {type(x).__name__}")
-        return self.wrap(np.asarray(x), exposed=True)
+            return x  # type: ignore[no-any-return]
+        if not all(type(leaf) in (np.ndarray, range) or is_host_number(leaf) for leaf in leaves(x)):
+            if type(x) not in (list, tuple):
+                raise Stop("an operand is neither an array nor a number")
+        elif not any(type(leaf) is Varying for leaf in leaves(x)):
+            return self.fixed(np.asarray(x))
+        return RULES[np.array](self, x)  # type: ignore[no-any-return]
 
-    def place(self, x: Lazy, site: Hashable = None) -> Place:
+    def number(self, x: Any) -> Any:
+        """A number that is known before the kernel runs, as a lazy scalar."""
+        return self.dispatch(operator.getitem, (self.dispatch(np.array, (x,), {}), ()), {})
+
+    def fixed(self, array: Array) -> Lazy:
+        """A new array whose values are known now."""
+        order = layout.memory_order(array.shape, array.strides)
+        return self.holding(self.inputs.constant(array.transpose(order)), order)
+
+    def place(self, x: Lazy) -> Place:
         if x._selection is not None:
-            raise NothingToCompile(_MASK)
+            raise Stop(MASK)
         if x._place is None:
-            assert x._array is not None
-            storage = self.segment.borrow(x._array, site or self.site())
+            assert x._array is not None and x._source is not None
+            storage = self.inputs.borrow(x._array, x._source, x._is_frozen)
             window = transpose(storage.anchor, layout.inverse(storage.order))
-            is_writable = not x._array.__array_interface__["data"][1]  # `flags` may warn
-            x._place = Place(storage, window, (), self.segment.sizes, is_writable)
+            x._place = Place(storage, window, (), self.sizes)
         return x._place
 
     def read(self, operand: Any) -> Node:
-        x = self.lazy(operand)
-        place = self.place(x)
-        storage = place.storage
-        if not x._is_exposed:
-            return place.read(storage.node)
-        assert isinstance(storage, Borrowed)
-        is_fixed = any(np.may_share_memory(storage.memory, array) for array in self.frozen)
-        is_frozen = bool(self.frozen) and self.is_repeatable
-        return place.read(self.segment.contents(storage, is_fixed, is_frozen))
+        place = self.place(self.lazy(operand))
+        return place.read(self.scope.read(place.storage))
 
     def holding(self, node: Node, order: layout.Order | None = None) -> Lazy:
         """A fresh array. With `order`, that is how it lies, and `node` has its axes that way."""
-        storage, sizes = Storage(node), self.segment.sizes
+        storage = Storage(self.scope, node)
         if not order or layout.is_plain(order):
-            return self.wrap(None, Place(storage, storage.anchor, (), sizes))
+            return self.wrap(Place(storage, storage.anchor, (), self.sizes))
         back = layout.inverse(order)
-        step = operator.methodcaller("transpose", back)
-        return self.wrap(None, Place(storage, transpose(storage.anchor, back), (step,), sizes))
+        steps = ((np.transpose, back),)
+        return self.wrap(Place(storage, transpose(storage.anchor, back), steps, self.sizes))
 
     def new(self, node: Node, order: layout.Order | None = None, scalar: bool = False) -> Lazy:
         """The result of an operation. With `scalar`, one without dimensions is a NumPy scalar."""
-        self.segment.origins.setdefault(node, self.origin)
-        self.pace.operation(math.prod(self.segment.sizes.shape(node.shape)), node.dtype.itemsize)
-        x = self.holding(node, order)
-        x._is_scalar = scalar and not node.rank
+        self.count(node)
+        if scalar and not node.rank:
+            return self.scalar(node, node.dtype.numpy.type)
+        return self.holding(node, order)
+
+    def scalar(self, node: Node, kind: type, bound: int = ANY_INT64) -> Lazy:
+        x = self.holding(node)
+        x._kind, x._bound, self.place(x).storage.is_immutable = kind, bound, True
         return x
+
+    def count(self, node: Node) -> None:
+        self.origins.setdefault(node, self.origin)
+        self.operations += 1
+        self.work += self.scope.rounds * (ARRAY_OPERATION if node.rank else 1)
 
     def view(self, x: Lazy, window: Node, step: Step, is_writable: bool = True) -> Lazy:
         """`window` is a view of x's own, and `step` makes the same view of a real array."""
@@ -207,161 +169,107 @@ class Trace:
         if x._is_scalar:
             return self.view(self.new(self.read(x)), window, step, is_writable)
         is_writable &= place.is_writable
-        moved = Place(place.storage, window, (*place.steps, step), place.sizes, is_writable)
-        return self.wrap(None, moved, x._is_exposed)
+        return self.wrap(
+            Place(place.storage, window, (*place.steps, step), self.sizes, is_writable)
+        )
 
     def write(self, target: Lazy, value: Node) -> None:
-        """`value` has the target's shape and type. Nodes from before may be void afterwards."""
+        """`value` has the target's shape and type."""
         place = self.place(target)
+        storage = place.storage
         if target._is_scalar or not place.is_writable:
-            raise UnsupportedError("the array is read-only")
-        self.pace.operation()
-        self.segment.origins.setdefault(value, self.origin)
-        if target._is_exposed or self._is_aliased(place.storage):
-            result = self.new(value)
-            self.flush()
-            self.real(target)[...] = self.real(result)
-        else:
-            place.write(value)
+            raise NothingToCompile("the array is read-only")
+        if storage.originals or storage in self.scope.locked:
+            stop = NotUniform("it writes to an array that may or may not have another name")
+            stop.checkpoint = self.scope.locked.get(storage, storage.checkpoint)
+            raise stop
+        if isinstance(storage, Borrowed):
+            self.inputs.prepare_to_write(storage)
+        self.count(value)
+        self.writes += 1
+        if value.size != 0:
+            self.scope.write(storage, place.written(self.scope.read(storage), value))
 
-    def _is_aliased(self, storage: Storage) -> bool:
-        if not isinstance(storage, Borrowed) or storage.is_written:
-            return False
-        others = [s.memory for s in self.segment.borrowed if s is not storage]
-        others += [x._array for x in self.live() if x._place is None and x._array is not None]
-        memory = storage.memory
-        return layout.overlaps_itself(memory) or any(np.may_share_memory(memory, a) for a in others)
+    def are_equal(self, a: Node, b: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
+        """Whether they are one short formula of the same nodes, as when `~mask` is repeated."""
+        if a is b or isinstance(a, Input):
+            return a is b
+        pairs = zip(a.operands, b.operands, strict=False)
+        is_alike = depth > 0 and _label(a) == _label(b)
+        return is_alike and all(self.are_equal(*pair, depth - 1) for pair in pairs)
 
-    def site(self) -> Hashable:
-        return self.segment.site(self._instruction)
+    def refuse_if(self, wrong: Node) -> None:
+        """Leaves to Python, which will raise its error, a call where any of `wrong` is true."""
+        self.scope.checks.append(reduce("max", wrong, range(wrong.rank)))
 
-    def size(self, number: Any, nearby: Sequence[Size] = ()) -> Size:
-        """A program's integer as a size, which is a symbol if it has been seen to change."""
-        return self.segment.sizes.lift(operator.index(number), self.site(), nearby)
+    # Integers as sizes, and sizes as integers
 
-    def refuse_if(self, wrong: Node, reason: str) -> None:
-        """Leaves to NumPy, which will raise its error, a call where any of `wrong` is true."""
-        condition = reduce("max", wrong, range(wrong.rank))
-        if self.is_repeatable:
-            self.segment.checks.append(condition)
-        elif self.segment.is_true(condition):
-            raise UnsupportedError(reason)
+    def integer(self, size: Size) -> Any:
+        """A size as a Python integer of the program."""
+        if isinstance(size, int):
+            return size
+        if moves(size):
+            return self.scalar(size_value(size), int, self.sizes.magnitude(size))
+        number = Varying(self.sizes.value(size), f"({self.sizes.spell(size)})", self.script)
+        number.size = size
+        return number
 
-    # Catching up
+    def known_size(self, number: Any) -> Size | None:
+        """An integer as a size, unless it depends on data."""
+        if is_lazy(number):
+            node = self.read(number) if number._kind is int else None
+            return node.index if isinstance(node, Iota) else None
+        if type(number) is not Varying:
+            return operator.index(number)
+        if number.size is None:
+            number.size = self._size_of(number)
+        return number.size
 
-    def live(self) -> list[Lazy]:
-        found = [x for reference in self._lazies if (x := reference()) is not None]
-        self._lazies = list(map(weakref.ref, found))
-        return found
+    def _size_of(self, number: Varying) -> Size:
+        value, (function, *operands) = operator.index(number.value), number.formula or (None,)
+        if all(type(current(x)) is int for x in operands):
+            is_division = function is operator.floordiv and type(operands[1]) is int
+            if function in _SIZE_OPERATORS or (is_division and operands[1] > 0):
+                return function(*map(self.size, operands))  # type: ignore[no-any-return]
+        if abs(value) > LARGEST_SIZE:
+            return operator.index(pinned(number))
+        source = number.source if type(number.value) is int else f"int({number.source})"
+        source = f"-{source}" if value < 0 else source
+        symbol = self.sizes.symbol(abs(value), number.record, source, min(abs(value), 1))
+        self.script.require(f"{symbol.least} <= {source} <= {LARGEST_SIZE}")
+        self.script.require(f"{source} == {self.sizes.spell(symbol)}")
+        return -symbol if value < 0 else symbol
 
-    def forget(self) -> None:
-        """Disowns the lazy arrays made so far, which nobody is going to use."""
-        self._lazies.clear()
+    def size(self, number: Any) -> Size:
+        """A program's integer as a size. One from data must not be negative."""
+        known = self.known_size(number)
+        if known is not None:
+            return known
+        node = self.read(number)
+        if node.rank or not node.dtype.is_integer:
+            raise Stop("it needs an integer")
+        if node not in self.scope.bound:
+            value = cast(node, DType.int64)
+            self.refuse_if((value < 0) | (value > LARGEST_SIZE))
+            self.scope.bound[node] = self.bind(value, None)
+        return self.scope.bound[node]
 
-    def _storages(self) -> list[Storage]:
-        return list(dict.fromkeys(x._place.storage for x in self.live() if x._place is not None))
+    def bind(self, value: Node, most: Size | None) -> Size:
+        """A symbol for a scalar, which is moved into the range from 0 to `most`."""
+        if most is not None and self.sizes.decide(most, 0):
+            return minimum(most, 0)
+        symbol = Bounded(next(self.symbol_numbers), most)
+        self.scope.depend_on(symbol, value)
+        return symbol
 
-    @property
-    def _may_pause(self) -> bool:
-        """Frozen matrices would be packed anew for each kernel."""
-        return self.is_repeatable and not self._selections and not self.frozen
+    def _check_size(self, size: Size) -> None:
+        holds = size_value(size) >= 0
+        self.refuse_if(~holds)
+        self.scope.depend_on(None, holds)
+        self.scope.facts.append(size)
 
-    def _pause(self, condition: Node | None = None) -> Launch:
-        self.pace.kernel()
-        return self.segment.pause(self._storages(), condition)
 
-    def can_branch_on(self, x: Lazy) -> bool:
-        is_computed = x._trace is self and x._place is not None and not x.ndim
-        has_room = self.segment.branches < _MOST_BRANCHES
-        return is_computed and has_room and self._may_pause and not self._depth
-
-    def branch_on(self, x: Lazy) -> bool:
-        """The truth of a scalar, which a replay will work out too, and must find the same."""
-        launch = self._pause(cast(self.read(x), DType.bool))
-        self._catch_up()
-        return launch.truth
-
-    def pending(self) -> Launch:
-        for x in self._selections.values():
-            assert x._selection is not None
-            x._selection.keep(self)
-        unfilled = [s for s in self._storages() if s.array is None and s.saved is None]
-        return self.segment.launch(unfilled, keeps_arguments=self.is_repeatable)
-
-    def _catch_up(self, *last: Launch) -> None:
-        if self.is_abandoned:
-            raise Restart  # again, since the function has caught it
-        for launch in (*self.segment.take_waiting(), *last):
-            try:
-                launch.run()
-            except CheckFailed:
-                self._restart()
-            if self.events is None:
-                launch.release()
-            elif launch.graph.roots:
-                self.events.append(launch)
-
-    def flush(self, launch: Launch | None = None) -> None:
-        """Afterwards every lazy array has real memory that is up to date."""
-        launch, live = launch or self.pending(), self.live()
-        self._catch_up(launch)
-        for x in live:
-            if x._array is None and x._place is not None:
-                x._array = x._place.real()
-            x._place = None
-        self.segment, self.is_repeatable = Segment(self.history), False
-        self.pace.kernel()
-        self._make_selections()
-
-    def _make_selections(self) -> None:
-        origins: dict[str, None] = {}
-        while self._selections:
-            _, x = self._selections.popitem()
-            assert x._selection is not None
-            origins[x._selection.origin] = None
-            x._array, x._selection = x._selection.real(), None
-        for origin in reversed(origins):
-            self.note(_MASK, origin)
-
-    def flush_for(self, reason: str | None) -> None:
-        if self._depth:  # it would void the nodes that a rule holds, so all of that rule falls back
-            raise UnsupportedError(reason) if reason else NothingToCompile
-        self._locate()
-        self.flush()
-
-    def _restart(self) -> None:
-        self.is_abandoned = True
-        raise Restart
-
-    def real(self, tree: Any) -> Any:
-        """The real values, after a flush."""
-
-        def value(x: Any) -> Any:
-            if not is_lazy(x):
-                return x
-            array = x._array if x._trace is self else x._trace.release(x, is_expected=True)
-            return array[()] if x._is_scalar else array
-
-        return map_leaves(value, pinned(tree))
-
-    def release(self, x: Lazy, is_expected: bool = False) -> Array:
-        """Hands real memory to code that the trace does not see."""
-        if not self.is_over:
-            reason = "a conversion to a plain array"
-            self.flush_for(reason)
-            self.note(None if is_expected else reason)
-            self.expose(x._array)
-        assert x._array is not None
-        return x._array.copy() if x._is_scalar else x._array
-
-    def expose(self, array: Any) -> None:
-        for x in self.live():
-            if x._array is not None and np.may_share_memory(x._array, array):
-                x._is_exposed = True
-
-    def note(self, reason: str | None, origin: str | None = None) -> None:
-        origin = origin or self.origin
-        if reason is not None and self.strict:
-            raise StrictError(f"{origin}: cannot compile: {reason}")
-        if reason is not None and self.events is not None:
-            self.events.append(Fallback(origin, reason))
+def _label(node: Node) -> Any:
+    """All but its operands. A constant is text, since 0.0 == -0.0."""
+    value = repr(node.value) if isinstance(node, Constant) else None
+    return type(node), vars(node) | {"operands": len(node.operands), "value": value}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,68 +10,88 @@ import numpy as np
 
 from fusewright.errors import ArgumentError, UnsupportedError
 from fusewright.frontends.numpy.history import History
-from fusewright.frontends.numpy.launch import Feed, Launch
+from fusewright.frontends.numpy.jitted import home_of
+from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.lazy import is_lazy
-from fusewright.frontends.numpy.run import Run
-from fusewright.frontends.numpy.storage import Storage
+from fusewright.frontends.numpy.python.interpreter import Options
+from fusewright.frontends.numpy.region import Region, read_call
 from fusewright.frontends.numpy.trees import leaves, map_leaves
-from fusewright.frontends.numpy.world import Wrapper
 from fusewright.graph.index import Atom, evaluate
-from fusewright.graph.nodes import Graph, Input, Node, constant
+from fusewright.graph.nodes import Graph, Input
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Failure, Requirement, Signature
-from fusewright.graph.views import concatenate, reshape
 
-# A constant array becomes code, a piece for each element.
-_LARGEST_CONSTANT = 64
 _BAD_VALUE = Failure(IndexError, "NumPy would raise an error, as for an index out of range")
 
 
 def trace_whole(
-    function: Callable[..., Any], examples: Sequence[Sequence[Any]], name: str
-) -> tuple[Graph, Signature]:
-    """The inputs are the arrays among the arguments, and the outputs are those returned.
+    function: Callable[..., Any],
+    examples: Sequence[Sequence[Any]],
+    name: str,
+) -> tuple[Graph, Signature, list[Array]]:
+    """The inputs are the arrays among the arguments, and then the fixed ones that are listed.
 
-    Each example is a call's arguments. Dimensions that differ between them become symbols.
+    The outputs are the arrays returned. Each example is a call's arguments, and dimensions that
+    differ between them become symbols.
     """
     if not examples or not all(isinstance(example, tuple | list) for example in examples):
         raise ArgumentError("give at least one example, each a tuple of arguments")
     if not all(x.size for example in examples for x in _arrays(example)):
         raise ArgumentError("an example holds an empty array")
-    plain = function.__wrapped__ if isinstance(function, Wrapper) else function
-    history = History()
-    # The last trace is kept, and one with a dimension of 1 would serve no other length.
-    for example in sorted(examples, key=lambda example: sum(x.size for x in _arrays(example))):
-        arguments = map_leaves(_dense_copy, tuple(example))
-        run = Run(plain, arguments, {}, history, strict=True, freeze=False)
-        launch = run.result(finish=functools.partial(_pending, run))
-        if not isinstance(launch, Launch):
-            raise UnsupportedError(run.not_replayable or "it is too long, or a part needs NumPy")
-    graph = _closed(launch, _arrays(arguments))
-    conditions = run.trace.segment.sizes.conditions
+    options = Options(strict=True, home=home_of(function))
+    try:  # more tools take a graph without loops
+        region, launch, arguments = _read(function, examples, options._replace(unrolls=True))
+    except UnsupportedError:
+        region, launch, arguments = _read(function, examples, options)
+    graph, weights = _ordered(launch, _arrays(arguments))
+    launch.graph, conditions = graph, region.trace.sizes.conditions
     signature = replace(
-        replace(launch, graph=graph).signature,
+        launch.signature,
         name=name,
         requirements=tuple(
             Requirement(size, f"{size} must not be negative") for size in conditions
         ),
         failures=(_BAD_VALUE,) * len(graph.checks),
     )
-    if not all(_fits(signature, _arrays(example)) for example in examples):
+    if not all(_fits(signature, [*_arrays(example), *weights]) for example in examples):
         raise UnsupportedError("one kernel cannot serve all of its examples")
-    return graph, signature
+    return graph, signature, weights
 
 
-def _pending(run: Run, value: Any) -> Launch | None:
-    """All of the run's work, if that is one kernel."""
-    trace, returned = run.trace, [x for x in leaves(value) if x is not None]
-    if run.world.numbers:
-        raise UnsupportedError("a number differs between its examples; make it an array")
+def _read(
+    function: Callable[..., Any], examples: Sequence[Sequence[Any]], options: Options
+) -> tuple[Region, Launch, tuple[Any, ...]]:
+    """The last reading is kept, and one with a dimension of 1 would serve no other length."""
+    history = History()
+    for example in sorted(examples, key=lambda example: sum(x.size for x in _arrays(example))):
+        arguments = map_leaves(_dense_copy, tuple(example))
+        region = read_call(function, arguments, {}, history, options, has_plan=False)
+        if region.stop is not None:
+            place = f"{region.stop.origin}: " if region.stop.origin else ""
+            raise UnsupportedError(f"{place}cannot compile: {region.stop}")
+        launch = _launch(region, arguments)
+    return region, launch, arguments
+
+
+def _launch(region: Region, arguments: tuple[Any, ...]) -> Launch:
+    trace, world = region.trace, region.reader.world
+    returned = [x for x in leaves(region.value) if x is not None]
     if not all(map(is_lazy, returned)):
         raise UnsupportedError("it returns something other than computed arrays")
-    outputs = [Storage(trace.read(x)) for x in returned]
-    is_whole = trace.is_repeatable and not run.not_replayable and not trace.segment.pauses
-    return trace.segment.launch(outputs, keeps_arguments=True) if is_whole else None
+    if world.effects:
+        raise UnsupportedError("it changes an object")
+    for array in _arrays(arguments):
+        if not is_lazy(x := world.load(array, trace.script.constant(array), id(array), False)):
+            raise UnsupportedError(f"the data type {array.dtype} is not supported")
+        trace.place(x)
+    launch = Launch(trace, [trace.read(x) for x in returned])
+    if not launch.graph.outputs and not launch.graph.updates:
+        raise UnsupportedError("it neither returns an array nor writes to one")
+    if any(feed.source and not feed.storage for feed in launch.feeds):
+        raise UnsupportedError("a number differs between its examples; make it an array")
+    if trace.script.has_decided:
+        raise UnsupportedError("one kernel cannot serve all of its examples")
+    return launch
 
 
 def _dense_copy(value: Any) -> Any:
@@ -83,42 +102,18 @@ def _arrays(arguments: Sequence[Any]) -> list[Array]:
     return [x for x in leaves(tuple(arguments)) if isinstance(x, np.ndarray)]
 
 
-def _closed(launch: Launch, arguments: Sequence[Array]) -> Graph:
-    """The launch's graph, with no other inputs than the arguments."""
-    graph = launch.graph
-    inputs: dict[int, Input] = {}
-    given = {id(array) for array in arguments}
-    new: dict[Node, Node] = {}
-    for node, feed in zip(graph.inputs, launch.feeds, strict=True):
+def _ordered(launch: Launch, arguments: Sequence[Array]) -> tuple[Graph, list[Array]]:
+    given: dict[int, Input | None] = dict.fromkeys(map(id, arguments))
+    fixed: dict[Input, Array] = {}
+    for node, feed in zip(launch.graph.inputs, launch.feeds, strict=True):
         if feed.storage is not None and id(feed.storage.array) in given:
-            inputs[id(feed.storage.array)] = node
+            given[id(feed.storage.array)] = node
         elif feed.storage is not None and feed.storage.is_written:
             raise UnsupportedError("it writes to an array that is not an argument")
         else:
-            new[node] = _constant(node, feed)
-    if not graph.outputs and not graph.updates:
-        raise UnsupportedError("it neither returns an array nor writes to one")
-    for user in graph.nodes():
-        if any(operand in new for operand in user.operands):
-            new[user] = replace(user, operands=tuple(new.get(x, x) for x in user.operands))
-    return Graph(
-        tuple(inputs[id(array)] for array in arguments),
-        tuple(new.get(x, x) for x in graph.outputs),
-        tuple((target, new.get(x, x)) for target, x in graph.updates),
-        tuple(new.get(x, x) for x in graph.checks),
-    )
-
-
-def _constant(node: Input, feed: Feed) -> Node:
-    values = np.asarray(feed.value)
-    if node.shape != values.shape:
-        raise UnsupportedError("one kernel cannot serve all of its examples")
-    if values.size > _LARGEST_CONSTANT:
-        raise UnsupportedError(
-            f"it uses a fixed array of shape {values.shape}; make it an argument"
-        )
-    pieces = [constant(number, node.dtype, (1,)) for number in values.ravel().tolist()]
-    return reshape(concatenate(pieces, 0), values.shape)
+            fixed[node] = np.array(feed.value, order="C")
+    inputs = (*filter(None, given.values()), *fixed)
+    return replace(launch.graph, inputs=inputs), list(fixed.values())
 
 
 def _fits(signature: Signature, arrays: Sequence[Array]) -> bool:

@@ -77,13 +77,11 @@ def accumulate(x):
 @pytest.mark.parametrize(
     ("function", "examples", "cause"),
     [
-        (lambda x: x if x.sum() > 0 else -x, [(sample(5),)], "branch on data"),
-        (lambda x: x + np.random.rand(), [(sample(5),)], "random|draws"),
-        (lambda x: x @ WEIGHTS, [(sample(5),)], "make it an argument"),
+        (lambda x: x + np.random.rand(), [(sample(5),)], "rand is not compiled"),
         (lambda x: (x + 1, "text"), [(sample(5),)], "other than"),
         (lambda x, k: x * k, [(sample(5), 1.0), (sample(5), 2.0)], "a number differs"),
         (lambda x: -x, [(sample(5),), (sample(5, 2),)], "cannot serve"),
-        (lambda x: x / len(x), [(sample(5),), (sample(6),)], "cannot serve"),
+        (lambda x: x / 2 if len(x) > 5 else -x, [(sample(5),), (sample(6),)], "cannot serve"),
         (lambda x: None, [(sample(5),)], "neither returns"),
         (accumulate, [(sample(5),)], "not an argument"),
         (softmax, [(sample(0, 5),)], "empty array"),

@@ -1,27 +1,31 @@
 """What NumPy's functions mean on lazy arrays. Importing this package fills `trace.RULES`.
 
 A rule takes the trace and then the function's own arguments. For a case that it does not cover, or
-that is an error, it raises before it writes anything, and NumPy then has the last word.
+that is an error, it raises, and the region ends before that call.
 """
 
 from fusewright.frontends.numpy.rules import (
+    complexes,
     composites,
     indexing,
     joining,
     making,
     products,
     reductions,
+    searching,
     ufuncs,
     viewing,
 )
 
 __all__ = [
+    "complexes",
     "composites",
     "indexing",
     "joining",
     "making",
     "products",
     "reductions",
+    "searching",
     "ufuncs",
     "viewing",
 ]

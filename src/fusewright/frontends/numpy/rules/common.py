@@ -10,13 +10,12 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.numpy import layout, scalars
-from fusewright.frontends.numpy.launch import Feed
-from fusewright.frontends.numpy.lazy import Lazy, is_lazy
+from fusewright.frontends.numpy.lazy import Arraylike, Lazy, is_lazy
 from fusewright.frontends.numpy.scalars import Varying, current
-from fusewright.frontends.numpy.trace import RULES, Trace
+from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size
-from fusewright.graph.nodes import Node, apply, cast, constant, where
+from fusewright.graph.nodes import Node, apply, cast, constant, size_value, where
 from fusewright.graph.views import normal_axis, transpose
 from fusewright.operators.arithmetic import isfinite
 from fusewright.operators.shapes import with_rank
@@ -28,11 +27,12 @@ PROMOTES_BY_VALUE = np.result_type(np.ones(1, np.float32), np.float64(1)) == np.
 NO_VALUE: Any = np._NoValue
 
 
-def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
+def rule(*functions: Any, takes_empty: bool = False) -> Callable[[_Rule], _Rule]:
     """A string names a method or an attribute of ndarray."""
 
     def register(meaning: _Rule) -> _Rule:
         RULES.update(dict.fromkeys(functions, meaning))
+        TAKE_EMPTY_ARRAYS.update(functions if takes_empty else ())
         return meaning
 
     return register
@@ -44,7 +44,11 @@ def require(condition: object, what: str) -> None:
 
 
 def is_number(x: Any) -> bool:
-    return type(x) is Varying or issubclass(type(x), int | float | np.number | np.bool_)
+    return scalars.is_host_number(x)
+
+
+def is_array(x: Any) -> bool:
+    return is_lazy(x) and not x._is_scalar
 
 
 def operand(trace: Trace, x: Any) -> Any:
@@ -75,7 +79,9 @@ def element_type(dtype: Any) -> DType:
 
 def sample(x: Any) -> Any:
     """A real operand that promotes as x does. Calling NumPy on samples settles types and errors."""
-    return np.ones((0,) * min(x.ndim, 1), x.dtype) if is_lazy(x) else current(x)
+    if not isinstance(x, Arraylike):
+        return current(x)
+    return x._kind(1) if x._kind and x._is_python else np.ones((0,) * min(x.ndim, 1), x.dtype)
 
 
 def result_type(trace: Trace, function: Callable[..., Any], *operands: Any) -> np.dtype[Any]:
@@ -93,29 +99,56 @@ def _guard_magnitude(trace: Trace, x: Any, common: np.dtype[Any]) -> None:
     """Sees to it that x, if it is a scalar, does not promote beyond `common`."""
     if type(x) is Varying:
         scalars.compute(np.min_scalar_type, x)
+    elif is_lazy(x) and x._kind is int:
+        if common.kind != "f":
+            refuse_overflow(trace, x, element_type(common))
     elif is_lazy(x) and not x.ndim and not np.can_cast(x.dtype, common):
         require(common.kind == "f" or x.dtype.kind == "f", "promotion by an integer's value")
         if x.dtype.kind == "f":
             value, limit = trace.read(x), 65000 if common.itemsize == 2 else 3.4e38
-            trace.refuse_if(isfinite(value) & (apply("abs", value) >= limit), "a large scalar")
+            trace.refuse_if(isfinite(value) & (apply("abs", value) >= limit))
 
 
 def node(trace: Trace, x: Any, dtype: DType) -> Node:
-    """An operand, converted. A number becomes an input of the kernel once it has changed."""
+    """An operand, converted. A number that has changed is an input of the kernel."""
     if not is_number(x):
-        return cast(trace.read(x), dtype)
-    segment, kind = trace.segment, type(current(x))
+        x = trace.lazy(x)
+        if x._is_python and dtype.is_integer:
+            refuse_overflow(trace, x, dtype)
+        is_exact = x._exact is not None and (dtype.is_float or x._exact.dtype.kind != "f")
+        value = trace.read(x._exact if is_exact else x)
+        return cast(
+            cast(value, DType.float64)
+            if x._kind is int and dtype.is_float and not is_exact
+            else value,
+            dtype,
+        )
+    kind = type(current(x))
     # NumPy's own conversion of a Python number refuses what an integer type cannot hold.
     carrier: Any = (
         kind if issubclass(kind, np.generic) else float if dtype.is_float else dtype.numpy.type
     )
-    value = carrier(current(x))
-    if type(x) is Varying:
-        return cast(segment.varying(x, value), dtype)
-    if trace.history.note((trace.site(), dtype), value).has_changed:
-        return cast(segment.feed(Feed(value)), dtype)
-    own = DType.of(np.result_type(carrier))
-    return cast(constant(value, own), dtype)
+    if type(x) is not Varying:
+        return cast(constant(carrier(x), DType.of(np.result_type(carrier))), dtype)
+    if x.size is not None and (dtype.is_float or dtype is DType.int64):
+        return cast(size_value(x.size, DType.float64 if dtype.is_float else dtype), dtype)
+    if carrier is np.bool_:
+        return constant(bool(x), dtype)
+    return cast(trace.inputs.number(x, carrier), dtype)
+
+
+def refuse_overflow(trace: Trace, x: Lazy, dtype: DType) -> None:
+    """NumPy casts an array to any integer type, but may raise where a scalar does not fit."""
+    (least, greatest), value = dtype.limits, trace.read(x)
+    is_small = x._kind is int and x._bound <= greatest
+    if np.can_cast(x.dtype, dtype.numpy) or (is_small and least < 0):
+        return
+    if value.dtype.is_float:
+        value = cast(value, DType.float64)
+        trace.refuse_if(~((value > least - 1) & (value < greatest + 1)))
+    else:
+        lowest, highest = value.dtype.limits
+        trace.refuse_if((value < max(least, lowest)) | (value > min(greatest, highest)))
 
 
 def order_of(trace: Trace, operands: Sequence[Any]) -> layout.Order | None:
@@ -156,7 +189,7 @@ def is_only_fortran(trace: Trace, x: Lazy) -> bool:
     place = trace.place(x)
     if place.is_whole:
         return False
-    place.sizes.pin_all()
+    place.sizes.pin_all(place.window.shape)
     shape, strides = place.layout
     is_fortran = layout.is_contiguous(shape[::-1], strides[::-1])
     return is_fortran and not layout.is_contiguous(shape, strides)
@@ -177,7 +210,7 @@ def fresh(trace: Trace, x: Node, order: layout.Order | None, scalar: bool = Fals
 
 def assign(trace: Trace, target: Lazy, value: Node, mask: Any = True) -> None:
     """Converts and broadcasts `value`, and writes it where `mask` holds."""
-    window, sizes = trace.place(target).window, trace.segment.sizes
+    window, sizes = trace.place(target).window, trace.sizes
     require(value.rank <= window.rank, "a value with more dimensions than its target")
     value = sizes.stretch(cast(value, window.dtype), window.shape)
     if mask is not True:
@@ -196,7 +229,7 @@ def delivered(trace: Trace, result: Lazy, out: Any) -> Any:
     (out,) = out if type(out) is tuple else (out,)
     if out is None:
         return result
-    require(isinstance(out, np.ndarray) and out.dtype == result.dtype, "`out` of another type")
+    require(is_array(out) and out.dtype == result.dtype, "`out` of another type")
     target = trace.lazy(out)
-    trace.write(target, trace.segment.sizes.conform(trace.read(result), shape_of(trace, target)))
+    trace.write(target, trace.sizes.conform(trace.read(result), shape_of(trace, target)))
     return out

@@ -32,7 +32,7 @@ def _reduce_by_halves(
     if ufunc.identity is not None and all(a.shape[k] == 1 for k in axes):
         a = ufunc(ufunc.reduce(np.ones(0, a.dtype)), a)  # which may drop a sign
     for k in axes:
-        while (length := a.shape[k]) > 1:
+        while (length := operator.index(a.shape[k])) > 1:
             half = length // 2
             joined = ufunc(a[along(k, slice(half))], a[along(k, slice(half, 2 * half))])
             a = np.concatenate([joined, a[along(k, slice(-1, None))]], k) if length % 2 else joined
@@ -78,7 +78,7 @@ def gradient(trace: Trace, f: Any, *spacings: Any, axis: Any = None) -> Any:
     require(all(map(common.is_number, steps)) and f.dtype != bool, "this spacing")
     f, slopes = f if f.dtype.kind == "f" else f.astype(float), []
     for k, step in zip(axes, steps, strict=True):
-        require(trace.segment.sizes.at_most(3, shape_of(trace, f)[k]), "so short an axis")
+        require(trace.sizes.at_most(3, shape_of(trace, f)[k]), "so short an axis")
         slope, part = np.empty_like(f), functools.partial(along, k)
         slope[part(slice(1, -1))] = (f[part(slice(2, None))] - f[part(slice(-2))]) / (2.0 * step)
         slope[part(0)] = (f[part(1)] - f[part(0)]) / step
@@ -105,7 +105,7 @@ if hasattr(np, "trapezoid"):
 def convolve(trace: Trace, a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = trace.lazy(a), trace.lazy(v)
     require(a.ndim == v.ndim == 1, "this rank")
-    if not trace.segment.sizes.at_most(shape_of(trace, v)[0], shape_of(trace, a)[0]):
+    if not trace.sizes.at_most(shape_of(trace, v)[0], shape_of(trace, a)[0]):
         a, v = v, a
     return correlate(trace, a, v[::-1], mode)
 
@@ -115,21 +115,34 @@ def correlate(trace: Trace, a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = trace.lazy(a), trace.lazy(v)
     taps = len(v)
     require(a.ndim == v.ndim == 1, "this rank")
-    require(trace.segment.sizes.at_most(taps, shape_of(trace, a)[0]), "a shorter first operand")
+    require(trace.sizes.at_most(taps, shape_of(trace, a)[0]), "a shorter first operand")
     require(mode in ("valid", "same", "full"), "this mode")
     if mode == "valid":
         return sliding_window_view(a, taps) @ v
     # NumPy multiplies no tap with the zeros beyond the ends, which would make NaN of an infinity.
-    trace.refuse_if(trace.read(~np.isfinite(v)), "a tap that is not finite")
+    trace.refuse_if(trace.read(~np.isfinite(v)))
     widths = (taps // 2, (taps - 1) // 2) if mode == "same" else taps - 1
     return sliding_window_view(np.pad(a, widths), taps) @ v
+
+
+@rule(np.cov)
+def covariance(
+    trace: Trace, m: Any, *, rowvar: Any = True, bias: Any = False, ddof: Any = None
+) -> Any:
+    require(m.ndim == 2 and (ddof is None or type(ddof) is int), "this case")
+    require(all(trace.sizes.at_most(2, n) for n in shape_of(trace, m)), "so small a matrix")
+    rows = (m if rowvar else m.T).astype(float)
+    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    require(freedom > 0, "so few observations")
+    centred = rows - rows.mean(1, keepdims=True)
+    return np.dot(centred, centred.T) * (1 / freedom)
 
 
 @rule(np.polyval)
 def polynomial(trace: Trace, p: Any, x: Any) -> Any:
     x = trace.lazy(x)
     total = np.zeros_like(x)
-    for coefficient in p if isinstance(p, np.ndarray) else trace.lazy(p):
+    for coefficient in trace.lazy(p):
         total = total * x + coefficient
     return total
 

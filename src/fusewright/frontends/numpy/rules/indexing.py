@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common, masks
 from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule, shape_of
-from fusewright.frontends.numpy.scalars import pinned
-from fusewright.frontends.numpy.segment import NothingToCompile
+from fusewright.frontends.numpy.rules.making import nested
+from fusewright.frontends.numpy.sizes import LARGEST_SIZE, moves
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size, ceil_div, volume
-from fusewright.graph.nodes import Node, cast, constant, size_value, where
+from fusewright.graph.nodes import Node, apply, cast, constant, size_value, where
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import narrow, reshape, take
 from fusewright.operators.indexing import in_range, offsets_along, take_along
@@ -26,7 +27,14 @@ from fusewright.operators.shapes import expand_dims, select
 
 
 def _is_array(item: Any) -> bool:
-    return is_lazy(item) or type(item) in (np.ndarray, list, tuple, range)
+    return common.is_array(item) or type(item) in (np.ndarray, list, tuple, range)
+
+
+def _is_gathered(trace: Trace, items: list[Any]) -> bool:
+    """One element at a place from data is picked as an array of them is, which needs no symbol."""
+    is_element = not any(item is None or item is ... or type(item) is slice for item in items)
+    is_from_data = any(is_lazy(item) and trace.known_size(item) is None for item in items)
+    return any(map(_is_array, items)) or (is_element and is_from_data)
 
 
 def _spelled_out(key: Any, rank: int) -> list[Any]:
@@ -40,13 +48,43 @@ def _spelled_out(key: Any, rank: int) -> list[Any]:
     return [*items[:at], *[slice(None)] * missing, *items[at:]]
 
 
-def _from_either_end(trace: Trace, number: Any, size: Size) -> Size:
-    number = operator.index(number)
-    return size - trace.size(-number, [size]) if number < 0 else trace.size(number, [size])
+def _from_data(trace: Trace, number: Any, size: Size) -> Node | None:
+    """An index that the kernel computes, counted from the start."""
+    if trace.known_size(number) is not None:
+        return None
+    x = trace.read(number)
+    require(not x.rank and x.dtype.is_integer, "an index that is no integer")
+    if x.dtype is DType.uint64:
+        x = apply("min", x, LARGEST_SIZE)
+    x = cast(x, DType.int64)
+    return x if trace.read(number).dtype.kind == "u" else where(x < 0, x + size_value(size), x)
+
+
+def _bound_once(trace: Trace, number: Any, key: Any, bind: Callable[[], Size]) -> Size:
+    """The same scalar gives the same symbol, so that slices of two arrays have one length."""
+    key = trace.read(number), key
+    if key not in trace.scope.bound:
+        trace.scope.bound[key] = bind()
+    return trace.scope.bound[key]
+
+
+def _position(trace: Trace, number: Any, size: Size) -> Size:
+    sizes = trace.sizes
+    if (value := _from_data(trace, number, size)) is not None:
+        require(sizes.expect(1, size), "an index into an empty axis")
+        trace.refuse_if(~in_range(value, size))
+        return _bound_once(trace, number, size, lambda: trace.bind(value, size - 1))
+    at = trace.size(number)
+    is_from_start = sizes.decide(0, at)
+    require(
+        (is_from_start or sizes.expect(-size, at)) and sizes.expect(at + 1, size),
+        "an index out of range",
+    )
+    return at if is_from_start else (at + size) % size if is_from_start is None else at + size
 
 
 def _sliced(trace: Trace, x: Node, axis: int, part: slice) -> Node:
-    sizes, size = trace.segment.sizes, x.shape[axis]
+    sizes, size = trace.sizes, x.shape[axis]
     step = 1 if part.step is None else operator.index(part.step)
     require(step, "a step of 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
@@ -54,21 +92,26 @@ def _sliced(trace: Trace, x: Node, axis: int, part: slice) -> Node:
     def bound(number: Any, default: Size) -> Size:
         if number is None:
             return default
-        at = _from_either_end(trace, number, size)
-        return low if not sizes.at_most(low, at) else at if sizes.at_most(at, high) else high
+        if (value := _from_data(trace, number, size)) is not None:
+            return _bound_once(
+                trace, number, (low, high), lambda: trace.bind(value - low, size) + low
+            )
+        at = trace.size(number)
+        if not sizes.expect(0, at):
+            at = sizes.maximum(at + size, low)
+        return sizes.minimum(at, high)
 
     start, stop = (
         bound(part.start, low if step > 0 else high),
         bound(part.stop, high if step > 0 else low),
     )
     reach = stop - start if step > 0 else start - stop
-    if not sizes.at_most(1, reach):
-        raise NothingToCompile
+    reach = sizes.maximum(reach, 0) if moves(reach) or sizes.at_most(1, reach) else 0
     return narrow(x, axis, start, ceil_div(reach, abs(step)), step)
 
 
 def _basic_view(trace: Trace, a: Lazy, items: list[Any]) -> Lazy:
-    window, sizes, axis = trace.place(a).window, trace.segment.sizes, 0
+    window, axis = trace.place(a).window, 0
     for item in items:
         if item is None:
             window, axis = expand_dims(window, axis), axis + 1
@@ -76,21 +119,22 @@ def _basic_view(trace: Trace, a: Lazy, items: list[Any]) -> Lazy:
             is_all = item.start is item.stop is item.step is None
             window, axis = window if is_all else _sliced(trace, window, axis, item), axis + 1
         elif item is not ...:
-            at = _from_either_end(trace, item, window.shape[axis])
-            require(sizes.at_most(0, at) and sizes.at_most(at + 1, window.shape[axis]), "the index")
-            window = select(window, axis, at)
-    key = tuple(pinned(items)) if any(item is ... for item in items) else (*pinned(items), ...)
-    return trace.view(a, window, operator.itemgetter(key))
+            window = select(window, axis, _position(trace, item, window.shape[axis]))
+    key = tuple(items) if any(item is ... for item in items) else (*items, ...)
+    return trace.view(a, window, (operator.getitem, key))
 
 
 def _positions(trace: Trace, index: Any, size: Size) -> Node:
     """Indices counted from the start, all of which NumPy would accept."""
+    if not _is_array(index) and trace.known_size(index) is not None:
+        return size_value(_position(trace, index, size))
     x = trace.read(index)
     require(x.dtype is not DType.bool, "a boolean mask")
     require(x.dtype.is_integer, "an index that is no integer")
+    require(trace.sizes.expect(1, size), "an index into an empty axis")
     x = cast(x, DType.int64)
     wrapped = where(x < 0, x + size_value(size), x)
-    trace.refuse_if(~in_range(wrapped, size), "an index is out of bounds")
+    trace.refuse_if(~in_range(wrapped, size))
     return wrapped
 
 
@@ -117,7 +161,7 @@ class _Picks:
         lengths = shape[self.first : last]
         indices = [_positions(trace, *pair) for pair in zip(picked.values(), lengths, strict=True)]
         self.offsets = constant(0, DType.int64)
-        for index, length in zip(trace.segment.sizes.broadcast(indices), lengths, strict=True):
+        for index, length in zip(trace.sizes.broadcast(indices), lengths, strict=True):
             self.offsets = self.offsets * size_value(length) + index
         self.rows = reshape(
             trace.read(self.view), (*shape[: self.first], volume(lengths), *shape[last:])
@@ -145,47 +189,38 @@ class _Picks:
 def _spread(trace: Trace, value: Node, shape: Shape) -> Node:
     """Broadcasts an assigned value, which may have extra leading dimensions of 1."""
     while value.rank > len(shape):
-        require(trace.segment.sizes.equal(value.shape[0], 1), "a value with too many dimensions")
+        require(trace.sizes.equal(value.shape[0], 1), "a value with too many dimensions")
         value = select(value, 0, 0)
-    return trace.segment.sizes.stretch(value, shape)
+    return trace.sizes.stretch(value, shape)
 
 
-@rule(operator.getitem)
+@rule(operator.getitem, takes_empty=True)
 def get(trace: Trace, a: Lazy, key: Any) -> Any:
     if _is_mask(key):
         return masks.select(trace, a, key)
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
     is_element = not any(item is ... for item in items)
-    if any(map(_is_array, items)):
-        if _is_view_at_scalars(items):
-            raise NothingToCompile
+    if _is_gathered(trace, items):
         picks = _Picks(trace, a, items)
         return common.fresh(trace, picks.read(), picks.order(trace), scalar=is_element)
     view = _basic_view(trace, a, items)
     return trace.new(trace.read(view), scalar=True) if is_element and not view.ndim else view
 
 
-def _is_view_at_scalars(items: list[Any]) -> bool:
-    """A NumPy scalar indexes as an integer does, so that the result may be a view."""
-    arrays = [item for item in items if _is_array(item)]
-    is_advanced = any(not (is_lazy(item) and item._is_scalar) for item in arrays)
-    return not is_advanced and any(
-        item is None or item is ... or type(item) is slice for item in items
-    )
-
-
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, np.ndarray) and item.dtype == bool
+    return (is_lazy(item) or type(item) is np.ndarray) and item.dtype == bool
 
 
 def _refuse_masks(key: Any) -> None:
     require(not any(map(_is_mask, key if type(key) is tuple else (key,))), "a boolean mask")
 
 
-@rule(operator.setitem)
+@rule(operator.setitem, takes_empty=True)
 def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
     require(not a._is_scalar, "writing to a scalar")
+    if type(value) in (list, tuple, range):
+        value = trace.holding(nested(trace, value, element_type(a.dtype)))
     value = common.operand(trace, value)
     *before, last = key if type(key) is tuple and key else (key,)
     if _is_mask(last) and all(type(item) is slice for item in before):
@@ -193,7 +228,9 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
         return
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
-    if any(map(_is_array, items)):
+    if _is_gathered(trace, items):
+        is_element = not any(map(_is_array, items))
+        require(not is_element or not is_lazy(value) or not value.ndim, "an array for one element")
         _Picks(trace, a, items).write(trace, _stored(trace, value, a), None)
         return
     view = _basic_view(trace, a, items)
@@ -205,19 +242,18 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
 def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) -> None:
     end, chosen = first + mask.ndim, trace.read(mask)
     if selection := masks.selection_of(value):
-        require(selection.is_under(trace, chosen, a.ndim - end), "a boolean mask")
-        value = trace.holding(selection.values.node)
+        spelled = trace.sizes.conform(chosen, selection.mask._shape)
+        require(selection.is_under(trace, spelled, a.ndim - end), "a boolean mask")
+        value = selection.values
     else:
         require(common.is_number(value) or value.ndim <= a.ndim - end, "a boolean mask")
-    chosen = trace.segment.sizes.conform(chosen, shape_of(trace, a)[first:end])
+    chosen = trace.sizes.conform(chosen, shape_of(trace, a)[first:end])
     spread = trace.new(reshape(chosen, (*chosen.shape, *[1] * (a.ndim - end))))
     common.assign(trace, a, _stored(trace, value, a), spread)
 
 
 def _stored(trace: Trace, value: Any, target: Lazy) -> Node:
-    if common.is_number(value) and isinstance(value, np.generic) and target.dtype.kind in "iu":
-        np.empty(1, target.dtype)[0] = pinned(value)  # unlike a cast, this may refuse the value
-    return common.node(trace, value, element_type(target.dtype))
+    return nested(trace, value, element_type(target.dtype))
 
 
 def _is_same_view(trace: Trace, view: Lazy, value: Any) -> bool:
@@ -267,14 +303,12 @@ def _positions_along(trace: Trace, x: Node, indices: Any, axis: int) -> Node:
     """With x's own lengths on the other axes."""
     positions = _positions(trace, indices, x.shape[axis])
     require(positions.rank == x.rank, "indices of another rank")
-    return trace.segment.sizes.stretch(
-        positions, common.with_length(x.shape, axis, positions.shape[axis])
-    )
+    return trace.sizes.stretch(positions, common.with_length(x.shape, axis, positions.shape[axis]))
 
 
 @rule(np.take_along_axis)
 def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a, picks, sizes = trace.lazy(arr), trace.lazy(indices), trace.segment.sizes
+    a, picks, sizes = trace.lazy(arr), trace.lazy(indices), trace.sizes
     x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
     x = sizes.stretch(
         x, sizes.common_shape([x.shape, common.with_length(shape_of(trace, picks), k, 1)])
@@ -285,7 +319,7 @@ def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
 
 @rule(np.put_along_axis)
 def put_each(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    require(isinstance(arr, np.ndarray), "this target")
+    require(common.is_array(arr), "this target")
     a = trace.lazy(arr)
     x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
     offsets = offsets_along(x.shape, _positions_along(trace, x, indices, k), k)
@@ -297,7 +331,7 @@ def put_each(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any) -> No
 def copy_to(
     trace: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True
 ) -> None:
-    require(isinstance(dst, np.ndarray), "this target")
+    require(common.is_array(dst), "this target")
     target, source = trace.lazy(dst), common.operand(trace, src)
 
     def on_samples(to: Any, value: Any) -> Any:

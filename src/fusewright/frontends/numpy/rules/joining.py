@@ -18,12 +18,18 @@ from fusewright.frontends.numpy.rules.common import (
     shape_of,
     with_length,
 )
-from fusewright.frontends.numpy.rules.viewing import along, at_least_1d, at_least_2d, integers
+from fusewright.frontends.numpy.rules.viewing import (
+    along,
+    at_least_1d,
+    at_least_2d,
+    integers,
+    lengths,
+)
 from fusewright.frontends.numpy.scalars import pinned
+from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trace import Trace
-from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, coordinates
-from fusewright.graph.nodes import Node, broadcast_to, cast, iota, view, where
+from fusewright.graph.nodes import Node, broadcast_to, cast, iota, size_value, view, where
 from fusewright.graph.views import concatenate, flip, narrow, reshape, take
 from fusewright.graph.views import pad as surround
 from fusewright.operators import shapes
@@ -44,9 +50,7 @@ def join(trace: Trace, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: An
     element = element_type(np.concatenate([np.ones(0, x.dtype) for x in parts], dtype=dtype).dtype)
     first, nodes = shape_of(trace, parts[0]), []
     for x in map(trace.read, parts):
-        nodes.append(
-            trace.segment.sizes.conform(cast(x, element), with_length(first, k, x.shape[k]))
-        )
+        nodes.append(trace.sizes.conform(cast(x, element), with_length(first, k, x.shape[k])))
     order = common.order_of(trace, parts)
     joined = concatenate([common.arranged(x, order) for x in nodes], order.index(k) if order else k)
     return common.delivered(trace, trace.new(joined, order), out)
@@ -54,7 +58,9 @@ def join(trace: Trace, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: An
 
 @rule(np.stack)
 def stack(trace: Trace, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    parts = [np.expand_dims(part, operator.index(axis)) for part in _arrays(trace, arrays)]
+    parts: list[Any] = [
+        np.expand_dims(part, operator.index(axis)) for part in _arrays(trace, arrays)
+    ]
     return join(trace, parts, axis, out, dtype=dtype)
 
 
@@ -98,7 +104,7 @@ def _border(trace: Trace, x: Node, axis: int, width: Size, mode: str, is_after: 
         edge = narrow(x, axis, size - 1 if is_after else 0, 1)
         return broadcast_to(edge, with_length(x.shape, axis, width))
     skipped = int(mode == "reflect")
-    sizes = trace.segment.sizes
+    sizes = trace.sizes
     if not sizes.at_most(width + skipped, size):  # it goes round more than once
         length, count = sizes.pin(size), sizes.pin(width)
         picks = np.pad(np.arange(length), count, mode)  # type: ignore[call-overload]
@@ -115,7 +121,7 @@ def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **nam
     require(not is_lazy(fill) or not fill.ndim, "an array of fills")
     x, given = trace.read(array), _pairs(pad_width, array.ndim)
     require(all(type(n) is not bool and operator.index(n) >= 0 for n in given.flat), "this width")
-    widths = [[trace.size(n, x.shape) for n in pair] for pair in given]
+    widths = [[trace.size(n) for n in pair] for pair in given]
     if mode == "constant" and (common.is_number(fill) or is_lazy(fill)):
         before, after = ([pair[side] for pair in widths] for side in (0, 1))
         x = surround(x, before, after, common.node(trace, fill, x.dtype))
@@ -134,14 +140,16 @@ def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **nam
 
 @rule(np.roll)
 def roll(trace: Trace, a: Lazy, shift: Any, axis: Any = None) -> Any:
-    x, sizes = trace.read(a), trace.segment.sizes
+    x, sizes = trace.read(a), trace.sizes
     rolled = reshape(x, [x.size]) if axis is None else x
-    for amount, k in np.broadcast(integers(shift), integers(0 if axis is None else axis)):
+    amounts, axes = lengths(trace, shift), integers(0 if axis is None else axis)
+    for number, k in np.broadcast(range(len(amounts)), axes):
         (k,) = axes_of(k, rolled.rank)
-        size, distance = rolled.shape[k], trace.size(abs(int(amount)), x.shape)
-        if not sizes.at_most(distance + 1, size):
-            distance = trace.size(abs(int(amount)) % sizes.pin(size))
-        cut = size - distance if amount > 0 else distance
+        size, amount = rolled.shape[k], amounts[number]
+        if not (sizes.decide(-size, amount) and sizes.decide(amount, size)):
+            require(sizes.expect(0, amount) or not moves(amount), "this shift")
+            amount = amount % size if sizes.decide(0, amount) else -(-amount % size)
+        cut = size - amount if sizes.at_most(0, amount) else -amount
         rolled = concatenate([narrow(rolled, k, cut, size - cut), narrow(rolled, k, 0, cut)], k)
     order = None if axis is None else common.named_order(trace, "K", a)
     return common.fresh(trace, reshape(rolled, x.shape), order)
@@ -204,7 +212,7 @@ def grid(trace: Trace, *xi: Any, indexing: str = "xy", sparse: bool = False) -> 
         reshape(x, [x.size if k == axis else 1 for k in range(len(xi))])
         for x, axis in zip(vectors, axes, strict=True)
     ]
-    made = map(trace.new, nodes if sparse else trace.segment.sizes.broadcast(nodes))
+    made = map(trace.new, nodes if sparse else trace.sizes.broadcast(nodes))
     sequence: Any = type(np.meshgrid())  # a list before NumPy 2
     return sequence(made)
 
@@ -213,7 +221,7 @@ def _triangle(is_lower: bool, trace: Trace, m: Lazy, k: Any = 0) -> Any:
     require(m.ndim > 1, "a vector")
     x = trace.read(m)
     above = iota(x.shape, x.rank - 1) - iota(x.shape, x.rank - 2)
-    offset = common.node(trace, operator.index(k), DType.int64)
+    offset = size_value(trace.size(k))
     kept = where(above <= offset if is_lower else above >= offset, x, 0)
     return common.fresh(trace, kept, common.order_from(trace, np.tril, [m]))
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,32 +12,31 @@ from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import element_type, require, rule, shape_of
 from fusewright.frontends.numpy.rules.masks import on_selections
-from fusewright.frontends.numpy.rules.viewing import integers, is_contiguous
-from fusewright.frontends.numpy.scalars import current, pinned
-from fusewright.frontends.numpy.segment import NothingToCompile
+from fusewright.frontends.numpy.rules.viewing import is_contiguous, lengths
+from fusewright.frontends.numpy.scalars import NUMBER_TYPES, Varying, compute, current
+from fusewright.frontends.numpy.sizes import moves
+from fusewright.frontends.numpy.stops import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import leaves
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Shape
-from fusewright.graph.nodes import cast, iota, size_value
+from fusewright.graph.index import Shape, ceil_div
+from fusewright.graph.nodes import Node, cast, iota, size_value, where
+from fusewright.graph.views import reshape
 from fusewright.operators.arithmetic import equal
 from fusewright.operators.shapes import stack
 
-# A shorter range is more often looped over than computed with.
-_SHORTEST_LAZY_RANGE = 32
-
 
 def _shape(trace: Trace, shape: Any) -> Shape:
-    lengths = integers(shape)
-    if min(lengths, default=1) < 1:
-        raise NothingToCompile
-    return tuple(trace.size(n) for n in lengths)
+    sizes = lengths(trace, shape)
+    if not all(trace.sizes.expect(0 if moves(n) else 1, n) for n in sizes):
+        raise NothingToCompile("an array is empty")
+    return tuple(sizes)
 
 
 def _filled(trace: Trace, shape: Shape, value: Any, dtype: Any, order: Any) -> Lazy:
     fill = common.node(trace, value, element_type(dtype))
     require(fill.rank <= len(shape), "a fill with too many dimensions")
-    return common.fresh(trace, trace.segment.sizes.stretch(fill, shape), order)
+    return common.fresh(trace, trace.sizes.stretch(fill, shape), order)
 
 
 @rule(np.full)
@@ -83,28 +80,65 @@ for _name, _value in {"zeros": 0, "ones": 1, "empty": 0}.items():
     rule(getattr(np, f"{_name}_like"))(functools.partial(_uniform_like, _value))
 
 
+rule(np.ndarray)(lambda trace, shape, dtype=float: _uniform(0, trace, shape, dtype))
+
+
 @rule(np.arange)
 def count(trace: Trace, *bounds: Any, dtype: Any = None) -> Lazy:
-    span = range(*bounds)
-    start = trace.size(span.start) if span.start > 0 else span.start
-    length = trace.size(len(span)) if span.step != 1 else trace.size(span.stop) - start
-    values = iota([length], 0) * span.step + size_value(start)
-    return trace.new(cast(values, element_type(np.int_ if dtype is None else dtype)))
+    kinds = {x._kind if is_lazy(x) else type(current(x)) for x in bounds}
+    require(kinds <= {int, np.int_} and 0 < len(bounds) < 4, "a range of other than integers")
+    sizes, element = trace.sizes, element_type(np.int_ if dtype is None else dtype)
+    start, stop, step = map(trace.size, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
+    step = sizes.pin(step)
+    require(step, "a step of 0")
+    if element is not DType.int64:  # NumPy counts in that type, which is exact only so far
+        limit = 1 << (50 if element is DType.float64 else 22)
+        is_exact = all(sizes.decide(-limit, n) and sizes.decide(n, limit) for n in (start, stop))
+        require(element.bits >= 32 and element.kind != "u" and is_exact, "this type")
+    (length,) = _shape(
+        trace, trace.integer(ceil_div((stop - start) * (step // abs(step)), abs(step)))
+    )
+    return trace.new(cast(iota([length], 0) * step + size_value(start), element))
+
+
+@rule(np.linspace)
+def evenly_spaced(
+    trace: Trace, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> Lazy:
+    ends = [common.operand(trace, x) for x in (start, stop)]
+    is_double = np.result_type(*map(common.sample, ends), 1.0) == np.float64
+    require(is_double and not any(is_lazy(x) and x.ndim for x in ends), "this kind of ends")
+    (length,), element = _shape(trace, num), element_type(float if dtype is None else dtype)
+    require(trace.sizes.expect(2, length) and element.is_float, "this length or type")
+    first, last = (common.node(trace, x, DType.float64) for x in ends)
+    parts, at = size_value(length - bool(endpoint), DType.float64), iota([length], 0, DType.float64)
+    step = (last - first) / parts
+    values = where(equal(step, 0), at / parts * (last - first), at * step) + first
+    return trace.new(cast(where(equal(at, parts), last, values), element))
+
+
+@rule(np.indices)
+def coordinates_of(trace: Trace, dimensions: Any, dtype: Any = int) -> Lazy:
+    shape = _shape(trace, tuple(dimensions))
+    return trace.new(stack([iota(shape, k, element_type(dtype)) for k in range(len(shape))], 0))
 
 
 @rule(np.eye)
 def eye(trace: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Lazy:
     shape = _shape(trace, (N, N if M is None else M))
-    offset = common.node(trace, operator.index(k), DType.int64)
+    offset = size_value(trace.size(k))
     return trace.new(cast(equal(iota(shape, 1) - iota(shape, 0), offset), element_type(dtype)))
 
 
-@rule(np.copy)
+rule(np.identity)(lambda trace, n, dtype=float: eye(trace, n, dtype=dtype))
+
+
+@rule(np.copy, takes_empty=True)
 def duplicate(trace: Trace, a: Lazy, order: Any = "K") -> Lazy:
     return common.fresh(trace, trace.read(a), common.named_order(trace, order, a))
 
 
-@rule("copy")
+@rule("copy", takes_empty=True)
 def copy_method(trace: Trace, a: Lazy, order: Any = "C") -> Lazy:
     return a if a._is_scalar else duplicate(trace, a, order)
 
@@ -141,26 +175,65 @@ if hasattr(np, "astype"):
 def array(
     trace: Trace, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K"
 ) -> Lazy:
+    if common.is_number(object):
+        return array(trace, [object], dtype)[0, ...].copy()  # type: ignore[no-any-return]
     if is_lazy(object):
+        if object._is_python and dtype is not None:
+            return trace.new(nested(trace, object, element_type(dtype)))
         require(copy is not False, "copy=False")
         a = object[...] if object._is_scalar else object
         return convert(trace, a, a.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
-    require(type(object) in (list, tuple) and order in ("K", "C", None), "this kind of object")
-    items = [x if common.is_number(x) else trace.lazy(x) for x in object]
+    require(
+        type(object) in (list, tuple, range) and order in ("K", "C", None), "this kind of object"
+    )
+    require(object, "an empty list")
     if dtype is None:
-        dtype = np.result_type(*(np.asarray(common.sample(x)).dtype for x in items))
-    element = element_type(dtype)
-    for x in filter(is_lazy, leaves(object)):
-        _refuse_overflow(trace, x, element)
-    parts = [common.node(trace, x, element) for x in items]
-    return trace.new(stack([trace.segment.sizes.conform(x, parts[0].shape) for x in parts], 0))
+        samples = (common.sample(x) for x in leaves(object))
+        dtype = np.result_type(*(np.asarray(x).dtype for x in samples))
+        for x in leaves(object):  # a larger one would have another type
+            if type(x) is Varying and type(x.value) is int:
+                compute(np.int64, x)
+    return trace.new(nested(trace, object, element_type(dtype)))
 
 
-def _refuse_overflow(trace: Trace, item: Lazy, element: DType) -> None:
-    """NumPy casts the arrays in a list, but raises where a scalar does not fit a signed type."""
-    if element.kind == "i" and item._is_scalar and not np.can_cast(item.dtype, element.numpy):
-        value, (least, greatest) = cast(trace.read(item), DType.float64), element.limits
-        trace.refuse_if(~((value > least - 1) & (value < greatest + 1)), "a scalar out of range")
+def nested(trace: Trace, x: Any, dtype: DType) -> Node:
+    """Numbers and arrays in lists. NumPy casts the arrays, but may refuse a number."""
+    if type(x) in (list, tuple, range):
+        if all(common.is_number(y) and type(y) is not Varying for y in leaves(list(x))):
+            return trace.read(np.array(x, dtype.numpy))
+        parts = [nested(trace, item, dtype) for item in x]
+        return stack([trace.sizes.conform(part, parts[0].shape) for part in parts], 0)
+    if dtype.is_integer and is_lazy(x) and x._is_scalar and not x._is_python:
+        common.refuse_overflow(trace, x, dtype)
+    elif dtype.is_integer and isinstance(current(x), np.generic):
+        x = compute(_as_element, x, dtype.numpy.type(0))
+    return common.node(trace, x, dtype)
+
+
+def _as_element(number: np.generic, like: np.generic) -> Any:
+    cell = np.empty(1, like.dtype)
+    cell[0] = number
+    return cell[0]
+
+
+def _as_scalar(kind: type, trace: Trace, x: Lazy) -> Any:
+    converted = (
+        array(trace, x, kind) if x.ndim else trace.holding(nested(trace, x, element_type(kind)))
+    )
+    return converted if x.ndim else converted[()]
+
+
+for _kind in (*NUMBER_TYPES, np.bool_):
+    if issubclass(_kind, np.generic):
+        rule(_kind)(functools.partial(_as_scalar, _kind))
+
+
+@rule("item")
+def item(trace: Trace, a: Lazy) -> Lazy:
+    require(a.dtype != np.uint64, "this type")
+    kind = type(a.dtype.type(0).item())
+    only = reshape(trace.sizes.conform(trace.read(a), [1] * a.ndim), ())
+    return trace.scalar(cast(only, element_type(kind)), kind)
 
 
 @rule(np.asarray, np.asanyarray)
@@ -177,30 +250,3 @@ def as_contiguous(trace: Trace, a: Any, dtype: Any = None) -> Any:
 def as_fortran(trace: Trace, a: Any, dtype: Any = None) -> Any:
     a = np.atleast_1d(array(trace, a, dtype, copy=None))
     return a if is_contiguous(trace, a.T) else duplicate(trace, a, "F")
-
-
-def _maker(function: Any, is_lazy_for: Callable[..., bool]) -> Callable[..., Any]:
-    def make(trace: Trace, *args: Any, **kwargs: Any) -> Any:
-        if any(map(is_lazy, leaves((args, kwargs)))) or is_lazy_for(*args, **kwargs):
-            return trace.dispatch(function, args, kwargs)
-        return function(*pinned(args), **pinned(kwargs))
-
-    return make
-
-
-def _is_long_range(*bounds: Any, dtype: Any = None, **others: Any) -> bool:
-    if others or not 0 < len(bounds) < 4 or any(type(current(n)) is not int for n in bounds):
-        return False
-    is_wide = dtype is None or np.dtype(dtype).name in ("int32", "int64", "float32", "float64")
-    return is_wide and max(map(abs, bounds)) < 2**24 and len(range(*bounds)) >= _SHORTEST_LAZY_RANGE
-
-
-_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
-_TAKE_LISTS_OF_ARRAYS = (np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min)
-
-# Such calls reach no protocol, so a mirrored function is given these in their place.
-MAKERS: dict[Any, Callable[..., Any]] = {
-    np.arange: _maker(np.arange, _is_long_range),
-    **{f: _maker(f, lambda *_, **__: True) for f in (np.zeros, np.ones, np.empty, np.full, np.eye)},
-    **{f: _maker(f, lambda *_, **__: False) for f in (*_CONVERTERS, *_TAKE_LISTS_OF_ARRAYS)},
-}

@@ -10,7 +10,8 @@ import numpy as np
 
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules.common import require
-from fusewright.frontends.numpy.selection import Selection, Snapshot
+from fusewright.frontends.numpy.selection import Selection
+from fusewright.frontends.numpy.sizes import LARGEST_SIZE
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import map_leaves
 from fusewright.graph.index import volume
@@ -26,12 +27,11 @@ def selection_of(x: Any) -> Selection | None:
 
 
 def select(trace: Trace, a: Lazy, mask: Any) -> Lazy:
-    values, chosen = _snapshot(trace, a), _snapshot(trace, trace.lazy(mask))
-    sizes, shape, rank = trace.segment.sizes, values.node.shape, chosen.node.rank
-    sizes.conform(chosen.node, shape[:rank])
+    sizes, shape, rank = trace.sizes, a._shape, mask.ndim
+    chosen = sizes.conform(trace.read(mask), shape[:rank])
     is_short = a.ndim <= rank + 1 and sizes.value(volume(shape[rank:])) <= _LONGEST_ROW
     require(rank and is_short, "a boolean mask")
-    return trace.selected(Selection(values, chosen, trace.origin))
+    return trace.selected(Selection(trace.holding(trace.read(a)), trace.holding(chosen)))
 
 
 def on_selections(rule: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -47,17 +47,15 @@ def on_selections(rule: Callable[..., _Result]) -> Callable[..., _Result]:
         some = next(iter(picked.values()))
         trace, first = some._trace, some._selection
         require(all(_lines_up(trace, x, first) for x in operands), "a boolean mask")
-        full = {key: trace.holding(x._selection.values.node) for key, x in picked.items()}
+        full = {key: x._selection.values for key, x in picked.items()}
         args, named = map_leaves(lambda x: full.get(id(x), x), (args, named))
         result = rule(*args, **named)
-        for x in filter(selection_of, outs):
-            x._selection.values = _snapshot(trace, full[id(x)])
         same = {id(full[key]): x for key, x in picked.items()}
 
         def selected(x: Lazy) -> Any:
             if id(x) in same:
                 return same[id(x)]
-            return trace.selected(Selection(_snapshot(trace, x), first.mask, first.origin))
+            return trace.selected(Selection(x, first.mask))
 
         return map_leaves(selected, result)
 
@@ -67,10 +65,10 @@ def on_selections(rule: Callable[..., _Result]) -> Callable[..., _Result]:
 def _lines_up(trace: Trace, x: Any, selection: Selection) -> bool:
     """Whether it meets the same elements in the full arrays as it would in the short ones."""
     if own := selection_of(x):
-        return own.is_under(trace, selection.mask.node, selection.whole_axes)
-    is_array = isinstance(x, np.ndarray | list | tuple | range)
-    return not is_array or np.ndim(x) <= selection.whole_axes
+        return own.is_under(trace, trace.read(selection.mask), selection.whole_axes)
+    is_array = is_lazy(x) or isinstance(x, np.ndarray | list | tuple | range)
+    return not is_array or trace.lazy(x).ndim <= selection.whole_axes
 
 
-def _snapshot(trace: Trace, x: Lazy) -> Snapshot:
-    return Snapshot(trace.read(x), x)
+def length(trace: Trace, selection: Selection) -> Lazy:
+    return trace.scalar(trace.read(selection.mask.sum()), int, LARGEST_SIZE)

@@ -31,7 +31,7 @@ def _product(
     stretches: Sequence[Hashable] = (),
 ) -> Lazy:
     """The sum of the operands' product over the labels not kept. Some labels may broadcast."""
-    sizes = trace.segment.sizes
+    sizes = trace.sizes
     dtype = element_type(np.result_type(*(x.dtype for x in operands)))
     working = DType.int32 if dtype is DType.bool else dtype.widened
     nodes = [cast(cast(trace.read(x), dtype), working) for x in operands]
@@ -76,7 +76,7 @@ def _with_cheapest_pair_multiplied(
 ) -> list[Term]:
     def work(pair: tuple[int, int]) -> int:
         names = {name for k in pair for name in terms[k][1]}
-        return trace.segment.sizes.value(volume(extents[name] for name in names))
+        return trace.sizes.value(volume(extents[name] for name in names))
 
     i, j = min(((i, j) for j in range(len(terms)) for i in range(j)), key=work)
     rest = [term for k, term in enumerate(terms) if k not in (i, j)]
@@ -85,7 +85,7 @@ def _with_cheapest_pair_multiplied(
     return [*rest, (labelled_product(*terms[i], *terms[j], names), names)]
 
 
-@rule(np.matmul, operator.matmul)
+@rule(np.matmul, operator.matmul, takes_empty=True)
 def multiply_matrices(trace: Trace, a: Any, b: Any, /, out: Any = None) -> Any:
     a, b = trace.lazy(a), trace.lazy(b)
     require(a.ndim and b.ndim, "a scalar operand")
@@ -114,17 +114,17 @@ def multiply_tensors(trace: Trace, a: Any, b: Any, axes: Any = 2) -> Any:
     left, right = list(range(a.ndim)), [summed.get(k, a.ndim + k) for k in range(b.ndim)]
     kept = [name for name in left + right if name not in summed.values()]
     result = _product(trace, [a, b], [left, right], kept)
-    return result if kept else result[...]
+    return result if kept else trace.holding(trace.read(result))
 
 
 def _over_one_axis(trace: Trace, a: Any, b: Any, axis_of_b: int) -> Any:
     a, b = trace.lazy(a), trace.lazy(b)
     require(a.ndim and b.ndim, "a scalar operand")
     result = multiply_tensors(trace, a, b, (-1, max(axis_of_b, -b.ndim)))
-    return result if result.ndim else result[()]
+    return result if result.ndim else trace.scalar(trace.read(result), result.dtype.type)
 
 
-@rule(np.dot, "dot")
+@rule(np.dot, "dot", takes_empty=True)
 def dot(trace: Trace, a: Any, b: Any, out: Any = None) -> Any:
     require(out is None or trace.place(trace.lazy(out)).is_dense, "this `out`")
     return common.delivered(trace, _over_one_axis(trace, a, b, -2), out)
@@ -151,7 +151,7 @@ def flat_dot(trace: Trace, a: Any, b: Any, /) -> Any:
     return inner(trace, trace.lazy(a).flatten(), trace.lazy(b).flatten())
 
 
-@rule(np.outer)
+@rule(np.outer, takes_empty=True)
 def outer(trace: Trace, a: Any, b: Any) -> Any:
     return trace.lazy(a).flatten()[:, None] * trace.lazy(b).flatten()[None]
 
@@ -160,7 +160,7 @@ def outer(trace: Trace, a: Any, b: Any) -> Any:
 def cross(trace: Trace, a: Any, b: Any) -> Any:
     a, b = trace.lazy(a), trace.lazy(b)
     lengths = [common.shape_of(trace, x)[-1] for x in (a, b)]
-    require(all(trace.segment.sizes.equal(n, 3) for n in lengths), "this length of vector")
+    require(all(trace.sizes.equal(n, 3) for n in lengths), "this length of vector")
     turns = ((1, 2), (2, 0), (0, 1))
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in turns], -1)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy
-from fusewright.frontends.numpy.rules import common
+from fusewright.frontends.numpy.rules import common, masks
 from fusewright.frontends.numpy.rules.common import NO_VALUE, axes_of, element_type, require, rule
-from fusewright.frontends.numpy.trace import RULES, Trace
+from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace, name_of
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import volume
 from fusewright.graph.nodes import Node, apply, cast, size_value
@@ -36,7 +36,7 @@ _REDUCERS = {
 
 def _float_type_of(out: Any) -> np.dtype[Any] | None:
     (out,) = out if type(out) is tuple else (out,)
-    return out.dtype if isinstance(out, np.ndarray) and out.dtype.kind == "f" else None
+    return out.dtype if common.is_array(out) and out.dtype.kind == "f" else None
 
 
 def _working_type(a: Lazy, dtype: Any, out: Any) -> Any:
@@ -71,7 +71,7 @@ class _Along:
         if where is True or where is NO_VALUE:
             return None
         shape = common.shape_of(self.trace, self.array)
-        spread = self.trace.segment.sizes.stretch(common.truth(self.trace, where), shape)
+        spread = self.trace.sizes.stretch(common.truth(self.trace, where), shape)
         return common.arranged(spread, self.order)
 
     def reduce(self, reducer: str, x: Node, mask: Node | None = None) -> Node:
@@ -234,7 +234,7 @@ def _replacing_nan(
 ) -> Any:
     if a.dtype.kind == "f":
         if function in (np.argmax, np.argmin):
-            trace.refuse_if(trace.read(np.isnan(a).all(axis)), "nothing but NaN")
+            trace.refuse_if(trace.read(np.isnan(a).all(axis)))
         a = np.where(np.isnan(a), a.dtype.type(fill), a)
     return RULES[function](trace, a, axis, **named)
 
@@ -248,7 +248,29 @@ def _extreme_number(
     return np.where(np.any(a == a, axis, keepdims=keepdims), extreme, a.dtype.type(np.nan))[()]
 
 
+def _of_selection(
+    function: Any, meaning: Any, trace: Trace, a: Any, *rest: Any, **named: Any
+) -> Any:
+    """`x[mask].sum()` is `x.sum(where=mask)`."""
+    selection = masks.selection_of(a)
+    if selection is None:
+        return meaning(trace, a, *rest, **named)
+    (axis,) = rest or [named.pop("axis", None)]
+    require(axis in (None, 0) and named.keys() <= {"dtype", "ddof"}, "this option after a mask")
+    values, mask = selection.values, selection.mask
+    if function in ("max", "min", np.max, np.min, np.amax, np.amin):
+        trace.refuse_if(trace.read(~mask.any()))
+        limits = element_type(values.dtype).limits
+        named["initial"] = limits["min" in name_of(function)]
+    axes = None if axis is None else tuple(range(mask.ndim))
+    return meaning(trace, values, axes, **named, where=mask[(..., *[None] * selection.whole_axes)])
+
+
 _register()
+TAKE_EMPTY_ARRAYS.update((np.sum, "sum", np.prod, "prod", np.any, "any", np.all, "all"))
+for _name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "amax", "amin"):
+    for _function in RULES.keys() & {_name, getattr(np, _name)}:
+        RULES[_function] = functools.partial(_of_selection, _function, RULES[_function])
 
 
 @rule(np.ptp)
@@ -261,8 +283,8 @@ def count_nonzero(trace: Trace, a: Any, axis: Any = None, *, keepdims: Any = Fal
     is_builtin = (
         axis is None and not keepdims and not isinstance(np.count_nonzero(np.ones(1)), np.generic)
     )
-    require(not is_builtin, "a count that is a Python int")
-    return np.sum(a.astype(bool), axis, np.intp, keepdims=keepdims)
+    count = np.sum(a.astype(bool), axis, np.intp, keepdims=keepdims)
+    return trace.scalar(trace.read(count), int) if is_builtin else count
 
 
 @rule(np.average)
@@ -279,9 +301,9 @@ def average(
         require(weights.shape == (a.shape[along],), "this shape of weights")
         weights = weights[(..., *[None] * (a.ndim - along - 1))][(None,) * along]
     else:
-        trace.segment.sizes.conform(trace.read(weights), common.shape_of(trace, a))
+        trace.sizes.conform(trace.read(weights), common.shape_of(trace, a))
     total = np.sum(weights, axis, dtype, keepdims=keepdims)
-    trace.refuse_if(trace.read(total == 0), "weights that sum to zero")
+    trace.refuse_if(trace.read(total == 0))
     return np.sum(np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / total
 
 

@@ -17,7 +17,7 @@ from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common, formulas
 from fusewright.frontends.numpy.rules.common import NO_VALUE, element_type, require, rule
 from fusewright.frontends.numpy.rules.masks import on_selections
-from fusewright.frontends.numpy.trace import RULES, Trace
+from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, apply, cast, where
 from fusewright.operators import arithmetic
@@ -57,7 +57,7 @@ def elementwise(
     """The formula's results, and their order. Their axes are in that order too."""
     order = common.order_of(trace, operands)
     nodes = [common.node(trace, x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
-    results = formula(*(common.arranged(x, order) for x in trace.segment.sizes.broadcast(nodes)))
+    results = formula(*(common.arranged(x, order) for x in trace.sizes.broadcast(nodes)))
     return list(results) if isinstance(results, tuple) else [results], order
 
 
@@ -91,7 +91,7 @@ def call_ufunc(
     if ufunc is np.power and common.is_number(operands[1]):
         formula = _power(model, operands[0], operands[1], dtype)
     elif ufunc is np.power and dtype.kind == "i":
-        trace.refuse_if(common.node(trace, operands[1], loop[1]) < 0, "a negative power")
+        trace.refuse_if(common.node(trace, operands[1], loop[1]) < 0)
     values, order = elementwise(trace, formula, operands, loop)
     if ufunc.nout > 1:
         results = [trace.new(value, order, scalar=True) for value in values]
@@ -128,7 +128,8 @@ def _loop_types(trace: Trace, ufunc: Any, operands: list[Any], result: Any) -> l
     joint = common.result_type(trace, np.result_type, *operands)
     kinds = [np.asarray(common.sample(x)).dtype.kind for x in operands]
     is_outside = (type(scalars.current(x)) is int and not _fits(x, joint) for x in operands)
-    if (joint.kind == "b" and name == "bitwise_count") or any(is_outside):
+    is_computed = any(is_lazy(x) and x._kind is int for x in operands) and joint.kind != "f"
+    if (joint.kind == "b" and name == "bitwise_count") or is_computed or any(is_outside):
         joint = np.promote_types(joint, np.int64)
     if joint.kind == "f" and "f" not in kinds:  # no type holds both, yet they compare exactly
         return [DType.uint64 if kind == "u" else DType.int64 for kind in kinds]
@@ -172,6 +173,7 @@ def _outer(ufunc: Any, trace: Trace, a: Any, b: Any, **options: Any) -> Any:
 
 def register(ufunc: Any, formula: formulas.Formula) -> None:
     RULES[ufunc] = functools.partial(call_ufunc, ufunc, formula, ufunc)
+    TAKE_EMPTY_ARRAYS.add(ufunc)
     RULES[ufunc.outer] = functools.partial(_outer, ufunc)
 
 
@@ -192,15 +194,17 @@ def _register_numpy() -> None:
     for name, ufunc in OPERATORS.items():
         model = getattr(operator, f"__{name}__")
         RULES[model] = functools.partial(_operator, ufunc, model)
+        TAKE_EMPTY_ARRAYS.add(model)
         if name in scalars.ARITHMETIC:
-            RULES[getattr(operator, f"__i{name}__")] = functools.partial(_in_place, ufunc, model)
+            in_place = getattr(operator, f"__i{name}__")
+            rule(in_place, takes_empty=True)(functools.partial(_in_place, ufunc, model))
     RULES[divmod] = functools.partial(_operator, np.divmod, divmod)
 
 
 _register_numpy()
 
 
-@rule(np.where)
+@rule(np.where, takes_empty=True)
 @on_selections
 def choose(trace: Trace, condition: Any, x: Any, y: Any, /) -> Lazy:
     operands = [common.operand(trace, value) for value in (condition, x, y)]
@@ -326,6 +330,12 @@ def select_first(trace: Trace, condlist: Any, choicelist: Any, default: Any = 0)
 @rule(np.result_type)
 def promote(trace: Trace, *operands: Any) -> Any:
     return common.result_type(trace, np.result_type, *operands)
+
+
+@rule(np.imag, "imag")
+def imaginary_part(trace: Trace, val: Lazy) -> Any:
+    require(val._kind, "the imaginary part of a real array")
+    return val._kind(0) if val._kind is not bool else 0  # type: ignore[misc]
 
 
 @rule(np.iscomplexobj)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy
 from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
-from fusewright.frontends.numpy.segment import NothingToCompile
+from fusewright.frontends.numpy.stops import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.index import Size, coordinates, exact_quotient, volume
 from fusewright.graph.nodes import view
@@ -21,23 +20,31 @@ from fusewright.graph.views import reshape, transpose
 from fusewright.operators import windows
 
 
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Sequence) else [value]
+
+
 def integers(value: Any) -> list[int]:
-    is_sequence = isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim > 0)
-    return [operator.index(n) for n in (value if is_sequence else [value])]
+    return [operator.index(n) for n in listed(value)]
 
 
-@rule(np.shape)
+def lengths(trace: Trace, value: Any) -> list[Size]:
+    require(not any(type(n) is bool for n in listed(value)), "a bool as a length")
+    return [trace.size(n) for n in listed(value)]
+
+
+@rule(np.shape, takes_empty=True)
 def shape(trace: Trace, a: Lazy) -> tuple[int, ...]:
     return a.shape
 
 
-@rule(np.ndim)
+@rule(np.ndim, takes_empty=True)
 def rank(trace: Trace, a: Lazy) -> int:
     return a.ndim
 
 
-@rule(np.size)
-def size(trace: Trace, a: Lazy, axis: Any = None) -> int:
+@rule(np.size, takes_empty=True)
+def size(trace: Trace, a: Lazy, axis: Any = None) -> Any:
     return a.size if axis is None else a.shape[axis]
 
 
@@ -47,13 +54,13 @@ def real_part(trace: Trace, val: Lazy) -> Lazy:
     return val
 
 
-@rule(np.transpose, "T")
+@rule(np.transpose, "T", takes_empty=True)
 def permute(trace: Trace, a: Lazy, axes: Any = None) -> Any:
     order = list(reversed(range(a.ndim))) if axes is None else axes_of(integers(axes), a.ndim)
     if a._is_scalar:
         return a
     window = transpose(trace.place(a).window, order)
-    return trace.view(a, window, operator.methodcaller("transpose", order))
+    return trace.view(a, window, (np.ndarray.transpose, tuple(order)))
 
 
 @rule("transpose")
@@ -80,39 +87,34 @@ def move_axes(trace: Trace, a: Lazy, source: Any, destination: Any) -> Any:
     return permute(trace, a, [placed[k] if k in placed else next(others) for k in range(a.ndim)])
 
 
-def _new_shape(trace: Trace, old: Sequence[Size], wanted: list[int]) -> list[Size]:
-    """Ties the numbers to the old shape's symbols, so that they cancel in the view."""
-    sizes = trace.segment.sizes
-    runs = [volume(old[a:b]) for a in range(len(old)) for b in range(a + 1, len(old) + 1)]
-    shape = [n if n < 0 else trace.size(n, [*old, *runs]) for n in wanted]
-    if -1 in wanted:
-        known = volume(n for n in shape if n != -1)
-        require(sizes.value(known) > 0, "this shape")
+def _new_shape(trace: Trace, old: Sequence[Size], wanted: list[Any]) -> list[Size]:
+    sizes, shape = trace.sizes, lengths(trace, wanted)
+    unknown = [k for k, n in enumerate(shape) if not sizes.at_most(1, n)]
+    if unknown:
+        require(len(unknown) == 1 and sizes.equal(shape[unknown[0]], -1), "this shape")
+        known = volume(n for k, n in enumerate(shape) if k not in unknown)
         rest = exact_quotient(volume(old), known)
-        if rest is None:
-            rest = trace.size(sizes.pin(volume(old)) // sizes.pin(known))
-        shape[wanted.index(-1)] = rest
-    require(min(sizes.shape(shape), default=1) > 0, "this shape")
+        shape[unknown[0]] = volume(old) // known if rest is None else rest
     return shape
 
 
 @rule(np.reshape)
 def reshaped(trace: Trace, a: Lazy, shape: Any = None, order: Any = "C", **named: Any) -> Any:
-    wanted = integers(named.pop("newshape", shape))
+    wanted = listed(named.pop("newshape", shape))
     require(not named and order in ("C", "F"), "this option")
     if order == "F":
         return reshaped(trace, a.T, wanted[::-1]).T
-    place, sizes = trace.place(a), trace.segment.sizes
+    place, sizes = trace.place(a), trace.sizes
     old = place.window.shape
     new = _new_shape(trace, old, wanted)
     if not place.is_dense and [n for n in old if n != 1] != [n for n in new if n != 1]:
-        sizes.pin_all()
+        sizes.pin_all([*old, *new])
         if not layout.reshapes_in_place(*place.layout, sizes.shape(new)):
             a = trace.new(trace.read(a))
     window = trace.place(a).window
     if volume(new) != window.size:
         window = sizes.conform(reshape(window, [window.size]), [volume(new)])
-    result = trace.view(a, reshape(window, new), operator.methodcaller("reshape", wanted))
+    result = trace.view(a, reshape(window, new), (np.ndarray.reshape, tuple(wanted)))
     return result[()] if a._is_scalar and not wanted else result
 
 
@@ -139,7 +141,7 @@ def ravel(trace: Trace, a: Lazy, order: Any = "C") -> Any:
 def is_contiguous(trace: Trace, a: Lazy) -> bool:
     place = trace.place(a)
     if not place.is_dense:
-        place.sizes.pin_all()
+        place.sizes.pin_all(place.window.shape)
     return layout.is_contiguous(*place.layout)
 
 
@@ -152,7 +154,7 @@ def expand_dims(trace: Trace, a: Lazy, axis: Any) -> Any:
 
 @rule(np.squeeze, "squeeze")
 def squeeze(trace: Trace, a: Lazy, axis: Any = None) -> Any:
-    sizes, shape = trace.segment.sizes, shape_of(trace, a)
+    sizes, shape = trace.sizes, shape_of(trace, a)
     named = axes_of(axis, a.ndim)
     dropped = [k for k in named if sizes.at_most(shape[k], 1)]
     require(axis is None or dropped == named, "dropping a longer axis")
@@ -181,28 +183,28 @@ rule(np.fliplr)(lambda trace, m: flip(trace, m, 1))
 
 @rule(np.broadcast_to)
 def broadcast(trace: Trace, array: Lazy, shape: Any) -> Any:
-    wanted, window = integers(shape), trace.place(array).window
-    if 0 in wanted:
-        raise NothingToCompile
-    require(len(wanted) >= array.ndim and min(wanted, default=1) > 0, "this shape")
-    spread = trace.segment.sizes.stretch(window, tuple(trace.size(n, window.shape) for n in wanted))
-    return trace.view(array, spread, lambda real: np.broadcast_to(real, wanted), is_writable=False)
+    wanted, window = lengths(trace, shape), trace.place(array).window
+    if not all(trace.sizes.at_most(1, n) for n in wanted):
+        raise NothingToCompile("an array is empty")
+    require(len(wanted) >= array.ndim, "this shape")
+    spread = trace.sizes.stretch(window, tuple(wanted))
+    return trace.view(array, spread, (np.broadcast_to, tuple(listed(shape))), is_writable=False)
 
 
 @rule(np.diagonal, "diagonal")
 def diagonal(trace: Trace, a: Lazy, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    window, sizes = trace.place(a).window, trace.segment.sizes
+    window, sizes = trace.place(a).window, trace.sizes
     shift, (first, second) = operator.index(offset), axes_of([axis1, axis2], a.ndim)
     starts = {first: max(-shift, 0), second: max(shift, 0)}
     rows, columns = (window.shape[axis] - start for axis, start in starts.items())
     length = rows if sizes.at_most(rows, columns) else columns
     if not sizes.at_most(1, length):
-        raise NothingToCompile
+        raise NothingToCompile("an array is empty")
     shape = [*(n for k, n in enumerate(window.shape) if k not in starts), length]
     *outer, along = coordinates(shape)
     others = iter(outer)
     position = [along + starts[k] if k in starts else next(others) for k in range(a.ndim)]
-    step = operator.methodcaller("diagonal", shift, first, second)
+    step = np.diagonal, shift, first, second
     return trace.view(a, view(window, shape, position), step, is_writable=False)
 
 
@@ -213,12 +215,12 @@ def sliding_windows(trace: Trace, x: Lazy, window_shape: Any, axis: Any = None) 
         windows.Slide(k, width, windows=window.shape[k] - width + 1)
         for k, width in zip(axes, widths, strict=True)
     ]
-    fits = (trace.segment.sizes.at_most(slide.size, window.shape[slide.axis]) for slide in slides)
+    fits = (trace.sizes.at_most(slide.size, window.shape[slide.axis]) for slide in slides)
     require(all(fits), "a window that is longer than its array")
     return trace.view(
         x,
         windows.sliding_windows(window, slides),
-        lambda real: sliding_window_view(real, widths, axes),  # type: ignore[call-overload]
+        (sliding_window_view, tuple(widths), tuple(axes)),
         is_writable=False,
     )
 
@@ -231,17 +233,18 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 @rule(np.array_split)
 def split_unevenly(trace: Trace, ary: Lazy, indices_or_sections: Any, axis: Any = 0) -> Any:
     (k,) = axes_of(operator.index(axis), ary.ndim)
-    cuts = integers(indices_or_sections)
-    if not np.ndim(indices_or_sections):
+    cuts = listed(indices_or_sections)
+    if not isinstance(indices_or_sections, Sequence):
+        cuts = integers(indices_or_sections)
         require(cuts[0] > 0, "this count")
-        each, extra = divmod(ary.shape[k], cuts[0])
+        each, extra = ary.shape[k] // cuts[0], operator.index(ary.shape[k] % cuts[0])
         cuts = [n * each + min(n, extra) for n in range(1, cuts[0])]
     return [ary[along(k, slice(a, b))] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
 @rule(np.split)
 def split(trace: Trace, ary: Lazy, indices_or_sections: Any, axis: Any = 0) -> Any:
-    if not np.ndim(indices_or_sections):
+    if not isinstance(indices_or_sections, Sequence):
         count = operator.index(indices_or_sections)
-        require(count > 0 and math.gcd(ary.shape[axis], count) == count, "an uneven split")
+        require(count > 0 and ary.shape[axis] % count == 0, "an uneven split")
     return split_unevenly(trace, ary, indices_or_sections, axis)

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import fusewright as fw
-from tests.support.jitting import agree, assert_same, normal
+from tests.support.jitting import agree, assert_same, is_whole, normal
 
 SCALE, CALLS, TABLE = 2.0, 0, np.ones(5)
 Pair = collections.namedtuple("Pair", "low high")
@@ -55,14 +55,14 @@ class Layer:
         return doubled(self(x))
 
 
-def follows(function, changes, *args, replays=True):
+def follows(function, changes, *args):
     """After each change, the compiled function gives what the plain one does."""
     compiled = fw.jit(function, strict=True)
     for change in (lambda: None, *changes):
         change()
         for _ in range(2):
             assert_same(compiled(*args), function(*args))
-    assert bool(compiled._gates) == replays
+    assert is_whole(compiled)
 
 
 def test_globals_of_a_helper(monkeypatch):
@@ -95,7 +95,6 @@ def test_a_function_inside_a_librarys_decorator(monkeypatch):
         lambda x: quiet(x),
         [lambda: monkeypatch.setattr(module, "SCALE", 5)],
         normal(5),
-        replays=False,
     )
 
 
@@ -125,15 +124,15 @@ def test_an_attribute_that_comes_and_goes():
     follows(lambda x: x * 2 if hasattr(options, "fast") else x + 1, changes, normal(5))
 
 
-def test_a_method_serves_every_instance(traces):
+def test_a_method_serves_every_instance(readings):
     layers = [Layer(), Layer()]
     layers[1].weights *= 3
     for layer in layers * 2:
         assert_same(layer.forward(normal(5)), layer(normal(5)) * 2)
-    assert len(traces) == 1
+    assert len(readings) == 1
 
 
-def test_state_in_objects_and_dicts_is_replayed(traces):
+def test_state_in_objects_and_dicts_is_replayed(readings):
     class Momentum:
         def __init__(self):
             self.velocity, self.steps = np.zeros(5), 0
@@ -149,7 +148,7 @@ def test_state_in_objects_and_dicts_is_replayed(traces):
     for seed in range(8):
         assert step(ours, mine, normal(5, seed=seed)) is mine
         assert_same((mine, vars(ours)), (theirs.step(plain, normal(5, seed=seed)), vars(theirs)))
-    assert len(traces) == 2
+    assert len(readings) == 2
 
 
 @pytest.mark.parametrize(
@@ -260,7 +259,7 @@ def test_nested_arguments_and_results():
     for mode, name in [(Mode.UP, "a"), (Mode.UP, "a"), (Mode.DOWN, "a"), (Mode.DOWN, "')\n")]:
         (got, summary), (expected, plain) = (f(tree, mode, name=name) for f in (compiled, function))
         assert_same((got, vars(summary)), (expected, vars(plain)))
-    assert compiled._gates
+    assert is_whole(compiled)
 
 
 def test_a_function_cannot_tell_that_it_is_traced():

@@ -1,0 +1,1 @@
+"""Reads Python functions: their bytecode, their values and their control flow."""

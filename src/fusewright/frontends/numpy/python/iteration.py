@@ -1,0 +1,203 @@
+"""Iterators over ranges, arrays and containers, and those that are made from them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
+from fusewright.frontends.numpy.python import objects
+from fusewright.frontends.numpy.python.branches import Outcome
+from fusewright.frontends.numpy.python.values import Cursor, Generator, Outside, Range
+from fusewright.frontends.numpy.scalars import Varying, is_host_number
+from fusewright.frontends.numpy.sizes import moves
+from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
+from fusewright.frontends.numpy.trees import is_tuple
+from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Size, ceil_div, maximum
+from fusewright.graph.nodes import cast, size_value
+
+if TYPE_CHECKING:
+    from fusewright.frontends.numpy.python.interpreter import Interpreter
+
+EXHAUSTED = object()
+# A loop over a longer list stays Python's, so that its body is compiled once.
+_LONGEST_LIST = 16
+_LONGEST_LIST_OF_NUMBERS = 64
+
+
+def iterate(reader: Interpreter, x: Any) -> Cursor | Generator:
+    trace, scope = reader.trace, reader.trace.scope
+    if type(x) is Generator:
+        return x
+    if type(x) is Cursor:
+        _require_own(reader, x)
+        taken, x.scope = replace(x), None
+        return taken
+    if type(x) is Range:
+        return _over_range(reader, x)
+    if isinstance(x, Arraylike) and x.ndim and not x._has_attributes_of_its_own:
+        length = x._shape[0]
+        return Cursor(lambda: length, lambda k: x[trace.integer(k)], True, x, scope)
+    if method := objects.special_method(reader, x, "__iter__"):
+        return iterate(reader, reader.call(method, [], {}))
+    if type(x) is Outside and type(x.value) in (list, tuple):
+        return _over_real_sequence(reader, x)
+    items = reader.world.opened(x)
+    if type(items) is dict:
+        if type(x) is Outside:
+            return iterate(reader, tuple(items))
+        keys = list(items)
+        return Cursor(lambda: _unchanged_length(items, keys), _picker(keys), False, items, scope)
+    if type(items) in (list, str, range) or is_tuple(items):
+        return Cursor(lambda: len(items), _picker(items), False, items, scope)
+    raise Stop("it loops over something that only Python can read")
+
+
+def _picker(items: Any) -> Callable[[Size], Any]:
+    return lambda k: items[k]
+
+
+def _unchanged_length(mapping: dict[Any, Any], keys: list[Any]) -> int:
+    if len(mapping) != len(keys):
+        raise Stop("a dict changes size while it is looped over")
+    return len(keys)
+
+
+def _over_real_sequence(reader: Interpreter, x: Outside) -> Cursor:
+    world = reader.world
+    length = world.length(x)
+    limit = _LONGEST_LIST_OF_NUMBERS if all(map(is_host_number, x.value[:4])) else _LONGEST_LIST
+    if not reader.options.strict and (type(length) is Varying or length > limit):
+        raise NothingToCompile("it loops over a long list, or over one whose length changes")
+    length = operator.index(length)
+
+    def unchanged_length() -> int:
+        world.length(x)
+        return length
+
+    return Cursor(unchanged_length, functools.partial(world.item, x), False, x, reader.trace.scope)
+
+
+def _over_range(reader: Interpreter, x: Range) -> Cursor:
+    trace = reader.trace
+    start, stop = trace.known_size(x.start), trace.known_size(x.stop)
+    step: Any = trace.known_size(x.step)
+    if step is None or moves(step):
+        step = trace.size(x.step)
+        is_forward = trace.sizes.expect(1, step)
+    else:
+        is_forward = trace.sizes.at_most(0, step)
+    if not trace.sizes.expect(1, step if is_forward else -step):
+        raise Stop("a range has a step of 0")
+    if start is None:
+        start = trace.size(x.start)
+    if stop is None:  # it may well be negative, and then the range is empty
+        end = cast(trace.read(x.stop), DType.int64) - size_value(start)
+        reach = trace.bind(end if is_forward else -end, None)
+    else:
+        reach = stop - start if is_forward else start - stop
+    if step not in (1, -1) and not trace.sizes.decide(0, reach):
+        reach = maximum(reach, 0)
+    count = ceil_div(reach, step if is_forward else -step)
+    return Cursor(lambda: count, lambda k: trace.integer(start + k * step), True, None, trace.scope)
+
+
+def _require_own(reader: Interpreter, cursor: Cursor) -> None:
+    if cursor.scope is not reader.trace.scope:
+        raise NotUniform("an iterator is shared, or is advanced in a loop or a branch on data")
+
+
+def advance(reader: Interpreter, iterator: Any, is_own: bool = False) -> Any:
+    """The next item, or `EXHAUSTED`."""
+    if type(iterator) is Generator:
+        frame = iterator.frame
+        if frame.scope is not reader.trace.scope or frame in reader.frames:
+            raise NotUniform("a generator is advanced in a loop or a branch on data")
+        iterator.is_over = iterator.is_over or reader.enter(frame) is Outcome.RETURNED
+        if iterator.is_over:
+            return EXHAUSTED
+        item, frame.stack[-1] = frame.stack[-1], None
+        return item
+    if type(iterator) is not Cursor:
+        raise Stop("it advances an iterator that only Python can read")
+    if not is_own:
+        _require_own(reader, iterator)
+    if reader.trace.sizes.at_most(iterator.length(), iterator.position):
+        return EXHAUSTED
+    iterator.position += 1
+    return iterator.item(iterator.position - 1)
+
+
+def each(reader: Interpreter, iterable: Any) -> Iterator[Any]:
+    if type(iterable) is Outside and is_tuple(iterable.value):
+        iterable = reader.world.opened(iterable)
+    iterator = iterate(reader, iterable)
+    if (
+        type(iterator) is Cursor
+        and iterator.is_uniform
+        and not reader.options.strict
+        and reader.trace.sizes.value(iterator.length()) > _LONGEST_LIST_OF_NUMBERS
+    ):
+        raise NothingToCompile("it takes a long array or range apart")
+    while (item := advance(reader, iterator)) is not EXHAUSTED:
+        reader.spend_step()
+        yield item
+
+
+def listed(reader: Interpreter, iterable: Any) -> list[Any]:
+    items: list[Any] = []
+    with reader.holding(items):
+        items.extend(each(reader, iterable))
+    return items
+
+
+def _cursor(reader: Interpreter, x: Any) -> Cursor:
+    cursor = iterate(reader, x)
+    if type(cursor) is not Cursor:
+        raise Stop("it wraps a generator in another iterator")
+    return cursor
+
+
+def zipped(reader: Interpreter, *iterables: Any, strict: Any = False) -> Cursor:
+    cursors, sizes = [_cursor(reader, x) for x in iterables], reader.trace.sizes
+
+    def length() -> Size:
+        shortest, *others = (cursor.length() - cursor.position for cursor in cursors)
+        for other in others:
+            if strict and not sizes.equal(shortest, other):
+                raise Stop("the lengths of what it zips differ")
+            shortest = sizes.minimum(shortest, other)
+        return shortest
+
+    def item(k: Size) -> tuple[Any, ...]:
+        return tuple(cursor.item(cursor.position + k) for cursor in cursors)
+
+    return Cursor(length, item, all(x.is_uniform for x in cursors), cursors, reader.trace.scope)
+
+
+def mapped(reader: Interpreter, function: Any, *iterables: Any) -> Cursor:
+    inner = zipped(reader, *iterables)
+    return replace(
+        inner,
+        item=lambda k: reader.call(function, list(inner.item(k)), {}),
+        holds=(function, inner),
+    )
+
+
+def enumerated(reader: Interpreter, iterable: Any, start: Any = 0) -> Cursor:
+    inner, first = zipped(reader, iterable), reader.trace.size(start)
+    return replace(inner, item=lambda k: (reader.trace.integer(first + k), *inner.item(k)))
+
+
+def backwards(reader: Interpreter, sequence: Any) -> Cursor:
+    if type(sequence) in (Cursor, Generator) or (is_lazy(sequence) and sequence._is_scalar):
+        raise Stop("it reverses an iterator")
+    if objects.special_method(reader, sequence, "__iter__"):
+        raise Stop("it reverses an object")
+    inner = _cursor(reader, sequence)
+    length = inner.length()
+    return replace(inner, length=lambda: length, item=lambda k: inner.item(length - 1 - k))

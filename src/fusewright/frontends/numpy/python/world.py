@@ -1,0 +1,240 @@
+"""Reads real objects, with a guard for all that it learns, and keeps a list of changes to them.
+
+Nothing here runs the user's code, and nothing is changed until a plan's kernel has run.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from enum import Enum
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import UnsupportedError
+from fusewright.frontends.numpy import complexes, labels
+from fusewright.frontends.numpy.python.values import Bound, Outside, Range, Unread
+from fusewright.frontends.numpy.scalars import BOOL_TYPES, NUMBER_TYPES, Varying, pinned
+from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
+from fusewright.frontends.numpy.trace import Trace
+from fusewright.frontends.numpy.trees import is_tuple, leaves, like_tuple, map_leaves
+from fusewright.graph.dtypes import DType
+
+DICTS = (dict, OrderedDict, defaultdict)
+_MOST_ITEMS = 256  # of a container that is read whole, since each needs a guard
+_SINGLETONS = (type(None), type(...), type(NotImplemented), *BOOL_TYPES)
+_FIXED = (type, ModuleType, np.ufunc, np.dtype, np.finfo, np.iinfo, type(np.sum))
+_KEYS = (str, int, bytes, float, *_SINGLETONS)
+
+
+def has_type(value: Any, kinds: Any) -> bool:
+    """Unlike `isinstance`, it does not ask the value, which might run the user's code."""
+    return issubclass(type(value), kinds)
+
+
+def compares_by_identity(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__
+
+
+def package_of(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def _is_fixed(value: Any) -> bool:
+    """Whether the interpreter can hold the object itself, with a guard of its identity."""
+    if type(value) is BuiltinFunctionType:
+        return value.__self__ is None or has_type(value.__self__, (ModuleType, np.ufunc, type))
+    if type(value) is FunctionType:
+        return package_of(value) == "numpy" and not value.__closure__
+    is_grid = any(value is x for x in (np.mgrid, np.ogrid, np.s_))
+    return type(value) in _SINGLETONS or has_type(value, _FIXED) or is_grid
+
+
+class World:
+    """`reads` counts the values read that another thread might change, and `flags` the bools."""
+
+    def __init__(self, trace: Trace, freeze: bool) -> None:
+        self.trace, self.script, self._freeze = trace, trace.script, freeze
+        self.effects: list[tuple[str, tuple[Any, ...]]] = []  # a format, and its values
+        self.reads = self.flags = 0
+        self._objects: dict[int, tuple[Any, str, Any]] = {}
+        self._changed: list[Outside] = []
+        self._holders: list[Any] = []  # of real objects
+
+    def load(self, value: Any, source: str, path: Any, is_captured: bool = True) -> Any:
+        script, kind = self.script, type(value)
+        source = script.assign(source)
+        if _is_fixed(value):
+            script.require_same(source, value)
+            return value
+        if kind in NUMBER_TYPES:
+            record = self.trace.history.note(path, value)
+            if not record.has_changed:
+                script.require_equal(source, value)
+                return value
+            script.require_type(source, value)
+            number = Varying(value, source, script)
+            number.record = record
+            return number
+        if id(value) in self._objects and kind not in (str, bytes, tuple):
+            known, first, _ = self._objects[id(value)]
+            if source != first:
+                script.require(f"{source} is {first}")
+            return known
+        if script.constants.get(source) is not value:
+            script.require_type(source, value)
+        self._holders.append(outside := Outside(value, source, path, is_captured))
+        made = self._stand_for(outside)
+        self._objects[id(value)] = made, source, value
+        return made
+
+    def _stand_for(self, x: Outside) -> Any:
+        value, kind = x.value, type(x.value)
+        if kind is np.ndarray:
+            return self._array(x)
+        if kind is MethodType:
+            return Bound(self.part(x, "__func__"), self.part(x, "__self__"))
+        if kind in (slice, range):
+            parts = (self.part(x, name) for name in ("start", "stop", "step"))
+            return slice(*parts) if kind is slice else Range(*parts)
+        return labels.read(self.trace, value, x.source, x.path) or x
+
+    def _array(self, x: Outside) -> Any:
+        is_frozen = self._freeze and x.is_captured
+        if is_frozen:
+            self.script.require_same(x.source, x.value)
+        if x.value.dtype in complexes.DTYPES:
+            return complexes.given(self.trace, x.value, x.source, x.path, is_frozen)
+        try:
+            DType.of(x.value.dtype)
+        except UnsupportedError:
+            self.script.require(f"{x.source}.dtype == {self.script.constant(x.value.dtype)}")
+            return x
+        return self.trace.given(x.value, x.source, x.path, is_frozen)
+
+    def unread(self, value: Any, source: str, path: Any) -> Unread:
+        self._holders.append(x := Unread(value, source, path))
+        return x
+
+    def release(self) -> None:
+        for holder in (*self._holders, *self.trace.holders):
+            vars(holder).clear()
+        self._objects.clear()
+
+    def resolved(self, x: Any) -> Any:
+        return self.load(x.value, x.source, x.path, False) if type(x) is Unread else x
+
+    def fixed(self, value: Any) -> Outside:
+        """An object that is the same in every call, such as a function's globals."""
+        source = self.script.constant(value)
+        if id(value) not in self._objects:
+            self._objects[id(value)] = Outside(value, source, id(value), True), source, value
+        known: Outside = self._objects[id(value)][0]
+        return known if type(known) is Outside else Outside(value, source, id(value), True)
+
+    def part(self, x: Outside, name: str) -> Any:
+        """An attribute that is known to be read without running any of the user's code."""
+        if name in x.changes:
+            return x.changes[name]
+        value = self.note_read(getattr(x.value, name))
+        return self.load(value, self.script.attribute(x.source, name), (x.path, name))
+
+    def note_read(self, value: Any) -> Any:
+        self.reads += has_type(value, (*_KEYS, list, dict, set))
+        self.flags += type(value) in BOOL_TYPES
+        return value
+
+    # Containers
+
+    def key(self, key: Any) -> Any:
+        """A real key, whose hash and equality are Python's own."""
+        if type(key) is Outside and compares_by_identity(type(key.value)):
+            if type(type(key.value).__hash__) is FunctionType and not has_type(key.value, Enum):
+                raise Stop("a key has a hash of its own")
+            self.script.require_same(key.source, key.value)
+            return key.value
+        key = pinned(self.plain(key))
+        for leaf in leaves(key):
+            if type(leaf) not in _KEYS and not _is_fixed(leaf):
+                raise NotUniform("a key is not a constant")
+        return key
+
+    def has(self, x: Outside, key: Any) -> bool:
+        """For a dict or a set."""
+        if key in x.changes:
+            return True
+        found = key in x.value
+        self.script.require(f"{self.script.constant(key)} {'in' if found else 'not in'} {x.source}")
+        return found
+
+    def item(self, x: Outside, key: Any) -> Any:
+        if key in x.changes:
+            return x.changes[key]
+        # Looking up a missing key in a defaultdict would add it.
+        if (
+            type(x.value) in DICTS
+            and (type(x.value) is not dict or key not in x.value)
+            and not self.has(x, key)
+        ):
+            raise Stop(f"there is no key {key!r}")
+        value, source = self.note_read(x.value[key]), f"{x.source}[{self.script.constant(key)}]"
+        return self.load(value, source, (x.path, key), x.is_captured)
+
+    def length(self, x: Outside) -> Any:
+        if x.has_grown:
+            raise NothingToCompile("it reads a container that it has added to")
+        return self.load(len(x.value), f"len({x.source})", (x.path, len))
+
+    def opened(self, x: Any) -> Any:
+        """A real string, tuple, list or dict as one of the interpreter's own. Else `x` itself."""
+        if type(x) is not Outside:
+            return x
+        value, kind = x.value, type(x.value)
+        if kind in (str, bytes):
+            self.script.require_equal(x.source, value)
+            return value
+        if kind not in (list, *DICTS) and not is_tuple(value):
+            return x
+        if len(value) > _MOST_ITEMS:
+            self.script.require(f"len({x.source}) > {_MOST_ITEMS}")
+            raise NothingToCompile(f"a {kind.__name__} has more than {_MOST_ITEMS} items")
+        if kind in DICTS:
+            keys = [self.key(key) for key in value]
+            self.script.require_equal(self.script.assign(f"[*{x.source}]"), keys)
+            return {key: self.item(x, key) for key in (*keys, *x.changes)}
+        items = [self.item(x, k) for k in range(pinned(self.length(x)))]
+        return items if kind is list else like_tuple(value, items)
+
+    def plain(self, x: Any) -> Any:
+        """`x`, opened at every depth."""
+
+        def opened(leaf: Any) -> Any:
+            if type(leaf) is Range:
+                return range(*pinned((leaf.start, leaf.stop, leaf.step)))
+            inner = self.opened(leaf)
+            return leaf if inner is leaf else self.plain(inner)
+
+        return map_leaves(opened, x)
+
+    # Changes
+
+    def change(self, x: Outside, statement: str, *values: Any) -> None:
+        """`statement` is a format for the expressions of `values`, and follows x's own."""
+        if self.trace.scope is not self.trace.root:
+            # Ctrl-C would lose the changes of the rounds so far.
+            raise NotUniform("a loop or a branch on data changes an object")
+        self.effects.append((x.source + statement, values))
+        self._changed.append(x)
+
+    def guard_identities(self) -> None:
+        """A change to one object must not show in another that is then read."""
+        kinds = {type(x.value) for x in self._changed}
+        known = [x for x, _, _ in self._objects.values() if type(x) is Outside]
+        for kind in kinds:
+            alike = [x.source for x in known if type(x.value) is kind]
+            if len(alike) > 1 and (
+                kind is CellType or not set(alike) <= self.script.constants.keys()
+            ):
+                identities = ", ".join(f"id({source})" for source in alike)
+                self.script.require(f"len({{{identities}}}) == {len(alike)}")

@@ -1,0 +1,327 @@
+"""Reads one region for the values that flow into it, and writes the plan that runs it."""
+
+from __future__ import annotations
+
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import GraphError
+from fusewright.frontends.numpy.export import Exporter
+from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.launch import Launch
+from fusewright.frontends.numpy.lazy import Arraylike
+from fusewright.frontends.numpy.python import hooks
+from fusewright.frontends.numpy.python.calls import is_readable
+from fusewright.frontends.numpy.python.interpreter import Interpreter, Options, Reached
+from fusewright.frontends.numpy.python.listing import Listing
+from fusewright.frontends.numpy.python.values import (
+    DEAD,
+    KEPT,
+    NULL,
+    Bound,
+    Cell,
+    Frame,
+    Function,
+    Outside,
+)
+from fusewright.frontends.numpy.rules.ufuncs import register_scipy
+from fusewright.frontends.numpy.scalars import current
+from fusewright.frontends.numpy.stops import NothingToCompile, ReadAgain, Stop
+from fusewright.frontends.numpy.trace import ARRAY_OPERATION, Trace
+from fusewright.frontends.numpy.trees import map_leaves
+
+
+def _error_state_reader() -> Any:
+    """NumPy's own quick route: `geterr` would take longer than all the rest of a call."""
+    if hasattr(np, "geterrobj"):
+        return lambda: np.geterrobj()[1]
+    return sys.modules["numpy._core.umath"]._extobj_contextvar.get
+
+
+error_state = _error_state_reader()
+
+
+def why_errors_matter(strict: bool) -> str | None:
+    """A kernel reports no floating-point errors, which is wrong if they are more than warnings."""
+    modes = set(np.geterr().values())
+    if not modes <= {"ignore", "warn"}:
+        return "numpy.errstate asks for floating-point errors"
+    for action, text, category, module, _ in (
+        warnings.filters if "warn" in modes and not strict else ()
+    ):
+        if issubclass(RuntimeWarning, category) and (action == "error" or not (text or module)):
+            return "warnings of floating-point errors are exceptions" if action == "error" else None
+    return None
+
+
+@dataclass
+class Region:
+    """What one reading has found. Without a `result`, Python has to do all of the work."""
+
+    reader: Interpreter
+    stop: Stop | None = None  # why it does not reach the function's end
+    result: str | None = None  # what its plan returns
+    exporter: Exporter | None = None
+    value: Any = None
+    hands_over: bool = False  # it ends before a call, and gives the callee hooks
+
+    @property
+    def trace(self) -> Trace:
+        return self.reader.trace
+
+    def launch(self) -> Launch | None:
+        """None unless a kernel would pay."""
+        if self.exporter is None or self.result is None:
+            return None
+        launch = Launch(self.trace, list(self.exporter.outputs.values()))
+        pays = self.trace.work >= ARRAY_OPERATION or self.reader.options.strict or self.hands_over
+        return launch if launch.graph.roots and pays else None
+
+    def write_plan(self, launch: Launch | None, failure: str) -> None:
+        """`failure` is what the plan returns if one of the kernel's checks fails."""
+        script, exporter = self.trace.script, self.exporter
+        assert exporter is not None
+        self.reader.world.guard_identities()
+        if launch is None:
+            self._guard_arrays()
+        else:
+            script.effects[:0] = launch.lines(list(exporter.outputs), failure)
+        script.effects.append(f"return {self.result}")
+        self._guard_sizes()
+
+    def write_refusal(self, result: str) -> None:
+        """A plan for the values that give the same reading, with which Python does the work."""
+        self._guard_arrays()
+        self._guard_sizes()
+        self.trace.script.effects[:] = [f"return {result}"]
+
+    def release(self) -> None:
+        """A reading is full of cycles, which must not keep the user's objects alive."""
+        self.reader.world.release()
+        for storage in self.trace.inputs.borrowed:
+            vars(storage).clear()
+        self.trace.inputs.feeds.clear()
+
+    def _guard_arrays(self) -> None:
+        for storage in self.trace.inputs.borrowed:
+            self.trace.inputs.guard(storage)
+            if storage.port is not None:
+                self.trace.script.require(f"{storage.memory_source}.flags.c_contiguous")
+                for size in storage.anchor.shape:
+                    if not isinstance(size, int):
+                        self.trace.script.require(f"{self.trace.sizes.spell(size)} >= {size.least}")  # type: ignore[attr-defined]
+
+    def _guard_sizes(self) -> None:
+        sizes = self.trace.sizes
+        for condition in sizes.conditions:
+            self.trace.script.require(f"{sizes.spell(condition)} >= 0")
+
+
+def _read(
+    history: History, options: Options, body: Callable[[Region], None], last: int | None = None
+) -> Region:
+    register_scipy()
+    while True:
+        region = Region(Interpreter(Trace(history), options, last))
+        try:
+            _guard_error_state(region)
+            with np.errstate(all="ignore"):
+                body(region)
+        except ReadAgain:
+            region.release()
+            continue
+        except (Stop, GraphError, RecursionError) as stop:
+            region.stop, region.result = (
+                stop.detached() if isinstance(stop, Stop) else Stop(str(stop)),
+                None,
+            )
+        except Exception as error:
+            if not region.reader.is_own_error(error):
+                raise
+            region.stop, region.result = Stop("it is not compiled for these arguments"), None
+        return region
+
+
+def _guard_error_state(region: Region) -> None:
+    script, strict = region.trace.script, region.reader.options.strict
+    reason, ask = why_errors_matter(strict), script.call(why_errors_matter, str(strict))
+    if reason is not None:
+        script.require(ask)
+        raise NothingToCompile(reason)
+    usual = f"{script.call(error_state)} == {script.constant(error_state())}"
+    if not strict:
+        usual += (
+            f" and {script.constant(warnings)}.filters == {script.constant(list(warnings.filters))}"
+        )
+    script.require(f"({usual}) or not {ask}")
+
+
+def _finish(region: Region, spell: Callable[[Exporter], str]) -> None:
+    exporter = region.exporter = Exporter(region.reader)
+    region.result = spell(exporter)
+    for statement, values in region.reader.world.effects:
+        line = statement.format(*map(exporter.spell, values))
+        region.trace.script.effects.append(line)
+
+
+def read_call(
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    options: Options,
+    has_plan: bool = True,
+) -> Region:
+    """A whole call. Its plan takes `*args` and `**kwargs`."""
+
+    def body(region: Region) -> None:
+        world, script = region.reader.world, region.trace.script
+        names = [f"a{k}" for k in range(len(args))]
+        script.guards.append(f"[{', '.join(names)}] = args")
+        script.require(f"[*kwargs] == {script.constant(list(kwargs))}" if kwargs else "not kwargs")
+        given = [world.load(x, name, name, False) for x, name in zip(args, names, strict=True)]
+        named = {
+            name: world.load(x, f"kwargs[{script.constant(name)}]", name, False)
+            for name, x in kwargs.items()
+        }
+        callee = world.load(function, script.constant(function), "")
+        region.value = region.reader.call(callee, given, named)
+        if has_plan:
+            _finish(region, lambda exporter: exporter.spell(region.value))
+
+    history.begin_call()
+    return _read(history, options, body)
+
+
+@dataclass
+class Entry:
+    """A step of a function at which a region may start."""
+
+    listing: Listing
+    at: int
+    globals: dict[str, Any]
+    builtins: dict[str, Any]
+    with_hooks: Callable[[Any], Any]  # gives the version of a function that has hooks
+    has_hooks: Callable[[Any], bool]
+
+    def read(
+        self, values: tuple[Any, ...], history: History, options: Options
+    ) -> tuple[Region, Region]:
+        """The reading that goes as far as it can, and the one that ends where Python can go on."""
+        history.begin_call()
+        first = region = _read(history, options, lambda x: self._run(x, values))
+        last = region.trace.checkpoint + 1
+        while region.result is None and region.stop is not None:
+            last = min(last - 1, region.trace.checkpoint, region.stop.checkpoint or last)
+            if last <= 1:
+                break
+            if region is not first:
+                region.release()
+            region = _read(history, options, lambda x: self._run(x, values), last)
+        return first, region
+
+    def _run(self, region: Region, values: tuple[Any, ...]) -> None:
+        reader, listing = region.reader, self.listing
+        frame = self._frame(reader, values)
+        given, reader.start = dict(frame.variables), self.at
+        try:
+            reader.enter(frame)
+            at = hooks.RETURN
+        except Reached:
+            at = frame.at
+        changed = {
+            k: x for k, x in frame.variables.items() if x is not given.get(k, KEPT) and k[0] != "."
+        }
+
+        def spell(exporter: Exporter) -> str:
+            variables = {}
+            for name, value in changed.items():
+                if name in listing.cells:
+                    assert frame.real_cells is not None
+                    reader.world.effects.append(
+                        (f"{frame.real_cells[name]}.cell_contents = {{}}", (value,))
+                    )
+                elif at != hooks.RETURN:
+                    is_void = value is DEAD or (value is NULL and not listing.is_live(name, at))
+                    variables[name] = "None" if is_void else exporter.spell(value)
+            stack = [None if x is NULL else exporter.spell(x) for x in frame.stack]
+            if at != hooks.RETURN:
+                self._hand_over(region, frame, stack)
+            return hooks.spell_exit(listing, at, variables, stack)
+
+        _finish(region, spell)
+
+    def _frame(self, reader: Interpreter, values: tuple[Any, ...]) -> Frame:
+        world, listing = reader.world, self.listing
+        count, names = listing.loose_values(self.at), listing.parameters_at(self.at)
+        sources = [f"a{k}" for k in range(len(values))]
+        world.script.guards.append(f"[{', '.join(sources)}] = values")
+        given = [world.unread(x, source, source) for x, source in zip(values, sources, strict=True)]
+        variables: dict[str, Any] = dict(zip(names, given[count:], strict=True))
+        closure = {name: variables.pop(name) for name in listing.code.co_freevars}
+        namespaces = world.fixed(self.globals), world.fixed(self.builtins)
+        frame = Frame(listing, *namespaces, reader.trace.root, variables, closure, at=self.at)
+        frame.stack, frame.real_cells = [world.resolved(x) for x in given[:count]], {}
+        for name in listing.code.co_cellvars:
+            cell = variables.pop(name)
+            frame.real_cells[name] = cell.source
+            reader.own_cells[id(cell.value)] = Cell(frame, name), cell.source
+            with suppress(ValueError):  # it is empty
+                variables[name] = world.unread(
+                    cell.value.cell_contents, f"{cell.source}.cell_contents", name
+                )
+        return frame
+
+    def _hand_over(self, region: Region, frame: Frame, stack: list[str | None]) -> None:
+        """A helper function that does not compile whole is called with hooks of its own."""
+        kind, _, pops, _ = self.listing.steps[frame.at].operation
+        if not kind.startswith("call") or pops > len(stack):
+            return
+        slot = next(k for k in range(len(stack) - pops, len(stack)) if stack[k])
+        callee, script = frame.stack[slot], region.trace.script
+        inner = callee.function if type(callee) is Bound else callee
+        if type(inner) is Outside and type(inner.value) is FunctionType:
+            if not is_readable(inner.value, region.reader.options.home):
+                return
+            is_active = self.has_hooks(inner.value)
+            script.require_same(script.call(self.has_hooks, inner.source), is_active)
+            if not is_active:
+                return
+        elif type(inner) is not Function or re.fullmatch(r"<\w+(comp|expr)>", inner.code.co_name):
+            return
+        stack[slot], region.hands_over = script.call(self.with_hooks, str(stack[slot])), True
+
+
+def numpy_raises(stop: Stop) -> bool:
+    """Whether the call that stopped a region is an error, which NumPy is then left to raise."""
+    if stop.attempt is None:
+        return False
+    function, args, kwargs = stop.attempt
+
+    def sample(x: Any) -> Any:
+        if not isinstance(x, Arraylike):
+            return current(x)
+        if x._kind:
+            return x._kind(0)
+        return np.zeros(x._trace.sizes.shape(x._shape), x.dtype)
+
+    try:
+        args, kwargs = map_leaves(sample, (args, kwargs))
+    except (Stop, NothingToCompile):
+        return False
+    if isinstance(function, str):
+        function = getattr(type(args[0]), function) if function not in ("tofile", "dump") else id
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            function(*args, **kwargs)
+    except (ValueError, IndexError, TypeError, OverflowError):
+        return function is not id and not isinstance(sys.exception(), np.linalg.LinAlgError)
+    return False

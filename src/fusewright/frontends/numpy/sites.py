@@ -1,0 +1,256 @@
+"""The places at which regions start. Each keeps the plans that it has made, and makes new ones."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from fusewright.compiler.debugging.programs import reproducible_call
+from fusewright.errors import InternalError, UnsupportedError
+from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.launch import Launch
+from fusewright.frontends.numpy.python import hooks
+from fusewright.frontends.numpy.python.instructions import IS_KNOWN_VERSION
+from fusewright.frontends.numpy.python.interpreter import Options
+from fusewright.frontends.numpy.python.listing import listing_of
+from fusewright.frontends.numpy.region import Entry, Region, numpy_raises, read_call
+from fusewright.frontends.numpy.script import MISS
+from fusewright.frontends.numpy.stops import Stop, StrictError
+from fusewright.runtime.system import can_run_code
+
+_MOST_PLANS = 32  # of a site, after which Python serves the values that none of them fits
+# A hook that has found nothing to compile is switched off after this many readings, or visits.
+_MOST_IDLE_READINGS, _MOST_IDLE_VISITS = 3, 16
+
+
+class Plan(NamedTuple):
+    """`front` passes values that it does not fit to its site, and `attempt` returns `MISS`."""
+
+    front: Callable[..., Any]
+    attempt: Callable[..., Any]
+    is_compiled: bool
+    stop: str | None  # why the region does not reach the function's end
+
+
+class Event(NamedTuple):
+    """What became of one reading, for a report."""
+
+    launch: Launch | None
+    lines: list[str]
+    stop: Stop | None
+
+
+class Session:
+    """All that belongs to one compiled function: its options, and the code that it has hooked."""
+
+    def __init__(self, options: Options, events: list[Event] | None = None) -> None:
+        self.options, self.events = options, events
+        self.sites: list[HookSite] = []
+        self._programs: dict[tuple[int, int], Program] = {}
+
+    def program(self, code: CodeType, function: FunctionType) -> Program:
+        key = id(code), id(function.__globals__)
+        if key not in self._programs:
+            self._programs[key] = Program(self, code, function)
+        return self._programs[key]
+
+    def has_hooks(self, function: FunctionType) -> bool:
+        return bool(self.program(function.__code__, function).active)
+
+    def with_hooks(self, function: Any) -> Any:
+        """The same function, with the same globals and cells, whose regions are compiled."""
+        if type(function) is MethodType:
+            return MethodType(self.with_hooks(function.__func__), function.__self__)
+        if type(function) is not FunctionType:
+            return function
+        program = self.program(function.__code__, function)
+        if not program.active:
+            return function
+        parts = function.__name__, function.__defaults__, function.__closure__
+        twin = FunctionType(program.code, function.__globals__, *parts)
+        twin.__kwdefaults__ = function.__kwdefaults__
+        return twin
+
+    def close(self) -> None:
+        """The collector does not see through code objects, so their hooks let go of the rest."""
+        for site in self.sites:
+            site.hook.is_on, site.hook.__getitem__ = None, lambda _: None
+
+
+class Program:
+    """A code object with hooks. `active` has the sites in it that are switched on."""
+
+    def __init__(self, session: Session, code: CodeType, function: FunctionType) -> None:
+        self.active: set[HookSite] = set()
+        self.original, self._session = code, session
+        self._namespaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self.code = self._hooked(code) if type(function.__globals__) is dict else code
+
+    def _hooked(self, code: CodeType) -> CodeType:
+        session, listing = self._session, listing_of(code)
+        if not hooks.can_hook(listing):
+            return code
+        entries = (
+            Entry(listing, at, *self._namespaces, session.with_hooks, session.has_hooks)
+            for at in listing.entries
+        )
+        sites = {entry.at: HookSite(session, entry, self.active).hook for entry in entries}
+        return hooks.hooked(listing, sites, self._hooked)
+
+
+class Site:
+    parameters: tuple[str, ...]
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.history = session, History()
+        self.plans: list[Plan] = []
+        self.readings = 0
+
+    def serve(self, /, *args: Any, **kwargs: Any) -> Any:
+        """For values that the latest plan does not fit."""
+        for plan in self.plans:
+            if (result := plan.attempt(*args, **kwargs)) is not MISS:
+                if plan.is_compiled or not self.plans[0].is_compiled:
+                    self.install(plan.front)
+                return result
+        if self.readings < _MOST_PLANS or self.session.options.strict:
+            self.readings += 1
+            plan = self.learn(*args, **kwargs)
+            plans = sorted([plan, *self.plans], key=lambda x: not x.is_compiled)
+            self.plans = plans[:_MOST_PLANS]
+            self.install(self.plans[0].front)
+            if (result := plan.attempt(*args, **kwargs)) is not MISS:
+                return result
+        return self.leave_to_python(*args, **kwargs)
+
+    def install(self, front: Callable[..., Any]) -> None:
+        raise NotImplementedError
+
+    def learn(self, /, *args: Any, **kwargs: Any) -> Plan:
+        raise NotImplementedError
+
+    def leave_to_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def plan(self, first: Region, region: Region, failure: str, refusal: str, **names: Any) -> Plan:
+        """`first` is the reading that has gone furthest, and `region` the one to compile."""
+        try:
+            return self._plan(first, region, failure, refusal, names)
+        finally:
+            if self.session.events is None:
+                first.release()
+                region.release()
+
+    def _plan(
+        self, first: Region, region: Region, failure: str, refusal: str, names: dict[str, Any]
+    ) -> Plan:
+        session, stop = self.session, first.stop
+        if stop and session.options.strict and stop.is_array_work and not numpy_raises(stop):
+            raise StrictError(f"{stop.origin or self.origin()}: cannot compile: {stop}") from None
+        launch, is_compiled = None, False
+        try:
+            launch = region.launch() if can_run_code(session.options.strict) else None
+            needs_no_kernel = region.hands_over and not region.trace.operations
+            if launch is not None or (
+                needs_no_kernel and region.exporter and not region.exporter.outputs
+            ):
+                region.write_plan(launch, failure)
+                is_compiled = True
+        except (UnsupportedError, InternalError) as error:
+            if session.options.strict:
+                raise
+            if isinstance(error, InternalError):
+                warnings.warn(f"{error}\nPython runs this part of the function.", stacklevel=1)
+            stop = Stop(str(error))
+        if session.events is not None:
+            lines = list(region.reader.lines) if is_compiled and launch else []
+            session.events.append(Event(launch if is_compiled else None, lines, stop))
+        if not is_compiled:
+            first.write_refusal(refusal)
+        script, arguments = (
+            (region if is_compiled else first).trace.script,
+            ", ".join(self.parameters),
+        )
+        front = script.function(self.parameters, f"serve({arguments})", serve=self.serve, **names)
+        return Plan(
+            front,
+            script.function(self.parameters, "MISS", **names),
+            is_compiled and launch is not None,
+            None if stop is None else str(stop),
+        )
+
+    def origin(self) -> str:
+        raise NotImplementedError
+
+
+class CallSite(Site):
+    """Compiles whole calls. A call that is not one region runs the function with hooks."""
+
+    parameters = ("*args", "**kwargs")
+
+    def __init__(self, session: Session, function: Any, install: Callable[[Any], None]) -> None:
+        super().__init__(session)
+        self.function, self._install = function, install
+
+    def install(self, front: Callable[..., Any]) -> None:
+        self._install(front)
+
+    def origin(self) -> str:
+        code = getattr(self.function, "__code__", None)
+        return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(self.function)
+
+    def learn(self, /, *args: Any, **kwargs: Any) -> Plan:
+        for site in self.session.sites:  # other arguments may bring them other values
+            site.switch_on()
+        with reproducible_call(self.function, args, kwargs):
+            region = read_call(self.function, args, kwargs, self.history, self.session.options)
+            plain = "function(*args, **kwargs)"
+            refusal = "with_hooks(function)(*args, **kwargs)" if region.stop else plain
+            names = {"function": self.function, "with_hooks": self.session.with_hooks}
+            return self.plan(region, region, plain, refusal, **names)
+
+    def leave_to_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.readings >= _MOST_PLANS and not self.plans[0].is_compiled:
+            self.install(self.leave_to_python)
+        return self.session.with_hooks(self.function)(*args, **kwargs)
+
+
+class HookSite(Site):
+    parameters = ("values",)
+
+    def __init__(self, session: Session, entry: Entry, active: set[HookSite]) -> None:
+        super().__init__(session)
+        self.entry, self.hook, self._active = entry, hooks.Hook(), active
+        self.hook.__getitem__ = self.serve
+        self.switch_on()
+        session.sites.append(self)
+
+    def switch_on(self) -> None:
+        self.hook.is_on, self._idle_visits, self._earlier_readings = True, 0, self.readings
+        self._active.add(self)
+
+    def install(self, front: Callable[..., Any]) -> None:
+        self.hook.__getitem__ = front
+
+    def origin(self) -> str:
+        return self.entry.listing.origin(self.entry.at)
+
+    def learn(self, values: Any, /) -> Plan:
+        first, region = self.entry.read(values, self.history, self.session.options)
+        return self.plan(first, region, "None", "decline()", decline=self.leave_to_python)
+
+    def leave_to_python(self, /, *args: Any, **kwargs: Any) -> None:
+        if not self.plans[0].is_compiled:
+            self._idle_visits += 1
+            readings = self.readings - self._earlier_readings
+            if self._idle_visits >= _MOST_IDLE_VISITS or readings >= _MOST_IDLE_READINGS:
+                self.hook.is_on = None
+                self._active.discard(self)
+
+
+def can_read_bytecode(strict: bool) -> bool:
+    if strict and not IS_KNOWN_VERSION:
+        raise StrictError("cannot compile: the bytecode of this version of Python is not known")
+    return IS_KNOWN_VERSION
