@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +13,7 @@ from fusewright.compiler.targets import graph_key
 from fusewright.compiler.tuned import with_tilings
 from fusewright.errors import GraphError
 from fusewright.fuse.freeze import constant_buffers, split_constant
+from fusewright.graph.index import estimate
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Program
@@ -19,7 +21,7 @@ from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import cached
 from fusewright.runtime.kernel import Kernel
 from fusewright.targets.cpu.compilation import CpuCompilation
-from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram
+from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram, ScheduledStep
 from fusewright.targets.options import Options
 from fusewright.targets.reproducer import reproducible
 
@@ -97,3 +99,23 @@ def without_unread(
         ),
     )
     return lean, [k for k in kept if k in weights]
+
+
+def in_batches(once: CpuCompilation, batch_bytes: int) -> list[CpuCompilation]:
+    """Programs that make its results in turn, so that the weights need not all be held at once."""
+    program, results = once.scheduled.program, once.signature.results
+    ends = itertools.accumulate(estimate(buffer.nbytes) for buffer in program.outputs)
+    batches = []
+    for _, group in itertools.groupby(enumerate(ends), lambda pair: pair[1] // batch_bytes):
+        numbers = [k for k, _ in group]
+        outputs = tuple(program.outputs[k] for k in numbers)
+        needed, pairs = set(outputs), list[ScheduledStep]()
+        for step, schedule in reversed(once.scheduled.pairs):
+            if not needed.isdisjoint(step.writes):
+                needed.update(step.reads)
+                pairs.insert(0, (step, schedule))
+        steps, schedules = zip(*pairs, strict=True)
+        own = ScheduledProgram(replace(program, outputs=outputs, steps=steps), schedules)
+        ports = replace(once.signature, results=tuple(results[k] for k in numbers))
+        batches.append(once.assuming(signature=ports, scheduled=own))
+    return batches

@@ -72,7 +72,10 @@ def _checked(port: NodeArg, value: Any) -> Array:
     if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"{place} is a masked array, whose mask would be lost")
     try:
-        array = np.asarray(value, port.dtype if isinstance(value, list | int | float) else None)
+        array = np.asarray(value)
+        is_cut = array.size and array.dtype.kind == "f" and port.dtype.kind in "biu"
+        if isinstance(value, list | int | float) and not is_cut:  # Python's numbers have no width
+            array = np.asarray(value, port.dtype)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ArgumentError(f"{place} is not an array of {port.dtype}: {error}") from None
     if not np.can_cast(array.dtype, port.dtype, "equiv"):

@@ -18,6 +18,7 @@ from fusewright.graph.signature import Port
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.cache import mapped
 from fusewright.runtime.kernel import Kernel
+from fusewright.system.host import SYSTEM
 
 _ALIGNMENT = 64
 _LEAST_MAPPED_BYTES = 1 << 20
@@ -43,18 +44,24 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Code:
+    """With the weights that it reads as they are in the model."""
+
+    binary: Binary
+    weights: tuple[Weight, ...]
+
+
+@dataclass(frozen=True)
 class Stage:
     """One native call. A run keeps a list of arrays, which starts as the feeds. Each stage adds
     its results, and then an empty array of the shape `(0, size)` for each symbol of its probe.
 
-    `binary` takes those `arguments`, the weights in `kept`, and what `prepare` makes of `folded`.
+    `main` takes those `arguments`, its weights, and the results of the `preparations`.
     """
 
-    binary: Binary
+    main: Code
     arguments: tuple[int, ...]
-    kept: tuple[Weight, ...]
-    prepare: Binary | None
-    folded: tuple[Weight, ...]
+    preparations: tuple[Code, ...]
     probe: Probe | None  # of the first result
 
 
@@ -73,7 +80,7 @@ class LoadedPlan:
     def __init__(self, plan: Plan, files: ModelFiles, model_key: object) -> None:
         self._plan = plan
         self._stages = [
-            (Kernel(stage.binary).attempt, stage, _weights(stage, files, model_key))
+            (Kernel(stage.main.binary).attempt, stage, _weights(stage, files, model_key))
             for stage in plan.stages
         ]
 
@@ -99,22 +106,21 @@ def _weights(stage: Stage, files: ModelFiles, model_key: object) -> list[Array]:
     """The two kinds are cached apart, since programs that pack differently can share the first."""
 
     def prepared() -> Iterator[Iterator[memoryview]]:
-        assert stage.prepare
-        results = [np.empty(_shape(port), port.dtype) for port in ports[len(stage.kept) :]]
-        Kernel(stage.prepare)(*map(files.read, stage.folded), out=results)
-        while results:
-            yield files.chunks(results.pop(0))
+        for code in stage.preparations:
+            own = code.binary.ports[len(code.weights) :]
+            results = [np.empty(_shape(port), port.dtype) for port in own]
+            Kernel(code.binary)(*map(files.read, code.weights), out=results)
+            yield from map(files.chunks, results)
 
     def contents(weights: Sequence[Weight]) -> object:
         return model_key, [x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in weights]
 
-    ports = stage.binary.signature.inputs[len(stage.arguments) :]
-    kept = ports[: len(stage.kept)]
-    arrays = _shared(contents(stage.kept), kept, lambda: map(files.chunks, stage.kept))
-    if stage.prepare:
-        key = contents(stage.folded), stage.prepare.code
-        arrays += _shared(key, ports[len(kept) :], prepared)
-    return arrays
+    ports, kept = stage.main.binary.signature.inputs[len(stage.arguments) :], stage.main.weights
+    key = [(contents(code.weights), code.binary.code) for code in stage.preparations]
+    return [
+        *_shared(contents(kept), ports[: len(kept)], lambda: map(files.chunks, kept)),
+        *_shared(key, ports[len(kept) :], prepared),
+    ]
 
 
 def _shared(
@@ -123,6 +129,9 @@ def _shared(
     """Arrays in one block of the cache. `make` yields the chunks of each in turn."""
     lengths = [math.prod(_shape(port)) * port.dtype.itemsize for port in ports]
     ends = list(itertools.accumulate(length + -length % _ALIGNMENT for length in lengths))
+
+    if sum(ends[-1:]) > SYSTEM.usable_memory():
+        raise MemoryError
 
     def pieces() -> Iterator[memoryview]:
         for length, chunks in zip(lengths, make(), strict=True):

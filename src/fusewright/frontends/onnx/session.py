@@ -6,7 +6,7 @@ import copy
 import importlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +58,7 @@ class InferenceSession:
         self._is_narrow = any(working_type(port.dtype) != port.dtype for port in ports)
         self._numbered: dict[int, LoadedPlan | None] = {}
         self._later: list[LoadedPlan] = []
-        with num_threads(self._threads) if self._threads else nullcontext():
+        with self._surroundings():
             self._latest = self._numbered[0] = self._load(0, self._compiled)
 
     def run(
@@ -75,14 +75,8 @@ class InferenceSession:
         except (KeyError, TypeError):
             known = ", ".join(map(repr, self._places))
             raise ArgumentError(f"the outputs are {known}, not {output_names!r}") from None
-        try:
-            if self._threads:
-                with num_threads(self._threads):
-                    results = self._run(input_feed)
-            else:
-                results = self._run(input_feed)
-        except MemoryError:
-            raise OutOfMemoryError("the model needs more memory for these inputs") from None
+        with self._surroundings():
+            results = self._run(input_feed)
         return [results[k] for k in places] if places else results
 
     def get_inputs(self) -> list[NodeArg]:
@@ -113,6 +107,14 @@ class InferenceSession:
         names = [x if isinstance(x, str) else x[0] for x in providers or ()]
         if names and CPU_PROVIDER not in names:
             warnings.warn(f"{names} are not available, so the model runs on the CPU", stacklevel=3)
+
+    @contextmanager
+    def _surroundings(self) -> Iterator[None]:
+        try:
+            with num_threads(self._threads) if self._threads else nullcontext():
+                yield
+        except MemoryError:
+            raise OutOfMemoryError("the model needs more memory than there is") from None
 
     def _run(self, feeds: Mapping[str, Any]) -> list[Array]:
         observed: dict[str, Array] = {}

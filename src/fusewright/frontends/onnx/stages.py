@@ -16,7 +16,7 @@ from fusewright.frontends.onnx.sizes import NeedsFeeds
 from fusewright.frontends.onnx.trace import Check, Trace
 from fusewright.frontends.onnx.translation import Translator
 from fusewright.frontends.onnx.values import type_of, typed, values_of
-from fusewright.graph.control import substituted
+from fusewright.graph.control import map_bodies, substituted
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Atom, Size, Symbol, substitute
 from fusewright.graph.layout import carry_layouts
@@ -157,7 +157,7 @@ class _Cutter:
         live = set(topological([*ends, *outputs]))
         checks = {k: x for k, x in enumerate(trace.checks) if x.subject in live}
         failed = tuple(check.is_failed for check in checks.values())
-        whole = carry_layouts(Graph((), (*ends, *outputs), (), failed, trace.origins))
+        whole = _laid_out(Graph((), (*ends, *outputs), (), failed, trace.origins))
         whole = whole.with_all_origins()
         pairs = zip(checks.items(), whole.checks, strict=True)
         checks = {k: replace(check, is_failed=node) for (k, check), node in pairs}
@@ -231,6 +231,10 @@ class _Cutter:
         )
         slots = tuple(self._slots[x] for x in arguments)
         return Piece(graph, signature, slots, tuple(self._trace.weights[x] for x in weights), None)
+
+
+def _laid_out(graph: Graph) -> Graph:
+    return carry_layouts(map_bodies(graph, _laid_out))
 
 
 def _port(name: str, x: Node) -> Port:

@@ -99,6 +99,7 @@ class Trace:
     def refuse(self, is_bad: Node, subject: Node, message: str) -> None:
         """Makes the call raise if any element of `is_bad` is true."""
         failure = Failure(ArgumentError, f"{self.place}: {message}")
+        subject = subject.operands[0] if isinstance(subject, View) else subject
         self.checks.append(Check(failure, reduce("max", is_bad, range(is_bad.rank)), subject))
 
     @contextmanager

@@ -104,15 +104,32 @@ class Translator:
         opset = scope.opsets.get(domain, 0)
         schema, found = schema_of(domain, node.op_type, opset), RULES.get((domain, node.op_type))
         declared = _declared(schema, attributes) if schema and (attributes or not found) else {}
-        if found:
-            settings = {name: self._attribute(x, inner) for name, x in attributes.items()}
-            self.trace.place = place
-            results = _apply(found, Site(self.trace, opset, len(node.output)), inputs, settings)
-            return [self._noted(result, place) for result in results]
-        if schema is None:
-            raise UnsupportedError("the operator is not supported")
-        body = _function_body(schema, opset, node, inputs, attributes)
-        return self._call(body, node, inputs, declared | attributes, inner)
+
+        def translated(operands: list[Value]) -> Sequence[Value]:
+            if found:
+                settings = {name: self._attribute(x, inner) for name, x in attributes.items()}
+                self.trace.place = place
+                site = Site(self.trace, opset, len(node.output))
+                return [self._noted(x, place) for x in _apply(found, site, operands, settings)]
+            if schema is None:
+                raise UnsupportedError("the operator is not supported")
+            body = _function_body(schema, opset, node, operands, attributes)
+            return self._call(body, node, operands, declared | attributes, inner)
+
+        try:
+            return translated(inputs)
+        except GraphError as error:
+            # Where a formula for a size is not enough, the node is compiled for the sizes at hand.
+            is_static = all(isinstance(x.size, int) for value in inputs for x in nodes_in(value))
+            if is_static or self.trace.sizes.is_guessing or hasattr(error, "place"):
+                raise
+            return translated([*map(self._with_fixed_shape, inputs)])
+
+    def _with_fixed_shape(self, value: Value) -> Value:
+        if isinstance(value, Node | Narrow):
+            x, sizes = values_of(value), self.trace.sizes
+            return typed(sizes.conform(x, [*map(sizes.fixed, x.shape)]), type_of(value))
+        return value
 
     def _call(
         self,
@@ -221,7 +238,7 @@ def _apply(
     rule: Rule, site: Site, inputs: list[Value], settings: Mapping[str, Any]
 ) -> Sequence[Value]:
     while inputs and inputs[-1] is None:
-        inputs.pop()
+        inputs = inputs[:-1]
     narrow = next((x for x in inputs if isinstance(x, Narrow)), None)
     if narrow and rule.narrow == "refused":
         raise UnsupportedError(f"it does not take {narrow.dtype}")
@@ -274,7 +291,7 @@ def _function_body(
     else:
         text = b""
     if not text:
-        raise UnsupportedError("ONNX does not define it for these inputs and attributes")
+        raise GraphError("ONNX does not define it for these inputs and attributes")
     body: FunctionProto = FunctionProto.FromString(text)
     return body
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from fusewright.errors import GraphError, UnsupportedError
 from fusewright.frontends.onnx import limits
+from fusewright.frontends.onnx.files import ModelError
 from fusewright.frontends.onnx.rules.registry import Body, Site, rule
 from fusewright.frontends.onnx.sizes import VariesInBody
 from fusewright.frontends.onnx.trace import Check
@@ -47,6 +48,12 @@ def _passed_on(site: Site, made: list[Node], checks: Sequence[Check]) -> list[No
     return made[:count]
 
 
+def _shaped_like(site: Site, following: Sequence[Node], initial: Sequence[Node]) -> list[Node]:
+    return [
+        site.sizes.conform(x, first.shape) for x, first in zip(following, initial, strict=False)
+    ]
+
+
 def _holds(site: Site, condition: Node) -> bool:
     return bool(site.trace.numbers(site.scalar(condition)))
 
@@ -75,9 +82,9 @@ def repeat(
     carried = [parameter(x.shape, x.dtype) for x in first]
     with trace.body() as checks:
         made = _nodes(step(counter, carried))
-    following, rows = made[: len(first)], made[len(first) :]
     if any(counter in leaves_of(size) for x in made for size in x.shape):
         raise VariesInBody
+    following, rows = _shaped_like(site, made, first), made[len(first) :]
     empty = [constant(0, row.dtype, [rounds, *row.shape]) for row in rows]
     if rounds == 0:
         return first + empty
@@ -112,7 +119,7 @@ def loop(
     *initial: Value,
     body: Body,
 ) -> list[Value]:
-    """The condition is carried as the first value. Without one, the body's is ignored."""
+    """The condition is carried as the first value. As in ONNX Runtime, the body's always counts."""
     rows = body.outputs - 1 - len(initial)
     count = count and site.scalar(count)
     first = [site.scalar(condition) if condition else _TRUE, *initial]
@@ -120,13 +127,11 @@ def loop(
     def step(number: Size, carried: Sequence[Value]) -> list[Value]:
         label = f"round {number} > " if isinstance(number, int) else ""
         goes_on, *rest = body.run([size_value(number), *carried], label)
-        return [site.scalar(*_nodes([goes_on])) if condition else carried[0], *rest]
+        return [site.scalar(*_nodes([goes_on])), *rest]
 
     def is_due(number: int, carried: Sequence[Value]) -> bool:
         return _holds(site, *_nodes(carried[:1])) and (not count or number < site.fixed(count)[0])
 
-    if count is None and condition is None:
-        raise GraphError("it has neither a count nor a condition, so it would never end")
     with suppress(VariesInBody, GraphError):
         return [*_compiled_loop(site, count, _nodes(first), step, body, rows)[1:]]
     return _unrolled(first, step, is_due, rows)[1:]
@@ -143,8 +148,11 @@ def _compiled_loop(
     counter = control.counter(trace.depth, most)
     carried = [parameter(x.shape, x.dtype) for x in (*first, size_value(0))]
     with trace.body() as checks:
-        goes_on, *following = _nodes(step(counter, carried[:-1]))[: len(first)]
-    if count and (goes_on is carried[0] or trace.known(goes_on)):
+        goes_on, *following = _shaped_like(site, _nodes(step(counter, carried[:-1])), first)
+    is_counted = goes_on is carried[0] or trace.known(goes_on)
+    if is_counted and not count and trace.known(first[0]):
+        raise ModelError("it would never end")
+    if is_counted and count:
         if trace.known(first[0]) and most is not None:
             return repeat(
                 site, most if site.sizes.at_most(0, most) else 0, first, step, body.outside

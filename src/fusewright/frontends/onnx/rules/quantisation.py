@@ -23,7 +23,7 @@ from fusewright.frontends.onnx.values import (
 )
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, cast
-from fusewright.graph.views import reshape
+from fusewright.graph.views import normal_axis, reshape
 from fusewright.operators import quantisation
 from fusewright.operators.arithmetic import widen
 from fusewright.operators.quantisation import along_axis, centred
@@ -49,6 +49,14 @@ def _offset(zero_point: Node | None, x: Node, axis: int) -> Node | None:
     return along_axis(zero_point, x.shape, axis)
 
 
+def _spread(site: Site, values: Tensor, x: Node, axis: int, block: int) -> Node:
+    """Scales or zero points. Their count says how long the axis is, if x's shape does not."""
+    given = values_of(values)
+    if given.rank == 1 and not block and not site.sizes.equal(given.size, 1):
+        given = site.sizes.conform(given, [x.shape[normal_axis(axis, x.rank)]])
+    return along_axis(given, x.shape, axis, block)
+
+
 def _quantised(site: Site, x: Node, scale: Node, zero_point: Node | None, dtype: DType) -> Node:
     return quantisation.quantise(
         x, site.scalar(scale), zero_point and site.scalar(zero_point), dtype
@@ -69,8 +77,8 @@ def quantise(
     saturate: int = 1,
 ) -> Tensor:
     dtype = type_of(zero_point) if zero_point else numpy_type(output_dtype or _UINT8)
-    step = along_axis(values_of(scale), x.shape, axis, block_size)
-    zero = along_axis(values_of(zero_point), x.shape, axis, block_size) if zero_point else None
+    step = _spread(site, scale, x, axis, block_size)
+    zero = _spread(site, zero_point, x, axis, block_size) if zero_point else None
     x = cast(x, plain_type(precision) if precision else step.dtype)
     working = DType.of(working_type(dtype))
     if working.is_float:
@@ -91,8 +99,8 @@ def dequantise(
     output_dtype: int = 0,
 ) -> Node:
     codes = values_of(x)
-    step = along_axis(values_of(scale), codes.shape, axis, block_size)
-    zero = along_axis(values_of(zero_point), codes.shape, axis, block_size) if zero_point else None
+    step = _spread(site, scale, codes, axis, block_size)
+    zero = _spread(site, zero_point, codes, axis, block_size) if zero_point else None
     dtype = plain_type(output_dtype) if output_dtype else step.dtype
     if codes.dtype.is_float:
         return cast((codes - zero if zero else codes) * cast(step, codes.dtype), dtype)

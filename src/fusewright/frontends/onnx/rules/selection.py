@@ -90,7 +90,7 @@ def unique(site: Site, x: Node, *, axis: int | None = None, sorted: int = 1) -> 
     length, width = slices.shape[0], site.sizes.fixed(volume(slices.shape[1:]))
     if width > _MOST_KEYS:
         raise UnsupportedError(f"it compares slices of more than {_MOST_KEYS} elements")
-    rows, at = sort_key(reshape(slices, [length, width])), iota([length], 0)
+    rows, at = sort_key(site.sizes.reshape(slices, [length, width])), iota([length], 0)
     keys = [select(rows, 1, k) for k in range(width)] or [constant(0, DType.int8, [length])]
     order = sorting_order(keys, site.trace.depth)
     differs = not_equal(take(rows, order, 0), take(rows, take(order, at - 1, 0), 0))

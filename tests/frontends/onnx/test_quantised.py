@@ -1,0 +1,106 @@
+"""What ONNX Runtime's quantisers write, compared with what it computes."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.frontends.onnx.modelling import assert_agrees, model_of, normal, onnx_runtime
+
+NETWORK = """g (float[n, 3, 6, 6] x) => (float[n, 5] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)
+    b = Relu(a)
+    c = Conv(b, w2)
+    d = Sigmoid(c)
+    e = Mul(d, c)
+    f = Add(e, b)
+    h = Concat<axis = 1>(f, b)
+    i = GlobalAveragePool(h)
+    j = Flatten(i)
+    k = MatMul(j, w3)
+    y = Gemm<transB = 1>(k, w4, b4)
+}"""
+SHAPES = {
+    "w1": (8, 3, 3, 3),
+    "b1": (8,),
+    "w2": (8, 8, 1, 1),
+    "w3": (16, 9),
+    "w4": (5, 9),
+    "b4": (5,),
+}
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_a_quantised_network(form, tmp_path):
+    tools = pytest.importorskip("onnxruntime.quantization")
+    model = model_of(NETWORK, **{name: normal(*shape) / 4 for name, shape in SHAPES.items()})
+    del model.opset_import[1:]
+    paths, x = (tmp_path / "real.onnx", tmp_path / "quantised.onnx"), normal(4, 3, 6, 6)
+    onnx.save(model, paths[0])
+
+    class Samples:
+        feeds = iter([{"x": x}])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    # With 7 bits, ONNX Runtime's products saturate on no processor.
+    settings = {"reduce_range": True, "per_channel": form != "dynamic"}
+    if form == "dynamic":
+        tools.quantize_dynamic(*paths, weight_type=tools.QuantType.QUInt8, **settings)
+    else:
+        kind = tools.QuantType.QInt8 if form == "QDQ" else tools.QuantType.QUInt8
+        form = tools.QuantFormat[form]
+        tools.quantize_static(*paths, Samples(), form, activation_type=kind, **settings)
+    assert_agrees(onnx.load(paths[1]), [x], [x[:1]], reference=onnx_runtime, tolerance=0.02)
+
+
+@pytest.mark.parametrize("zero_points", ["", ", zeros"])
+def test_weights_of_four_bits(zero_points):
+    octets = np.random.default_rng(0).integers(0, 256, (6, 3, 8), np.uint8)
+    model = model_of(
+        f"""g (float[n, 40] x) => (float[n, 6] y) {{
+            y = com.microsoft.MatMulNBits<K = 40, N = 6, bits = 4, block_size = 16>(
+                x, w, scales{zero_points})
+        }}""",
+        w=octets,
+        scales=normal(18),
+        zeros=octets[:, 0, :2].ravel(),
+    )
+    assert_agrees(model, [normal(1, 40)], [normal(9, 40)], reference=onnx_runtime)
+
+
+@pytest.mark.parametrize("kind", ["INT4", "UINT4", "FLOAT8E4M3FN"])
+def test_large_weights_of_narrow_types_stay_in_their_form(kind):
+    model = model_of(
+        """g (float[n, 129] x) => (float[n, 65] y) {
+            real = DequantizeLinear<axis = 0, block_size = 32>(w, scales)
+            y = MatMul(x, real)
+        }""",
+        opset=21,
+        scales=normal(5, 65),
+    )
+    octets = np.random.default_rng(0).integers(0, 64, 129 * 65, np.uint8)
+    packed = octets[: -(-octets.size // 2)] * 3 if "INT" in kind else octets
+    number = onnx.TensorProto.DataType.Value(kind)
+    model.graph.initializer.add(
+        name="w", data_type=number, dims=[129, 65], raw_data=packed.tobytes()
+    )
+    assert_agrees(model, [normal(3, 129)])
+
+
+def test_the_operators_that_the_transformer_optimiser_writes():
+    model = model_of(
+        """g (float[1, n, 8] x) => (float[1, n, 8] y) {
+            a = com.microsoft.BiasGelu(x, v)
+            b = com.microsoft.FastGelu(a, w)
+            c, "", "", sum = com.microsoft.SkipLayerNormalization<epsilon = 1e-3>(b, x, v, w, w)
+            d = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 1e-3>(c, sum, v)
+            e = SimplifiedLayerNormalization(d, w)
+            f = com.microsoft.FusedMatMul<transB = 1, alpha = 0.5>(e, m)
+            y = com.microsoft.QuickGelu(f)
+        }""",
+        v=normal(8),
+        w=normal(8, seed=1),
+        m=normal(8, 8),
+    )
+    assert_agrees(model, [normal(1, 5, 8)], reference=onnx_runtime)
