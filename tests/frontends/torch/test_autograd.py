@@ -191,3 +191,55 @@ def test_sparse_gradients(kind):
 
     fast = compiled(function, strict=False)
     torch.testing.assert_close(*(grad(f(tokens), table.weight) for f in (fast, function)))
+
+
+class Pair(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        return a * 2, b * 3
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return first * 2, second * 3 + 1
+
+
+def test_a_custom_backward_gets_zeros_for_an_unused_output():
+    a, b = (torch.ones(1, requires_grad=True) for _ in "ab")
+    assert torch.cat(grad(compiled(lambda: Pair.apply(a, b))()[0], (a, b))).tolist() == [2, 1]
+
+
+def test_a_view_that_was_made_without_gradients_passes_none_on():
+    def function(x):
+        with torch.no_grad():
+            view = x[1:]
+        return view, x * 2
+
+    x = torch.ones(3, requires_grad=True)
+    assert grad(sum(y.sum() for y in compiled(function)(x)), x)[0].tolist() == [2, 2, 2]
+
+
+def test_a_second_derivative_uses_the_attention_that_the_forward_pass_chose():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x)
+
+    def curvature(function):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            y = function(x)
+        return grad(grad(y.sum(), x, create_graph=True)[0].square().sum(), x)
+
+    x = torch.randn(1, 1, 3, 4, requires_grad=True)
+    torch.testing.assert_close(curvature(compiled(attend)), curvature(attend))
+
+
+def test_compiled_autograd():
+    a, b = (torch.rand(2, requires_grad=True) for _ in "ab")
+    first, _ = compiled(lambda: (a.sin(), a * b))()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="fusewright")):
+        first.sum().backward()
+    torch.testing.assert_close((a.grad, b.grad), (a.cos(), None))
+
+
+def test_regions_that_the_user_marks():
+    region, x = torch.compiler.nested_compile_region(lambda x: x.sin()), torch.rand(3)
+    y = compiled(lambda x: region(region(x)))(x.requires_grad_())
+    torch.testing.assert_close(grad(y.sum(), x), grad(x.sin().sin().sum(), x))

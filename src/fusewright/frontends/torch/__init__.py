@@ -1,6 +1,6 @@
 """The back end of `torch.compile`. Importing this package imports PyTorch."""
 
-from fusewright.frontends.torch.collector import collector_paused
+from fusewright.system.collector import collector_paused
 
 with collector_paused():
     from fusewright.frontends.torch.backend import compile_fx

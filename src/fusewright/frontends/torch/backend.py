@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.precompile_context import PrecompileContext
-from torch._dynamo.utils import flatten_graph_inputs
+from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch import workarounds
 from fusewright.frontends.torch.caching import Key, stored, surroundings
-from fusewright.frontends.torch.collector import collector_paused
+from fusewright.system.collector import collector_paused
 from fusewright.frontends.torch.gradients.passes import BackwardPasses
 from fusewright.frontends.torch.layers import split_layers
 from fusewright.frontends.torch.linking import Linker
@@ -61,11 +61,10 @@ def compile_fx(
     observe: Observer | None = None,
 ) -> Any:
     """`mode` names a preset of Inductor's, and has no effect. To `observe` bypasses the cache."""
-    if any(isinstance(x, list | tuple | dict) for x in examples):  # as compiled autograd passes
-        again = functools.partial(compile_fx, options=options, observe=observe)
-        return flatten_graph_inputs(module, examples, again)
     settings = Settings.read(options)
-    workarounds.let_custom_backwards_record(module)
+    if module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph):
+        inline_invoke_subgraph(module).recompile()  # We find repeated layers ourselves.
+    workarounds.mend_custom_backwards(module)
     if not can_run_code(settings.strict):
         return Program(module)
     try:

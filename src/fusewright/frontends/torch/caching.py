@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fusewright.compiler import compilation_of
 from fusewright.compiler.repository import tilings
+from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.pickling import dumps
 from fusewright.frontends.torch.pieces import Argument, Piece, counts_from_storage
 from fusewright.frontends.torch.rules import RULES
@@ -200,9 +201,8 @@ def surroundings(whole: Piece, settings: Settings) -> object | None:
         torch._C._dynamo.guards.GlobalStateGuard().__getstate__(),
         torch.is_inference_mode_enabled(),
         torch.is_autocast_cache_enabled(),
-        [(torch.is_autocast_enabled(x), torch.get_autocast_dtype(x)) for x in TARGETS],
+        Modes.now(whole.is_grad_enabled),
         # These choose among the forms of attention, convolutions, recurrent layers and einsum.
-        torch.nn.attention._cur_sdpa_kernel_backends(with_priority=True),
         cuda.fp16_bf16_reduction_math_sdp_allowed(),
         (backends.mkldnn.enabled, backends.cudnn.enabled, backends.mha.get_fastpath_enabled()),
         (backends.opt_einsum.enabled, backends.opt_einsum.strategy),

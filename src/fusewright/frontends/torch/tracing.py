@@ -17,7 +17,7 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensor, FakeTensorMode
 
 from fusewright.frontends.torch import workarounds
-from fusewright.frontends.torch.collector import collector_paused
+from fusewright.system.collector import collector_paused
 from fusewright.frontends.torch.decompositions import decompositions
 from fusewright.frontends.torch.gradients.saving import split_joint
 from fusewright.frontends.torch.modes import Modes

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -29,17 +31,37 @@ _SCATTERS = (
 )
 
 
-def let_custom_backwards_record(module: fx.GraphModule) -> None:
-    """Dynamo wraps the `backward` of an autograd.Function in `no_grad`, which would leave it out of
-    a second derivative without a word."""
-    for owner in filter(lambda x: isinstance(x, fx.GraphModule), module.modules()):
-        for node in owner.graph.find_nodes(op="call_function", target=autograd_function_apply):
-            body = owner.get_submodule(node.args[1].target)
-            switches = body.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
-            if len(switches) > 1 and not switches[0].args[0]:
-                body.graph.erase_node(switches[0])
-                body.graph.erase_node(switches[-1])
-                body.recompile()
+def mend_custom_backwards(module: fx.GraphModule) -> None:
+    """Changes what Dynamo has made of the `backward` of each autograd.Function."""
+    bodies = {
+        owner.get_submodule(node.args[1].target): node
+        for owner in module.modules()
+        if isinstance(owner, fx.GraphModule)
+        for node in owner.graph.find_nodes(op="call_function", target=autograd_function_apply)
+    }
+    for body, call in bodies.items():
+        # Dynamo wraps it in `no_grad`, which would silently leave it out of a second derivative.
+        switches = body.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        if len(switches) > 1 and not switches[0].args[0]:
+            body.graph.erase_node(switches[0])
+            body.graph.erase_node(switches[-1])
+        results = call.meta["example_value"]
+        if isinstance(results, tuple | list):
+            _tie_gradients(body.graph, [getattr(x, "requires_grad", False) for x in results])
+        body.recompile()
+
+
+def _tie_gradients(body: fx.Graph, are_gradients: Sequence[bool]) -> None:
+    """Eager runs all of it if any output was used, with zeros for the others. One operator on all
+    the gradients keeps our backward pass from leaving out those that no output of ours reaches."""
+    placeholders = body.find_nodes(op="placeholder")
+    gradients = list(itertools.compress(placeholders, are_gradients))
+    if len(gradients) > 1:
+        with body.inserting_before(placeholders[-1].next):
+            tied = body.call_function(torch._foreach_mul, (gradients, 1))
+            for k, gradient in enumerate(gradients):
+                item = body.call_function(operator.getitem, (tied, k))
+                gradient.replace_all_uses_with(item, lambda user: user is not tied)
 
 
 def check_captured(whole: Piece) -> None:
@@ -49,6 +71,10 @@ def check_captured(whole: Piece) -> None:
         raise RunsEagerly("tracing drops the tangents of forward-mode differentiation")
     if torch._C._are_functorch_transforms_active():
         raise RunsEagerly("it is called inside a transform of torch.func")
+    if any(isinstance(x.given, list | tuple | dict) for x in whole.inputs.values()):
+        raise RunsEagerly("it takes a list, as the graphs of compiled autograd do")
+    if any(getattr(x.given, "is_nested", False) for x in whole.inputs.values()):
+        raise RunsEagerly("it takes a nested tensor")
     if hasattr(whole.root, "saved_tensors_hooks_pack_0"):
         raise RunsEagerly("its hooks on saved tensors are graphs")
     graphs = (x.graph for x in whole.root.modules() if isinstance(x, fx.GraphModule))

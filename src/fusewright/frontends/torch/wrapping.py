@@ -61,7 +61,7 @@ def compile_traced(
 class _Wrapper:
     def __init__(self, piece: Piece, tracer: Tracer, trace: Trace) -> None:
         self.arguments, self.tracer, self.trace = [*piece.inputs.values()], tracer, trace
-        self.graph = trace.forward.graph
+        self.outputs, self.graph = piece.outputs, trace.forward.graph
         self.placeholders = self.graph.find_nodes(op="placeholder")
         self.numbers = {x: _number_of(x.meta["desc"]) for x in self.placeholders}
         self.results = dict(zip(trace.results, self.graph.output_node().args[0], strict=False))
@@ -194,6 +194,8 @@ class _Wrapper:
                 value = values[node]
             if chain and not self.trace.metadata.output_info[what.idx].requires_grad:
                 value = linker.call(without_history, value)
+            elif chain and _is_unrecorded_view(self.outputs[what.idx]):
+                value = linker.call(unrecorded, value)
             values[what] = value
         if needs_grad_mode:
             linker.call(torch._C._set_grad_enabled, False)
@@ -208,6 +210,19 @@ def write_back(target: torch.Tensor, value: torch.Tensor) -> None:
 
 def without_history(view: torch.Tensor) -> torch.Tensor:
     return view.detach() if view.requires_grad else view
+
+
+def unrecorded(view: torch.Tensor) -> torch.Tensor:
+    with torch.no_grad():
+        return aten.alias.default(view)
+
+
+def _is_unrecorded_view(node: fx.Node | None) -> bool:
+    """One that is made under `no_grad` says that it requires gradients, but passes none on."""
+    x, autograd = node and node.meta.get("example_value"), torch._C._autograd
+    if not isinstance(x, torch.Tensor) or not x._is_view():
+        return False
+    return bool(autograd._get_creation_meta(x) == autograd.CreationMeta.NO_GRAD_MODE)
 
 
 def _views_between(ends: Sequence[fx.Node], node: fx.Node) -> list[fx.Node]:

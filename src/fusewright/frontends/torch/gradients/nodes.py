@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import fx
+from torch._dynamo import compiled_autograd
 
 from fusewright.frontends.torch.gradients.replay import Record, Replay
 from fusewright.frontends.torch.linking import Boxed, as_function
@@ -137,12 +138,20 @@ class _Call:
         inputs = [arguments[k] for k in group.inputs] or [torch.empty(0, requires_grad=True)]
         return _GroupNode.apply((self, number, saved, outputs), *inputs)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def collect(self, number: int, tangent: torch.Tensor) -> None:
+        if compiled_autograd.in_compiled_autograd_region and self.current_pass().used:
+            self.passes.clear()  # Its passes have no numbers, so a new tangent starts the next.
+        self.current_pass().tangents[number] = tangent
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def current_pass(self) -> _Pass:
         task = torch._C._current_graph_task_id()
         if task not in self.passes:
             self.passes[task] = _Pass()
-            engine = torch.autograd.Variable._execution_engine
-            engine.queue_callback(lambda: self.passes.pop(task))
+            if not compiled_autograd.in_compiled_autograd_region:
+                engine = torch.autograd.Variable._execution_engine
+                engine.queue_callback(lambda: self.passes.pop(task))
         return self.passes[task]
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -160,6 +169,8 @@ class _Call:
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             self.record = None
         is_ordinary = not torch.is_grad_enabled() and all(map(has_storage, tangents.values()))
+        # Compiled autograd has taken the saved tensors away from their nodes.
+        is_ordinary &= not compiled_autograd.in_compiled_autograd_region
         if not (run := is_ordinary and function.backward_for(used)):
             function.was_replayed = True
             numbers = [k for group in groups.values() for k in group.inputs]
@@ -215,5 +226,5 @@ class _OutputNode(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, tangent: torch.Tensor | None) -> tuple[None, ...]:
         if tangent is not None:
-            ctx.call.current_pass().tangents[ctx.number] = tangent
+            ctx.call.collect(ctx.number, tangent)
         return (None,) * len(ctx.needs_input_grad)
