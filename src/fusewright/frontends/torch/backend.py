@@ -18,7 +18,6 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch import workarounds
 from fusewright.frontends.torch.caching import Key, stored, surroundings
-from fusewright.system.collector import collector_paused
 from fusewright.frontends.torch.gradients.passes import BackwardPasses
 from fusewright.frontends.torch.layers import split_layers
 from fusewright.frontends.torch.linking import Linker
@@ -37,6 +36,7 @@ from fusewright.frontends.torch.tensors import is_plain
 from fusewright.frontends.torch.tracing import Trace, Tracer
 from fusewright.frontends.torch.wrapping import Compiled, compile_traced
 from fusewright.runtime.system import can_run_code
+from fusewright.system.collector import collector_paused
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,13 +17,13 @@ from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensor, FakeTensorMode
 
 from fusewright.frontends.torch import workarounds
-from fusewright.system.collector import collector_paused
 from fusewright.frontends.torch.decompositions import decompositions
 from fusewright.frontends.torch.gradients.saving import split_joint
 from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.pieces import Argument, Piece, RunsEagerly, counts_from_storage
 from fusewright.frontends.torch.resizing import resizing_kept_whole
 from fusewright.frontends.torch.tensors import holds_its_values
+from fusewright.system.collector import collector_paused
 
 _CONFIGURATION = {
     "backward_pass_autocast": "off",  # Each gradient has the types of its own forward operator.
