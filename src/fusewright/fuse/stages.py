@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fusewright.fuse.in_place import order_for_writes
+from fusewright.fuse.in_place import order_for_writes, save_broadcasts
 from fusewright.fuse.inline import At, Inliner
 from fusewright.fuse.nests import split_checks
 from fusewright.fuse.placement import is_interleaved, staged_nodes
@@ -74,11 +74,13 @@ class _Lowering:
     def run(self, fuse: bool, around: Program | None) -> Stages:
         listed = self._named("check", self.graph.checks)
         graph, numbers = split_checks(self.graph) if listed else (self.graph, [])
+        graph, saved = save_broadcasts(graph)
+        self.graph = graph
         nodes, checks = graph.nodes(), [listed[number] for number in numbers]
         inputs = around.inputs if around else self._named("in", graph.inputs)
         outputs = around.outputs if around else self._named("out", graph.outputs)
         self.buffers.update(zip(graph.inputs, inputs, strict=True))
-        staged = staged_nodes(graph, nodes, fuse)
+        staged = staged_nodes(graph, nodes, fuse) | saved
         nodes, taken = order_for_writes(graph, nodes, staged, around is not None)
         results = _results(nodes)
         for node, bases in taken.items():

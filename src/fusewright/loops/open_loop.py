@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fusewright.graph.control import Block, Loop, loop, opened, stored_nodes
-from fusewright.graph.index import Bounded, Index, Size, at_most
+from fusewright.graph.index import Bounded, Index, Size, at_most, estimate
 from fusewright.graph.nodes import Input, Node, parameter, topological
 from fusewright.loops.symbols import depends_on, moved
 from fusewright.system.forks import cached_property
@@ -60,6 +60,11 @@ class OpenLoop:
         found = topological(self.roots, self.outside)
         return [node for node in found if node not in self.outside and not isinstance(node, Input)]
 
+    @property
+    def largest_array(self) -> int:
+        """About the elements of the largest array that it uses."""
+        return max((estimate(x.size) for x in (*self.outside, *self.carried)), default=0)
+
     @cached_property
     def uses(self) -> Counter[Node]:
         return Counter([*self.roots, *(x for node in self.nodes for x in node.operands)])
@@ -81,12 +86,15 @@ class OpenLoop:
         origins = {new.get(node, node): text for node, text in self.origins.items()}
         return replace(self, following=following, checks=checks, origins=origins)
 
-    def at_round(self, counter: Index, carried: Sequence[Node]) -> OpenLoop:
-        """With a body that has these for the counter and the carried values.
+    def at_round(
+        self, counter: Index, carried: Sequence[Node], known: Mapping[Node, Node] | None = None
+    ) -> OpenLoop:
+        """With a body that has these for the counter, the carried values and the `known` nodes.
 
         No size may depend on the counter.
         """
         new: dict[Node, Node] = dict(zip(self.carried, carried, strict=True))
-        for node in self.nodes:
+        new |= known or {}
+        for node in (node for node in self.nodes if node not in new):
             new[node] = moved(node, [new.get(x, x) for x in node.operands], {self.counter: counter})
         return self.remapped(new)

@@ -21,7 +21,9 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.simplify import simplify
 from fusewright.loops.branches import as_selections
+from fusewright.loops.layouts import choose_layouts
 from fusewright.loops.open_loop import OpenLoop
+from fusewright.loops.precomputing import with_formulas_in_strips, with_products_before
 from fusewright.loops.promotion import promote
 from fusewright.loops.pruning import prune
 from fusewright.loops.symbols import is_always_inside, sizes_depend_on
@@ -36,7 +38,8 @@ def optimise_loops(graph: Graph, vector_bytes: int) -> Graph:
     # The caller has been told which inputs are written, so each keeps its update.
     values: dict[Node, Node] = dict(pruned.updates)
     updates = tuple((target, values.get(target, target)) for target, _ in graph.updates)
-    return _optimised(replace(pruned, updates=updates), vector_bytes)
+    graph = _optimised(replace(pruned, updates=updates), vector_bytes)
+    return choose_layouts(graph) if vector_bytes else graph
 
 
 def _optimised(graph: Graph, vector_bytes: int) -> Graph:
@@ -94,7 +97,12 @@ def _loop(loop: OpenLoop, vector_bytes: int) -> list[Node]:
     for number in range(len(loop.carried)):
         if promoted := promote(loop, number):
             loop, finishing[number] = promoted
-    results = vectorise(loop, vector_bytes) or _hoisted(loop).close()
+    results = vectorise(loop, vector_bytes)
+    if isinstance(results, bool):
+        loop = with_products_before(_hoisted(loop))
+        if vector_bytes and not results:
+            loop = with_formulas_in_strips(loop)
+        results = loop.close(is_parallel=results)
     return [finishing[k](x) if k in finishing else x for k, x in enumerate(results)]
 
 

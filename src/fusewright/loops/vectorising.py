@@ -72,18 +72,21 @@ class _Roles:
         return not self.scattered and not self.accumulated
 
 
-def vectorise(loop: OpenLoop, vector_bytes: int) -> list[Node] | None:
-    """The loop's results, unless it must run in order. Without vectors, it makes no strips."""
+def vectorise(loop: OpenLoop, vector_bytes: int) -> list[Node] | bool:
+    """The loop's results, or else whether its rounds can run in parallel.
+
+    Without vectors, it makes no strips.
+    """
     roles = _roles(loop)
     if roles is None:
-        return None
+        return False
     if not any(sizes_depend_on(node, loop.counter) for node in loop.nodes):
         try:
             if (results := _in_lanes(loop, roles, vector_bytes)) is not None:
                 return results
         except LanesDifferError:
             pass
-    return loop.close(is_parallel=True) if roles.is_parallel else None
+    return roles.is_parallel
 
 
 def _roles(loop: OpenLoop) -> _Roles | None:
@@ -116,14 +119,10 @@ def _is_limited(loop: OpenLoop, nodes: Sequence[Node]) -> bool:
     """Whether the rounds are few, or no more than some array has elements."""
     assert loop.count is not None
     most = greatest(loop.count)
-    if most is None or (bounded_in(loop.count) and estimate(most) > 2 * _largest_array(loop)):
+    if most is None or (bounded_in(loop.count) and estimate(most) > 2 * loop.largest_array):
         return is_below(loop.count, _LONG_STRIP)
     walks = any(holds(positions_of(x), loop.counter) for x in nodes if not isinstance(x, Iota))
     return walks or not loop.keeps_order or is_below(loop.count, _LONG_STRIP)
-
-
-def _largest_array(loop: OpenLoop) -> int:
-    return max((estimate(x.size) for x in (*loop.outside, *loop.carried)), default=0)
 
 
 def _is_scalar(nodes: Sequence[Node]) -> bool:
@@ -147,13 +146,13 @@ def _fits(loop: OpenLoop, nodes: Sequence[Node]) -> bool:
         and not as_write(x)
     ]
     largest = max((estimate(x.size) for x in stored), default=0)
-    if rounds * largest > max(_SMALL_TEMPORARY, 2 * _largest_array(loop)):
+    if rounds * largest > max(_SMALL_TEMPORARY, 2 * loop.largest_array):
         return False
     for node in nodes if loop.keeps_order else ():
         if isinstance(node, Reduce):
             points = loop.count * node.operands[0].size
             limit = _MOST_PRODUCTS if isinstance(node, Contract) else _MOST_POINTS
-            if estimate(points) > max(limit, 2 * _largest_array(loop)):
+            if estimate(points) > max(limit, 2 * loop.largest_array):
                 return False
     return True
 
