@@ -217,14 +217,15 @@ def report_narrow():
 
 def report_decoding():
     graph = traced(lambda x: reduce("add", x, [0]), [(DECODED_BYTES // 4,)])
-    plain_sum = compiled(graph, [np.ones(DECODED_BYTES // 4, np.float32)])
+    # Two arrays take turns, so that no sum finds the end of its own in the cache.
+    sums = itertools.cycle([compiled(graph, [random(DECODED_BYTES // 4)]) for _ in range(2)])
     print(f"{'decoding':48}{'GB/s':>10}{'of a sum':>10}")
     for shape, types, frozen in itertools.product(
         [(1, 576, 1536), (1, 2048, 2048)], DECODING, (False, True)
     ):
         count = DECODED_BYTES // linear_layers(types, *shape)[1]
         call, size = linear_layers(types, *shape, count, frozen)
-        own, floor = np.array([size, DECODED_BYTES]) / best_times([call, plain_sum])
+        own, floor = np.array([size, DECODED_BYTES]) / best_times([call, lambda: next(sums)()])
         name = f"{shape} {' x '.join(types)}{' frozen' * frozen}"
         print(f"{name:48}{own / 1e9:10.1f}{own / floor:10.2f}")
     print()

@@ -158,6 +158,16 @@ def test_neighbours_of_a_sliced_row_stay_out_of_its_sum(depth):
     case.check(Kernel(CpuCompilation(case.graph, case.signature, Options()).artefact()))
 
 
+@pytest.mark.parametrize("side", [4, 70])
+@pytest.mark.parametrize("dtype", [BF16, DType.int32])
+def test_a_matrix_times_itself(dtype, side):
+    maker = NarrowMaker(0)
+    maker.dtype = dtype
+    x = maker.operand([side, side])
+    case = maker.case(matmul(x, x))
+    case.check(Kernel(CpuCompilation(case.graph, case.signature, Options()).artefact()))
+
+
 def test_gathered_rows_with_a_ragged_last_word():
     maker = Maker(0)
     table, indices = maker.input([3, 90], INT8), maker.input([101], DType.int64)

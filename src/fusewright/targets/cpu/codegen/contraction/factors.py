@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Index, terms_of, total, volume
 from fusewright.graph.nodes import topological
 from fusewright.kernel.ir import Buffer, Load, Value, Values
@@ -24,7 +25,7 @@ class Factors:
 
     def __init__(self, moving: frozenset[Axis]) -> None:
         self._moving, self._values = moving, Values()
-        self._starts: dict[tuple[Buffer, Index], Buffer] = {}
+        self._starts: dict[tuple[Buffer, DType, Index], Buffer] = {}
         self._made: dict[tuple[object, ...], list[Value]] = {}
 
     def at(self, factor: Value, point: Mapping[Axis, Index]) -> list[Value]:
@@ -39,7 +40,7 @@ class Factors:
     def with_pointers(self, place: Place) -> Place:
         starts = {
             own: opaque(place.pointers[buffer].offset(memory_type(own.dtype), place.index(start)))
-            for (buffer, start), own in self._starts.items()
+            for (buffer, _, start), own in self._starts.items()
         }
         return replace(place, pointers={**place.pointers, **starts})
 
@@ -51,7 +52,6 @@ class Factors:
             for product, factor in terms_of(value.offset).items()
             if product and all(atom.axes.isdisjoint(self._moving) for atom in product)
         )
-        own = self._starts.setdefault(
-            (value.buffer, start), replace(value.buffer, dtype=value.dtype)
-        )
+        key = value.buffer, value.dtype, start  # one array may be read as words and as elements
+        own = self._starts.setdefault(key, replace(value.buffer, dtype=value.dtype))
         return self._values.load(own, value.offset - start)
