@@ -417,7 +417,11 @@ class Function:
             counter = Variable(first)
             with self.repeat() as again:
                 position = counter.value
-                yield position
+                # Nothing in the body assigns to these two, so its loops need no phis for them.
+                own, self.variables[-2:] = self.variables[-2:], []
+                with self.scope():
+                    yield position
+                self.variables += own
                 counter.value = position.binary("add nsw", step)
                 again.value = counter.value < end
             self.variables.remove(counter)
