@@ -1,4 +1,7 @@
+import ctypes
+import mmap
 import os
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +72,15 @@ def test_cache_sizes(tmp_path, monkeypatch):
     monkeypatch.setattr(linux, "_CACHES", tmp_path)
     processor = system.host_processor.__wrapped__()
     assert (processor.l1, processor.l2, processor.l3) == (48 << 10, 2 << 20, 32 << 20)
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no huge pages"
+)
+def test_advice_covers_only_whole_pages_of_the_range():
+    memory = mmap.mmap(-1, 8 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    linux.prefer_huge_pages(start + 1, 4 * mmap.PAGESIZE)
+    stretch = f"{start + mmap.PAGESIZE:x}-{start + 4 * mmap.PAGESIZE:x} "
+    flags = Path("/proc/self/smaps").read_text().split(stretch)[1].split("VmFlags:")[1]
+    assert "hg" in flags.splitlines()[0].split()

@@ -26,6 +26,9 @@ class System(Protocol):
     def usable_memory(self) -> int:
         """How many bytes the process may use."""
 
+    def prefer_huge_pages(self, address: int, size: int) -> None:
+        """Advises that fresh memory will be used whole, so that it takes fewer page faults."""
+
     def user_id(self) -> int: ...
 
     def is_private(self, file: Path | int) -> bool:

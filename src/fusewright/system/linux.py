@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -67,6 +68,13 @@ def _cgroup_limits(
                 numbers = [int(word) for word in text.split()]
                 if min(numbers) > 0:
                     yield numbers
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    skipped = -address % mmap.PAGESIZE
+    length = max(size - skipped, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+    start = ctypes.c_void_p(address + skipped)
+    _PROCESS.madvise(start, ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
 def user_id() -> int:

@@ -94,6 +94,10 @@ def usable_memory() -> int:
     return int(status[1])
 
 
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Windows gives them only to users with a privilege that few have."""
+
+
 def _spelled(identifier: int | None) -> str:
     text = ctypes.c_wchar_p()
     _checked(_SECURITY.ConvertSidToStringSidW(c_void_p(identifier), byref(text)))
