@@ -50,7 +50,7 @@ def _library_with_weights(unit: Unit, compilation: FrozenCompilation) -> Files:
 def _for_this_machine(once: CpuCompilation) -> CpuCompilation:
     """Packing is a loop nest like any other, so this machine can do it for another processor."""
     host = host_processor()
-    if once.processor.features <= host.features:
+    if once.processor.triple == host.triple and once.processor.features <= host.features:
         return once
     plan = replace(once.plan, program=once.scheduled.program)
     return CpuCompilation(once.graph, once.signature, Options()).restarted(
