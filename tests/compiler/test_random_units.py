@@ -23,7 +23,10 @@ from tests.targets.cpu.export.calling import called_from_c
 def random_unit(seed):
     """All inputs that can be weights are, but for the first."""
     case = (random_nest if seed % 2 else random_case)(seed, symbolic=seed % 3 == 0)
-    values, written = dict(zip(case.graph.inputs, case.inputs, strict=True)), dict(case.graph.updates)
+    values, written = (
+        dict(zip(case.graph.inputs, case.inputs, strict=True)),
+        dict(case.graph.updates),
+    )
     weights = [x for x in case.graph.inputs[1:] if isinstance(x.size, int) and x not in written]
     given = [x for x in case.graph.inputs if x not in weights]
     graph = replace(case.graph, inputs=(*given, *weights))
