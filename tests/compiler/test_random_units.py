@@ -4,7 +4,6 @@ import json
 import platform
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from fusewright.api.exporting import export_unit

@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import fusewright as fw
@@ -90,3 +91,15 @@ def test_the_table_sorts(opened, centred):
     page.click("[data-view=table]")
     page.get_by_role("button", name="Moved", exact=True).click()
     assert page.locator("tbody b").all_inner_texts() == ["kernel 1", "kernel 0"]
+
+
+def test_a_function_is_listed_line_by_line(opened):
+    def noisy(x):
+        y = np.exp(x) + 1
+        print("<b>", end="")
+        return np.tanh(y) * 2
+
+    page = opened(fw.explain(noisy, np.ones(100_000)).html())
+    (left,) = page.locator(".listing .python code").all_inner_texts()
+    assert left.strip() == 'print("<b>", end="")'
+    assert page.locator(".listing .compiled").count() == 2

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from fusewright.errors import ArgumentError, FusewrightError, UnsupportedError
 from fusewright.frontends.description import Description, read_description
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
+from fusewright.reference.comparison import sizes_of
 from fusewright.targets.options import Options
 from fusewright.targets.platform import Platform
 from fusewright.verify import description_inputs
@@ -120,10 +122,17 @@ def _leaves(value: object) -> list[Any]:
 def _read_function(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     from fusewright.frontends.numpy.whole import trace_whole
 
-    weights: list[Any]
-    graph, signature, *weights = trace_whole(subject, examples, name)
+    graph, signature, weights = trace_whole(subject, examples, name)
     example, original, _ = _as_function(subject, examples)
-    unit = Unit(graph, signature, tuple(*weights), example, (original,))
+    # A run-time size may be 1 too, if the function does nothing else for it.
+    ports, sizes, calls = signature.inputs[: len(example)], signature.sizes(example), [*examples]
+    for symbol in (x for x in sizes if x.least > 1):
+        shapes = [sizes_of(port.shape, sizes | {symbol: 1}) for port in ports]
+        shrunk = (x[(*map(slice, shape), ...)] for x, shape in zip(example, shapes, strict=True))
+        more = [*calls, _with_arrays(tuple(examples[0]), shrunk)]
+        with suppress(FusewrightError, ArithmeticError, IndexError, ValueError):
+            (graph, signature, weights), calls = trace_whole(subject, more, name), more
+    unit = Unit(graph, signature, tuple(weights), example, (original,))
     return unit.inlined() if unit.has_small_weights else unit
 
 

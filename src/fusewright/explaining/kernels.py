@@ -185,17 +185,31 @@ def _touched(steps: Sequence[Step], how: str) -> list[Buffer]:
 
 def _traffic(steps: Sequence[Step], shared: set[Buffer]) -> Traffic:
     """The bytes that must be read from each shared buffer, and those that must be written."""
+    return [
+        (buffer, min(count, estimate(buffer.nbytes)))
+        for side in _accessed(steps)
+        for buffer, count in side.items()
+        if buffer in shared
+    ]
+
+
+def _accessed(steps: Sequence[Step], times: int = 1) -> tuple[Counter[Buffer], Counter[Buffer]]:
+    """The bytes read and the bytes written by running the steps so many times, by buffer."""
     read, written = Counter[Buffer](), Counter[Buffer]()
     for step in steps:
         if isinstance(step, ir.Kernel):
             for side, accesses in ((read, step.loads), (written, step.stores)):
                 for access in accesses:
-                    side[access.buffer] += footprint(access)
+                    side[access.buffer] += times * footprint(access)
+        elif isinstance(step, Nest):
+            # A counter's hint is its value halfway through.
+            rounds = 2 * step.counter.hint + 1 if isinstance(step, LoopStep) else 1
+            inner = _accessed([x for body in step.bodies for x in body.steps], times * rounds)
+            read, written = read + inner[0], written + inner[1]
         else:
             read.update({buffer: estimate(buffer.nbytes) for buffer in step.reads})
             written.update({buffer: estimate(buffer.nbytes) for buffer in step.writes})
-    pairs = (*read.items(), *written.items())
-    return [(x, min(count, estimate(x.nbytes))) for x, count in pairs if x in shared]
+    return read, written
 
 
 def _is_called(node: Node) -> bool:

@@ -49,18 +49,24 @@ def test_a_failed_call_leaves_its_arguments():
 
 
 @pytest.mark.parametrize(
-    "function",
-    [lambda x: x[-3:] * 1, lambda x: x[2] * x, lambda x: np.roll(x, 3, 0)],
+    ("function", "least"),
+    [
+        (lambda x: x * 2, 0),
+        (lambda x: x.max(0), 1),
+        (lambda x: np.squeeze(x).sum(0), 2),
+        (lambda x: x[2] * x, 3),
+        (lambda x: x[3:].max(0), 4),
+    ],
 )
-@pytest.mark.parametrize("rows", [1, 2])
-def test_a_size_below_the_examples_is_right_or_raises(function, rows):
+def test_a_size_below_the_examples_is_right_or_raises(function, least):
     kernel = fw.build(fw.describe(function, np.ones((4, 2)), also=[(np.ones((5, 2)),)]))
-    x = X.reshape(2, 2)[:rows]
-    try:
-        (found,) = kernel(x)
-    except (ValueError, IndexError, fw.FusewrightError):
-        return
-    assert found.tolist() == function(x).tolist()
+    for rows in range(5):
+        x = np.arange(2.0 * rows).reshape(rows, 2)
+        if rows < least:
+            with pytest.raises((ValueError, IndexError, fw.FusewrightError)):
+                kernel(x)
+        else:
+            assert kernel(x)[0].tolist() == function(x).tolist()
 
 
 def test_control_flow_is_refused_by_name():
@@ -73,3 +79,24 @@ def test_control_flow_is_refused_by_name():
         graph = Graph((x,), tuple(outputs))
         with pytest.raises(fw.FusewrightError, match=f"cannot hold {construct}"):
             write_description(graph, signature_of(graph), "cpu", {})
+
+
+def test_a_counted_loop_is_unrolled_and_another_is_refused():
+    def counted(x):
+        for _ in range(20):
+            x = np.tanh(x) + 1
+        return x
+
+    def halved(x):
+        while x.max() > 1:
+            x = x / 2
+        return x
+
+    np.testing.assert_allclose(fw.build(fw.describe(counted, X))(X)[0], counted(X))
+    with pytest.raises(fw.FusewrightError, match="loop"):
+        fw.describe(halved, X)
+
+
+def test_a_complex_result_is_not_given_as_pairs_of_floats():
+    with pytest.raises(fw.FusewrightError, match=r"complex|computed arrays"):
+        fw.describe(lambda x: x * 1j, X)

@@ -7,7 +7,7 @@ import pytest
 import fusewright as fw
 
 SCALES = np.float32([1, 2, 3, 4, 5])
-WEIGHTS = np.ones((5, 100), np.float32)
+WEIGHTS = np.linspace(-1, 1, 500, dtype=np.float32).reshape(5, 100)
 
 
 def sample(*shape):
@@ -62,6 +62,34 @@ def step(unused, weights, rate, gradient):
 )
 def test_arrays_keep_their_order_and_are_row_major(function, arguments, export):
     assert_alike(export(function, arguments), function, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("function", "has_file"),
+    [
+        (lambda x: np.tanh(x @ WEIGHTS) * SCALES[2], True),
+        (lambda x: x[:, :1] + WEIGHTS.T[::-2, 3] + WEIGHTS[0, 0], True),
+        (lambda x: x * SCALES, False),
+    ],
+)
+def test_captured_arrays_go_into_the_weights_unless_all_are_small(
+    function, has_file, export, tmp_path
+):
+    assert_alike(export(function, (sample(3, 5),), (sample(4, 5),)), function, sample(9, 5))
+    assert (tmp_path / "lambda.weights").exists() == has_file
+
+
+def settle(x, out):
+    while np.abs(x).max() > 0.01:
+        x = x / 2 if x.sum() > 0 else x / 3
+    for k in range(1, len(out)):
+        out[k] = out[k - 1] + x[k]
+    return x
+
+
+def test_loops_and_branches_run_in_the_library(export):
+    kernel = export(settle, (sample(6), sample(6)), (sample(8), sample(8)))
+    assert_alike(kernel, settle, sample(30) * 50, sample(30))
 
 
 def test_a_bad_index_is_a_status(export):

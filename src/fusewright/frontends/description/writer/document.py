@@ -11,13 +11,15 @@ from typing import Any
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.description.writer.builder import Builder, Json, Step, Tensor
 from fusewright.frontends.description.writer.nodes import NodeWriter
-from fusewright.graph.index import estimate, terms_of, volume
-from fusewright.graph.nodes import Constant, Graph, size_value
+from fusewright.graph.control import Bind, If, Loop, nested_in
+from fusewright.graph.index import at_most, estimate, leaves_of, terms_of, volume
+from fusewright.graph.nodes import Constant, Graph, Reduce, size_value
 from fusewright.graph.signature import Failure, Requirement, Signature
 from fusewright.graph.simplify import simplify
 
 _LONGEST_NAME = 80
 _EFFECTS, _FORGIVING = ("Assign", "Assert"), ("Gather", "TensorScatterAdd")
+_CONSTRUCTS = {Loop: "a loop", If: "a branch", Bind: "a size that comes from data"}
 _THREADS_A_BLOCK, _MOST_BLOCKS = 1024, 256
 _ATTRIBUTE_TYPES = {bool: "bool", int: "int", float: "float", str: "str", list: "listInt"}
 
@@ -28,9 +30,14 @@ def write_description(graph: Graph, signature: Signature, process: str, target: 
             raise UnsupportedError(
                 "it depends on the value of a size that differs between examples"
             )
+    if any(port.dtype.kind == "c" for port in signature.ports):
+        raise UnsupportedError("it takes or gives a complex array")
+    graph = simplify(graph)
+    if held := sorted({_CONSTRUCTS[type(node)] for node in nested_in(graph)}):
+        raise UnsupportedError(f"descriptions cannot hold {' or '.join(held)}; export it instead")
     builder = Builder()
     inputs = [Tensor(f"input_{k}", x.shape, x.dtype) for k, x in enumerate(graph.inputs)]
-    outputs = _write_graph(builder, simplify(graph), signature, inputs)
+    outputs = _write_graph(builder, graph, signature, inputs)
     steps = _needed(builder.steps, outputs)
     is_dynamic = not all(isinstance(size, int) for x in inputs for size in x.shape)
     spell = _Speller(builder, is_dynamic)
@@ -78,12 +85,17 @@ def _write_graph(
 
 
 def _write_checks(writer: NodeWriter, graph: Graph, signature: Signature) -> None:
-    """A description's Gather reads 0 outside its array, so what keeps it inside is asserted."""
+    """A description takes any size that its operators do, so the graph's limits are asserted."""
     checks = list(zip(graph.checks, signature.failures, strict=True))
-    if any(step.name in _FORGIVING for step in writer.builder.steps):
-        needs = [Requirement(s - s.least, f"a size is below {s.least}") for s in signature.sources]
-        for need in (*needs, *signature.requirements):
-            checks.append((size_value(need.size) < 0, Failure(ValueError, need.message)))
+    is_forgiving = any(step.name in _FORGIVING for step in writer.builder.steps)
+    extremes = [x for x in graph.nodes() if isinstance(x, Reduce) and x.reducer in ("max", "min")]
+    filled = {s for x in extremes for k in x.axes for s in leaves_of(x.operands[0].shape[k])}
+    needs = [x for x in signature.requirements if not at_most(0, x.size)]
+    for symbol in signature.sources:
+        # An empty axis does harm only where an element of it is picked.
+        if symbol.least > 1 or (symbol.least and (is_forgiving or symbol in filled)):
+            needs.append(Requirement(symbol - symbol.least, f"a size is below {symbol.least}"))
+    checks += [(size_value(x.size) < 0, Failure(ValueError, x.message)) for x in needs]
     for is_failed, failure in checks:
         if not isinstance(is_failed, Constant) or is_failed.value:
             settings = {"error": failure.error.__name__, "message": failure.message}

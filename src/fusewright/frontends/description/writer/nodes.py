@@ -9,7 +9,6 @@ from fusewright.errors import UnsupportedError
 from fusewright.frontends.description.writer import expansions
 from fusewright.frontends.description.writer.builder import Builder, Tensor, integers
 from fusewright.frontends.description.writer.views import write_index, write_view
-from fusewright.graph.control import Bind, If, Loop, Nested
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, volume
 from fusewright.graph.nodes import (
@@ -53,7 +52,6 @@ _LOGICAL = _NUMERIC | {
     "xor": "NotEqual",
 }
 _REDUCERS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
-_CONSTRUCTS = {Loop: "a loop", If: "a branch", Bind: "a size that comes from data"}
 
 
 class NodeWriter:
@@ -119,9 +117,6 @@ class NodeWriter:
                     builder.reshape(updates, (count, *base.shape[1:])),
                 )
                 return builder.op("TensorScatterAdd", [base, *rows], node.shape)
-            case Nested():
-                construct = _CONSTRUCTS[type(node)]
-                raise UnsupportedError(f"descriptions cannot hold {construct}; export it instead")
         raise UnsupportedError(
             f"descriptions have no operator for this {type(node).__name__.lower()}"
         )
