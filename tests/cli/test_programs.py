@@ -36,7 +36,8 @@ def test_every_command_takes_a_python_program(fusewright, library, text):
 def test_a_function_that_compiles_only_in_part_runs_but_is_not_built(fusewright, library):
     pytest.importorskip(library)
     Path("program.py").write_text(
-        f"import {library} as xp\ncase = lambda x: xp.linalg.inv(xp.exp(x) * 2) + 1, xp.eye(3)\n"
+        f"import {library} as xp\n"
+        "case = lambda x: xp.linalg.inv(xp.exp(x / 3) * 2) + 1, xp.eye(3, dtype=xp.int32)\n",
     )
     assert "arr_0 float" in fusewright("run", "program.py:case")[1]
     assert "ok: differs from" in fusewright("check", "program.py:case")[1]

@@ -16,7 +16,6 @@ from fusewright.cli.programs import unit_of
 from fusewright.cli.terminal import for_each, say
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
-from fusewright.reference.distance import tolerance_of
 from fusewright.system.timing import format_seconds, time_calls
 from fusewright.targets.options import Options
 from fusewright.verify import Reference
@@ -46,11 +45,9 @@ def check(
                 raise FusewrightError(f"differs from the interpreter: {fault}")
             say(f"{path}: ok")
             return
-        found, original = unit.distance(kernel, arrays)
-        allowed = max(tolerance_of(stage.graph) for stage in unit.stages(lambda: arrays))
-        verdict = f"differs from {original} by {found:.1e}, where {allowed:g} is allowed"
-        if not found <= allowed:
-            raise FusewrightError(verdict)
+        verdict = unit.compare(kernel, arrays)
+        if not verdict.is_close:
+            raise FusewrightError(str(verdict))
         say(f"{path}: ok: {verdict}")
 
     for_each(files, check_one)

@@ -24,7 +24,7 @@ from fusewright.graph.printing import printable
 from fusewright.graph.signature import Port, Requirement, Signature
 from fusewright.graph.views import concatenate, reshape
 from fusewright.reference.comparison import sizes_of
-from fusewright.reference.distance import distance
+from fusewright.reference.distance import distance, tolerance_of
 from fusewright.reference.samples import DEFAULT_SIZE, random_inputs
 from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
@@ -38,6 +38,20 @@ class Original(NamedTuple):
 
     name: str
     run: Callable[..., Sequence[Array]]
+
+
+class Verdict(NamedTuple):
+    original: str
+    distance: float
+    allowed: float
+
+    @property
+    def is_close(self) -> bool:
+        return self.distance <= self.allowed
+
+    def __str__(self) -> str:
+        allowed = f"where {self.allowed:g} is allowed"
+        return f"differs from {self.original} by {self.distance:.1e}, {allowed}"
 
 
 class ArrayFunction(NamedTuple):
@@ -124,17 +138,16 @@ class Unit:
         """The units that run in turn, which may depend on the inputs."""
         return [self]
 
-    def distance(
-        self, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Array]
-    ) -> tuple[float, str]:
-        """How far a kernel's results and writes lie from an original's, and that one's name."""
+    def compare(self, kernel: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> Verdict:
+        """A kernel's results and writes with those of an original."""
         ours, theirs = ([array.copy() for array in inputs] for _ in range(2))
         found = [*kernel(*ours), *ours]
+        allowed = max(tolerance_of(x.graph, found) for x in self.stages(lambda: inputs))
         *preferred, last = self.originals
         for name, run in preferred:
             with suppress(UnsupportedError):
-                return distance(found, [*run(*theirs), *theirs]), name
-        return distance(found, [*last.run(*theirs), *theirs]), last.name
+                return Verdict(name, distance(found, [*run(*theirs), *theirs]), allowed)
+        return Verdict(last.name, distance(found, [*last.run(*theirs), *theirs]), allowed)
 
     def sample(self, seed: int = 0, sizes: SampleSizes = TYPICAL_SIZES) -> list[Array]:
         """Inputs to run it on: the example, or else random ones."""
@@ -168,9 +181,8 @@ class Unit:
     def takes(self, inputs: Sequence[Array]) -> bool:
         """Whether the arrays have types and shapes that a kernel would accept."""
         signature = self.interface
-        if [(x.dtype, len(x.shape)) for x in signature.inputs] != [
-            (x.dtype, x.ndim) for x in inputs
-        ]:
+        kinds = [(port.dtype, len(port.shape)) for port in signature.inputs]
+        if kinds != [(x.dtype, x.ndim) for x in inputs]:
             return False
         sizes = signature.sizes(inputs)
         margins = [*(x.size for x in signature.requirements), *(x - x.least for x in sizes)]
@@ -193,9 +205,8 @@ class Unit:
                 )
             numbers = array.ravel().view(node.dtype.numpy).tolist()
             pieces = [constant(number, node.dtype, (1,)) for number in numbers]
-            new[node] = reshape(
-                concatenate([constant(0, node.dtype, (0,)), *pieces], 0), node.shape
-            )
+            joined = concatenate([constant(0, node.dtype, (0,)), *pieces], 0)
+            new[node] = reshape(joined, node.shape)
         substituted(graph.roots, new)
         graph = replace(graph.remapped(new), inputs=graph.inputs[: self.frozen.start])
         return replace(self, graph=graph, signature=self.interface, weights=())
@@ -217,7 +228,7 @@ class PiecewiseUnit(Unit):
     ) -> Self:
         nodes = tuple(parameter(port.shape, DType.of(port.dtype)) for port in inputs)
         unshaped = tuple(Port(label, np.dtype(np.uint8), ()) for label in results)
-        return cls(Graph(nodes, nodes), Signature(name, tuple(inputs), unshaped), **fields)
+        return cls(Graph(nodes, ()), Signature(name, tuple(inputs), unshaped), **fields)
 
     def whole(self) -> Unit:
         raise self.obstacle

@@ -14,20 +14,21 @@ from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Elementwise, Graph
 from fusewright.graph.primitives import Array
 
-_TOLERANCES = {DType.float64: 1e-9, DType.float32: 2e-4, DType.float16: 1e-2, DType.bfloat16: 6e-2}
+_TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "float16": 1e-2, "bfloat16": 6e-2}
 # Rounding to 8 bits turns a difference in a float's last place into a whole step.
 _QUANTISED_TOLERANCE = 0.2
 
 
-def tolerance_of(graph: Graph) -> float:
-    """The distance that rounding may explain, given the narrowest type that the graph uses."""
+def tolerance_of(graph: Graph, arrays: Sequence[Array] = ()) -> float:
+    """What rounding may explain, given the narrowest type in the graph or the arrays."""
     graphs = [graph, *(body for node in nested_in(graph) for body in node.bodies)]
     nodes = [node for part in graphs for node in part.nodes()]
     for node in nodes:
         is_byte = node.dtype in (DType.int8, DType.uint8)
         if is_byte and isinstance(node, Elementwise) and node.operands[0].dtype.is_float:
             return _QUANTISED_TOLERANCE
-    return max((_TOLERANCES.get(node.dtype, 0.0) for node in nodes), default=0.0)
+    names = {*(node.dtype.name for node in nodes), *(array.real.dtype.name for array in arrays)}
+    return max((_TOLERANCES.get(name, 0.0) for name in names), default=0.0)
 
 
 def distance(found: Sequence[Array], expected: Sequence[Array]) -> float:

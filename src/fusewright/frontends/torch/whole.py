@@ -24,7 +24,6 @@ from fusewright.graph.nodes import Input, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port, Signature
 from fusewright.reference.comparison import sizes_of
-from fusewright.reference.distance import tolerance_of
 from fusewright.targets.options import Options
 
 aten = torch.ops.aten
@@ -47,7 +46,7 @@ def read_module(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     if not all(map(unit.takes, arrays)):
         raise UnsupportedError("one kernel cannot serve all of its examples")
     for k in conditions.doubtful:
-        if unit.distance(unit.load(Options()), arrays[k])[0] > tolerance_of(unit.graph):
+        if not unit.compare(unit.load(Options()), arrays[k]).is_close:
             shapes = ", ".join(str(list(x.shape)) for x in arrays[k])
             raise UnsupportedError(f"it takes another path for the example of shapes {shapes}")
     return unit
