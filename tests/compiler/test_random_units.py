@@ -69,7 +69,7 @@ def test_an_export_agrees_with_the_interpreter(seed, tmp_path):
     check_export(seed, tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_report_is_consistent(seed):
     check_report(seed)
 

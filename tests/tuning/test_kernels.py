@@ -16,6 +16,7 @@ from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph, apply
 from fusewright.onnx import InferenceSession
 from fusewright.operators.products import matmul
+from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
 from fusewright.tuning import kernels, search
 from tests.support.building import tensor
@@ -132,12 +133,14 @@ def test_the_command_on_a_pytorch_model(clock, repository, fusewright):
     assert [*json.loads(repository.read_text())] == ["fusewright kernels"]
 
 
-def test_a_session_takes_what_was_tuned_for_its_file(clock, repository, tmp_path):
+def test_a_session_takes_what_was_tuned_for_its_file(clock, repository, tmp_path, monkeypatch):
     from tests.cli.test_models import LAYER, save
 
-    def code(path):
-        return InferenceSession(path)._latest._plan.stages[0].binary.code
-
-    before = code(path := save(LAYER, name=tmp_path / "model.onnx"))
-    assert all(tuned.dim for tuned in fw.tune(path, size=64).values())
-    assert code(path) != before
+    InferenceSession(path := save(LAYER, name=tmp_path / "model.onnx"))  # which is now cached
+    (tuned,) = fw.tune(path, size=64).values()
+    compiled, artefact = [], CpuCompilation.artefact
+    monkeypatch.setattr(
+        CpuCompilation, "artefact", lambda x: compiled.append(x.options.dim) or artefact(x)
+    )
+    InferenceSession(path)
+    assert tuned.dim and tuned.dim in compiled

@@ -128,7 +128,7 @@ def _read_function(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     ports, sizes, calls = signature.inputs[: len(example)], signature.sizes(example), [*examples]
     for symbol in (x for x in sizes if x.least > 1):
         shapes = [sizes_of(port.shape, sizes | {symbol: 1}) for port in ports]
-        shrunk = (x[(*map(slice, shape), ...)] for x, shape in zip(example, shapes, strict=True))
+        shrunk = (np.resize(x, shape) for x, shape in zip(example, shapes, strict=True))
         more = [*calls, _with_arrays(tuple(examples[0]), shrunk)]
         with suppress(FusewrightError, ArithmeticError, IndexError, ValueError):
             (graph, signature, weights), calls = trace_whole(subject, more, name), more
