@@ -52,7 +52,9 @@ def blocks(
     number = Axis(2 * _BLOCK_NUMBERS + len(place.bound), volume(shape))
     following = dict(zip(divided, unflatten(number + 1, shape), strict=True))
     lasts = dict(counters)
-    if joined > 1 and divided:
+    # Rows whose length comes with the launch are mostly one block long, and then gain nothing.
+    has_open_rows = joined == math.inf and len(shape) > 1 and not isinstance(shape[-1], int)
+    if joined > 1 and divided and not has_open_rows:
         lasts[divided[-1]] = Axis(number.number + 1, shape[-1])
     stretches = []
     for loop in loops:

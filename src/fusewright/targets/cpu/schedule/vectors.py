@@ -229,7 +229,9 @@ def _pack(kernel: Kernel, run: list[Axis], lanes: int, budget: int, cut: set[Axi
 
 def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     first, lanes, most = tile.packed[0], tile.lanes, processor.accumulators
-    vectors = -(-first.extent // lanes) if isinstance(first.extent, int) else most
+    vectors = -(-estimate(first.extent) // lanes)
+    if not isinstance(first.extent, int):  # the rows may be far longer than their hint
+        vectors = max(vectors // 4, 2)
     is_heavy = body_cost(kernel) > processor.heavy_body
     totals = sum(isinstance(value, Total) for value in kernel.values)
     chains = 2 if is_heavy or totals * most > processor.registers // 2 else most
