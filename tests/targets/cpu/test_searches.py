@@ -12,6 +12,7 @@ from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import parameter
 from fusewright.graph.reductions import reduce
 from fusewright.operators.statistics import arg_extreme
+from tests.support.building import compiled
 from tests.support.processors import kernel_of
 from tests.support.systems import on_linux
 
@@ -65,3 +66,9 @@ def test_the_first_extreme_of_a_long_row(size, dtype):
             array = rng.integers(-3, 4, (3, length)).astype(dtype.numpy)
             array[0, rng.integers(0, length, 3)] = array[1, -1] = special
             np.testing.assert_array_equal(kernel(array), [array.argmax(1), array.argmin(1)])
+
+
+def test_a_long_argmax_reads_its_operand_once():
+    x = parameter([LENGTH], DType.float32)
+    steps = compiled([x], [arg_extreme("max", x, 0)]).scheduled.program.steps
+    assert sum(step.points for step in steps) < 1.01 * LENGTH
