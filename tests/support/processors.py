@@ -13,7 +13,7 @@ RUNNABLE = [name for name, cpu in PROCESSORS.items() if cpu.features <= host_pro
 
 
 class SmallCaches(CpuCompilation):
-    """Takes the paths for arrays that outgrow the caches, with arrays that do not."""
+    """Takes the paths for arrays that outgrow the caches and need threads, with small arrays."""
 
     @property
     def processor(self):
@@ -24,7 +24,9 @@ class SmallCaches(CpuCompilation):
             aligned_row_bytes=64,
             staged_block_bytes=1024,
             long_running=1000,
-            piece_bytes=512,
+            piece_bytes=256,
+            parallel_ns=40,
+            chunk_ns=15,
         )
 
 

@@ -2,15 +2,17 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 from fusewright.graph import views
 from fusewright.graph.dtypes import DType
+from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph, parameter
 from fusewright.graph.reductions import reduce
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
-from tests.support.random_graphs import signature_of
+from tests.support.random_graphs import Case, signature_of
 
 
 def compiled(make, *shapes, dtype=DType.float32):
@@ -58,3 +60,15 @@ def test_a_transposition_streams_only_rows_that_would_evict_each_other():
 def test_half_lines_from_memory_are_finished_first():
     schedule = transposed((32, 676, 520), DType.float16)
     assert schedule.outer[-1].axis not in schedule.packed
+
+
+@pytest.mark.parametrize("rows", [131, 132, Symbol(0, 3, 131)], ids=str)
+def test_two_rows_of_a_stencil_share_their_loads(rows):
+    x = parameter([rows, 150], DType.float32)
+    above, middle, below = (views.window(x, [k, 1], [rows - 2, 149], [1, 1]) for k in range(3))
+    graph = Graph((x,), (above + below - 2 * middle,))
+    compilation = CpuCompilation(graph, signature_of(graph), Options())
+    assert compilation.scheduled.schedules[0].outer[0].tile == 2
+    shape = (rows if isinstance(rows, int) else 77, 150)
+    values = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+    Case(graph, compilation.signature, [values]).check(compilation.load(compilation.artefact()))

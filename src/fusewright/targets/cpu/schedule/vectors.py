@@ -13,6 +13,7 @@ from fusewright.kernel.sweeps import needed
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import (
     contiguous_axes,
+    fastest_first,
     leading_accesses,
     longest,
     memory_order,
@@ -28,6 +29,7 @@ _FUNCTION = 10  # from this many instructions on, an operation is one long chain
 _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 _TRANSPOSED_ROWS = 16
+_SMALLEST_STENCIL = 1 << 14  # points, for a second row to be worth compiling
 LONG_SCAN = 256  # steps; a shorter scan takes them one by one
 
 
@@ -236,12 +238,7 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     totals = sum(isinstance(value, Total) for value in kernel.values)
     chains = 2 if is_heavy or totals * most > processor.registers // 2 else most
     if not kernel.inner:
-        # From memory, long runs are fetched faster than pieces of several rows of many operands.
-        is_cached = 2 * traffic(kernel) <= processor.l3
-        streams = sum(axes_of(x.offset) == set(kernel.axes) for x in kernel.accesses)
-        has_room = is_cached or streams * chains <= processor.prefetch_streams // 4
-        if has_room and kernel.serial and (rows := longest(kernel.serial)) not in tile.counts:
-            tile.counts[rows] = min(chains, estimate(rows.extent))
+        _unroll_rows(kernel, tile, chains, processor)
         return
     if len(tile.packed) == 1:
         tile.counts[first] = lanes * max(1, min(chains, vectors))
@@ -267,6 +264,32 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
             tile.rows_at_once = _rows_at_once(kernel, tile, processor)
 
 
+def _unroll_rows(kernel: Kernel, tile: RegisterTile, chains: int, processor: Processor) -> None:
+    """Several rows of a tile share the accumulators of their columns, or a stencil's loads."""
+    # From memory, long runs are fetched faster than pieces of several rows of many operands.
+    is_cached = 2 * traffic(kernel) <= processor.l3
+    if kernel.serial:
+        streams = sum(axes_of(x.offset) == set(kernel.axes) for x in kernel.accesses)
+        has_room = is_cached or streams * chains <= processor.prefetch_streams // 4
+        if has_room and (rows := longest(kernel.serial)) not in tile.counts:
+            tile.counts[rows] = min(chains, estimate(rows.extent))
+        return
+    is_narrow = len(tile.packed) == 1 and 4 * tile.lanes <= processor.vector_bytes
+    if is_cached and is_narrow and estimate(kernel.points) >= _SMALLEST_STENCIL:
+        others = [axis for axis in fastest_first(kernel) if axis not in tile.counts]
+        if others and others[0] not in kernel.limiting and _shares_loads(kernel, others[0]):
+            tile.counts[others[0]] = 2
+
+
+def _shares_loads(kernel: Kernel, axis: Axis) -> bool:
+    """Whether a third or more of the loads are repeated one step further along an axis."""
+    loads = [load for load in kernel.loads if not load.guarded and not load.shift]
+    offsets = {(load.buffer, load.offset) for load in loads}
+    steps = ((load, stride(load.offset, axis)) for load in loads)
+    shared = sum(bool(step and (x.buffer, x.offset + step) in offsets) for x, step in steps)
+    return shared >= 2 and 3 * shared >= len(kernel.loads)
+
+
 def _rows_at_once(kernel: Kernel, tile: RegisterTile, processor: Processor) -> int:
     """A function is one long chain of instructions, so a sweep should have several in flight."""
     rows = kernel.outer[-1]
@@ -276,7 +299,7 @@ def _rows_at_once(kernel: Kernel, tile: RegisterTile, processor: Processor) -> i
         or kernel.serial
     ):
         return 1
-    if not isinstance(rows.extent, int):
+    if not isinstance(rows.extent, int) or rows in kernel.limits:
         return 1
     wanted = max(1, processor.accumulators * tile.lanes // tile.counts[tile.packed[0]])
     return math.gcd(1 << wanted.bit_length() - 1, tile.counts[rows], rows.extent)
