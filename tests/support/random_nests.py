@@ -140,6 +140,8 @@ class _Writer:
                 return self.tamed(reductions.reduce("max", a * b, [-1]))
             return reductions.contract(a, b, [-1])
         a, b = (self.expression(shape, depth - 1) for _ in range(2))
+        if draw < 0.55 and self.dtype.is_float:  # costly, and still exact
+            return a / (nodes.apply("sqrt", nodes.apply("abs", self.tamed(b))) + 1)
         return self.tamed(nodes.apply(self.random.choice(["add", "sub", "mul", "max"]), a, b))
 
     def tamed(self, x):

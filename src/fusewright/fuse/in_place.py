@@ -11,22 +11,17 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from fusewright.graph.control import base_of, is_body_check, substituted, versions
-from fusewright.graph.index import axes_of, coordinates, estimate, volume
+from fusewright.graph.control import base_of, is_body_check, versions
+from fusewright.graph.index import estimate
 from fusewright.graph.nodes import (
     Compound,
-    Elementwise,
     Graph,
     Input,
     Node,
     Result,
-    View,
     topological,
-    view,
 )
 from fusewright.graph.views import without_reshape
-
-_FEWEST_REPEATS = 8
 
 
 class Order(NamedTuple):
@@ -34,36 +29,6 @@ class Order(NamedTuple):
 
     nodes: list[Node]
     taken: dict[Node, list[Node]]
-
-
-def save_broadcasts(graph: Graph) -> tuple[Graph, set[Node]]:
-    """Gives stages to the rows and columns of an input that are broadcast into its new value.
-
-    Once those are saved, `a = minimum(a, a[:, k, None] + a[k])` can overwrite `a` as it goes.
-    """
-    spread: list[View] = []
-    for target, value in graph.updates:
-        formula = topological([value], stop=_Beyond())
-        spread += [x for x in formula if isinstance(x, View) and x.operands[0] is target]
-    new: dict[Node, Node] = {}
-    saved: set[Node] = set()
-    for node in spread:
-        at, used = coordinates(node.shape), frozenset().union(*map(axes_of, node.position))
-        shape = tuple(n if i in used else 1 for i, n in zip(at, node.shape, strict=True))
-        if _FEWEST_REPEATS * estimate(volume(shape)) <= estimate(node.size):
-            saved.add(part := view(node.operands[0], shape, node.position))
-            new[node] = View(node.shape, node.dtype, (part,), coordinates(shape))
-    if not new:
-        return graph, saved
-    substituted(graph.roots, new)
-    return graph.remapped(new), saved
-
-
-class _Beyond:
-    """Holds every node at which an elementwise formula ends."""
-
-    def __contains__(self, node: object) -> bool:
-        return not isinstance(node, Elementwise)
 
 
 def order_for_writes(graph: Graph, nodes: list[Node], staged: set[Node], is_body: bool) -> Order:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fusewright.fuse.in_place import order_for_writes, save_broadcasts
+from fusewright.fuse.in_place import order_for_writes
 from fusewright.fuse.inline import At, Inliner
 from fusewright.fuse.nests import split_checks
 from fusewright.fuse.placement import is_interleaved, staged_nodes
+from fusewright.fuse.saving import capture_parts, save_broadcasts
 from fusewright.graph.control import Nested, base_of
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Index, Size, flatten, volume
@@ -74,7 +75,7 @@ class _Lowering:
     def run(self, fuse: bool, around: Program | None) -> Stages:
         listed = self._named("check", self.graph.checks)
         graph, numbers = split_checks(self.graph) if listed else (self.graph, [])
-        graph, saved = save_broadcasts(graph)
+        graph, saved = save_broadcasts(capture_parts(graph))
         self.graph = graph
         nodes, checks = graph.nodes(), [listed[number] for number in numbers]
         inputs = around.inputs if around else self._named("in", graph.inputs)

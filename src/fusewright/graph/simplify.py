@@ -142,7 +142,7 @@ def _apply_identity(node: Elementwise) -> Node | None:
     if isinstance(first, Constant):
         if node.primitive == "select":
             return node.operands[1 if first.value else 2]
-        if node.primitive in ("add", "mul", "max", "min"):  # constants go last
+        if node.primitive in ("add", "mul", "max", "min", "and", "or"):  # constants go last
             return apply(node.primitive, last, first)
     if node.primitive == "select" and (chosen := _fold_selection(node)):
         return chosen
@@ -160,6 +160,8 @@ def _apply_identity(node: Elementwise) -> Node | None:
         case "div" if dtype.is_float and abs(math.frexp(value)[0]) == 0.5:
             inverse = dtype.convert(1 / value)
             return first * inverse if inverse * value == 1 else None
+        case "and" | "or" if dtype is DType.bool:
+            return first if value == (node.primitive == "and") else last
         case "pow":
             return _constant_power(first, value)
     return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -28,6 +30,8 @@ from fusewright.loops.promotion import promote
 from fusewright.loops.pruning import prune
 from fusewright.loops.symbols import is_always_inside, sizes_depend_on
 from fusewright.loops.vectorising import vectorise
+
+_MOST_UNROLLED = 100  # nodes
 
 
 def optimise_loops(graph: Graph, vector_bytes: int) -> Graph:
@@ -75,9 +79,8 @@ def _reopened(node: Nested, operands: Sequence[Node], may_select: bool = False) 
         loop = OpenLoop.of(node, operands)
         if loop.count is not None and at_most(loop.count, 0):
             return [*loop.initial, *passed]
-        is_single = loop.count == 1 and not loop.is_conditional
-        if is_single and not any(sizes_depend_on(x, loop.counter) for x in loop.nodes):
-            return loop.at_round(0, loop.initial).roots
+        if loop.count == 1 and _can_unroll(loop):
+            return _unrolled(loop)
         return loop.close()
     controls, arguments = operands[: len(node.controls)], operands[len(node.controls) :]
     blocks = [opened(node, number, arguments) for number in range(len(node.bodies))]
@@ -98,12 +101,34 @@ def _loop(loop: OpenLoop, vector_bytes: int) -> list[Node]:
         if promoted := promote(loop, number):
             loop, finishing[number] = promoted
     results = vectorise(loop, vector_bytes)
-    if isinstance(results, bool):
+    if isinstance(results, bool) and _is_short(loop):
+        results = _unrolled(loop)
+    elif isinstance(results, bool):
         loop = with_products_before(_hoisted(loop))
         if vector_bytes and not results:
             loop = with_formulas_in_strips(loop)
         results = loop.close(is_parallel=results)
     return [finishing[k](x) if k in finishing else x for k, x in enumerate(results)]
+
+
+def _can_unroll(loop: OpenLoop) -> bool:
+    return not loop.is_conditional and not any(sizes_depend_on(x, loop.counter) for x in loop.nodes)
+
+
+def _is_short(loop: OpenLoop) -> bool:
+    """A few rounds on scalars. Written out, they let the loop around become array code."""
+    is_small = isinstance(loop.count, int) and loop.count * len(loop.nodes) <= _MOST_UNROLLED
+    is_scalar = all(x.size == 1 and not isinstance(x, Compound) for x in loop.nodes)
+    return is_small and is_scalar and _can_unroll(loop)
+
+
+def _unrolled(loop: OpenLoop) -> list[Node]:
+    assert isinstance(loop.count, int)
+    rounds = [loop.at_round(0, loop.initial)]
+    for number in range(1, loop.count):
+        rounds.append(loop.at_round(number, rounds[-1].following))
+    checks = zip(*(done.checks for done in rounds), strict=True)
+    return [*rounds[-1].following, *(functools.reduce(operator.or_, alike) for alike in checks)]
 
 
 def _hoisted(loop: OpenLoop) -> OpenLoop:

@@ -143,20 +143,27 @@ def with_formulas_in_strips(loop: OpenLoop) -> OpenLoop:
         is_plain = isinstance(node, Constant | Iota | View | Elementwise | Gather)
         if is_plain and node.size == 1 and free.issuperset(node.operands):
             free.add(node)
-    used = {x for node in loop.nodes if node not in free for x in node.operands}.union(loop.roots)
+    used = {x for node in loop.nodes if node not in free for x in node.operands}.union(
+        loop.following
+    )
     formulas = [x for x in loop.nodes if x in free and x in used and _cost(x, loop) >= _COSTLY]
     if not formulas or any(sizes_depend_on(node, loop.counter) for node in loop.nodes):
         return loop
+    tested = [check for check in loop.checks if check in free]
     strip = counter(loop.counter.number + _STRIP_NUMBERS, ceil_div(loop.count, _STRIP))
     length = minimum(_STRIP, loop.count - strip * _STRIP)
     lanes, step = Lanes(loop.counter, strip * _STRIP, length), counter(loop.counter.number, length)
-    lanes.run([x for x in topological(formulas, loop.outside) if x not in loop.outside], {})
+    lanes.run(
+        [x for x in topological([*formulas, *tested], loop.outside) if x not in loop.outside], {}
+    )
     values = {x: view(lanes.new[x], x.shape, [step, *[0] * x.rank]) for x in formulas}
     carried = [parameter(x.shape, x.dtype) for x in loop.carried]
     inner = loop.at_round(strip * _STRIP + step, loop.carried, values)
     outside = loop.outside | stored_nodes(values.values())
-    results = replace(inner, counter=step, initial=carried, outside=outside).close()
-    following, checks = results[: len(carried)], results[len(carried) :]
+    left = [new for old, new in zip(loop.checks, inner.checks, strict=True) if old not in free]
+    results = replace(inner, counter=step, initial=carried, outside=outside, checks=left).close()
+    following, failed = results[: len(carried)], iter(results[len(carried) :])
+    checks = [lanes.failed(check) if check in free else next(failed) for check in loop.checks]
     return replace(loop, counter=strip, carried=carried, following=following, checks=checks)
 
 

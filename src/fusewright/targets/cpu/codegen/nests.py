@@ -27,6 +27,7 @@ def enter_nest(scope: Scope, buffers: Sequence[Buffer]) -> Scope:
     """Starts the function of a nest, whose parameters hold `buffers`."""
     fn = scope.fn
     fn.module.optimised.add(fn.name)
+    fn.attributes += ' "no-builtins"'  # or LLVM would turn loops into calls of the C library
     for k, buffer in enumerate(buffers, _FIRST_POINTER):
         is_sized = isinstance(buffer.nbytes, int) and buffer.nbytes > 0
         fn.parameter_attributes[k] = "noalias" + f" dereferenceable({buffer.nbytes})" * is_sized
