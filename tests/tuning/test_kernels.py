@@ -53,6 +53,16 @@ def clock(monkeypatch):
     return set_times
 
 
+@pytest.fixture
+def compiled(monkeypatch):
+    """The `dim` of each program that is compiled."""
+    dims, artefact = [], CpuCompilation.artefact
+    monkeypatch.setattr(
+        CpuCompilation, "artefact", lambda x: dims.append(x.options.dim) or artefact(x)
+    )
+    return dims
+
+
 def layers(count, symbol=0):
     x = y = tensor(Symbol(symbol, 1, 64), 96)
     weights = [tensor(96, 96) for _ in range(count)]
@@ -112,15 +122,31 @@ def test_a_bad_repository_only_costs_speed(clock, repository, content):
     assert compile_graph(unit.graph, unit.signature, Options())
 
 
-def test_a_numpy_function(clock, repository):
-    def layer(x, w):
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_numpy_function(clock, repository, compiled, freeze):
+    x, w = np.random.default_rng(0).random((2, 96, 96), np.float32) / 9
+
+    def layer(x):
         return np.tanh(x @ w)
 
-    x, w = np.random.default_rng(0).random((2, 96, 96), np.float32) / 9
-    before = fw.explain(layer, x, w).kernels[0].schedule
-    (tuned,) = fw.tune(layer, x, w).values()
-    assert tuned.dim and fw.explain(layer, x, w).kernels[0].schedule != before
-    np.testing.assert_allclose(fw.jit(layer, strict=True)(x, w), layer(x, w), rtol=1e-5)
+    before = fw.explain(fw.jit(layer, freeze=freeze), x).kernels[0].schedule
+    (tuned,) = fw.tune(fw.jit(layer, freeze=freeze), x).values()
+    assert fw.explain(fw.jit(layer, freeze=freeze), x).kernels[0].schedule != before
+    compiled.clear()
+    np.testing.assert_allclose(fw.jit(layer, strict=True, freeze=freeze)(x), layer(x), rtol=1e-5)
+    assert tuned.dim and tuned.dim in compiled
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_pytorch_model(clock, repository, compiled, freeze):
+    torch = pytest.importorskip("torch")
+    model, x, options = torch.nn.Linear(96, 96), torch.rand(64, 96), {"freeze": freeze}
+    with torch.no_grad():
+        (tuned,) = fw.tune(model, x, options=options).values()
+        compiled.clear()
+        found = torch.compile(model, backend="fusewright", options=options, dynamic=False)(x)
+        torch.testing.assert_close(found, model(x))
+    assert tuned.dim and tuned.dim in compiled
 
 
 def test_the_command_on_a_pytorch_model(clock, repository, fusewright):
@@ -133,14 +159,11 @@ def test_the_command_on_a_pytorch_model(clock, repository, fusewright):
     assert [*json.loads(repository.read_text())] == ["fusewright kernels"]
 
 
-def test_a_session_takes_what_was_tuned_for_its_file(clock, repository, tmp_path, monkeypatch):
+def test_a_session_takes_what_was_tuned_for_its_file(clock, repository, tmp_path, compiled):
     from tests.cli.test_models import LAYER, save
 
     InferenceSession(path := save(LAYER, name=tmp_path / "model.onnx"))  # which is now cached
     (tuned,) = fw.tune(path, size=64).values()
-    compiled, artefact = [], CpuCompilation.artefact
-    monkeypatch.setattr(
-        CpuCompilation, "artefact", lambda x: compiled.append(x.options.dim) or artefact(x)
-    )
+    compiled.clear()
     InferenceSession(path)
     assert tuned.dim and tuned.dim in compiled

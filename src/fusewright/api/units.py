@@ -129,8 +129,8 @@ def _read_function(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     for symbol in (x for x in sizes if x.least > 1):
         shapes = [sizes_of(port.shape, sizes | {symbol: 1}) for port in ports]
         shrunk = (np.resize(x, shape) for x, shape in zip(example, shapes, strict=True))
-        more = [*calls, _with_arrays(tuple(examples[0]), shrunk)]
         with suppress(FusewrightError, ArithmeticError, IndexError, ValueError):
+            more = [*calls, _with_arrays(tuple(examples[0]), shrunk)]
             (graph, signature, weights), calls = trace_whole(subject, more, name), more
     unit = Unit(graph, signature, tuple(weights), example, (original,))
     return unit.inlined() if unit.has_small_weights else unit
