@@ -131,10 +131,10 @@ def test_a_numpy_function(clock, repository, compiled, freeze):
 
     before = fw.explain(fw.jit(layer, freeze=freeze), x).kernels[0].schedule
     (tuned,) = fw.tune(fw.jit(layer, freeze=freeze), x).values()
-    assert fw.explain(fw.jit(layer, freeze=freeze), x).kernels[0].schedule != before
     compiled.clear()
     np.testing.assert_allclose(fw.jit(layer, strict=True, freeze=freeze)(x), layer(x), rtol=1e-5)
     assert tuned.dim and tuned.dim in compiled
+    assert fw.explain(fw.jit(layer, freeze=freeze), x).kernels[0].schedule != before
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.compiler import compilation_of
+from fusewright.compiler.frozen import FrozenCompilation
 from fusewright.explaining.model import Fallback, Line
 from fusewright.explaining.outline import Outline, Subject, source
 from fusewright.frontends.numpy.jitted import unbound
@@ -63,6 +64,8 @@ def _steps(events: list[Event]) -> Iterator[Subject | Fallback]:
 
 def _subject(launch: Launch) -> Subject:
     compilation = compilation_of("cpu")(launch.graph, launch.signature, Options())
+    if frozen := tuple(launch.frozen):
+        compilation = FrozenCompilation(launch.graph, launch.signature, Options(), frozen=frozen)
     return Subject(compilation, lambda: [np.array(feed.value) for feed in launch.feeds], _line)
 
 

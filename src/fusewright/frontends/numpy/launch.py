@@ -10,6 +10,7 @@ import numpy as np
 
 from fusewright.compiler import compile_graph
 from fusewright.compiler.frozen import compile_frozen
+from fusewright.compiler.repository import tilings
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.inputs import Feed
 from fusewright.frontends.numpy.trace import Trace
@@ -65,14 +66,18 @@ class Launch:
         failures = (Failure(CheckFailed, ""),) * len(graph.checks)
         return Signature("jit", inputs, results, written, (), failures)
 
+    @property
+    def frozen(self) -> list[int]:
+        written = self.signature.written
+        return [k for k, x in enumerate(self.feeds) if x.is_frozen and k not in written]
+
     def _compile(self) -> tuple[Any, tuple[Array, ...]]:
         """The kernel, and what it takes after the feeds: the work done once on frozen inputs."""
         signature = self.signature
-        frozen = [k for k, x in enumerate(self.feeds) if x.is_frozen and k not in signature.written]
-        if frozen:
+        if frozen := self.frozen:
             prepare, kernel = compile_frozen(self.graph, signature, Options(), frozen)
             return kernel, prepare(*(self.feeds[k].value for k in frozen))
-        key = format_graph(self.graph)
+        key = f"{format_graph(self.graph)}{tilings(Options())}"
         kernel = _loaded.pop(key, None) or compile_graph(self.graph, signature, Options())
         _loaded[key] = kernel
         if len(_loaded) > _LOADED_KERNELS:
