@@ -85,7 +85,7 @@ class Program:
     def __init__(self, session: Session, code: CodeType, function: FunctionType) -> None:
         self.active: set[HookSite] = set()
         self.original, self._session = code, session
-        self._namespaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self._namespaces = function.__globals__, function.__builtins__
         self.code = self._hooked(code) if type(function.__globals__) is dict else code
 
     def _hooked(self, code: CodeType) -> CodeType:
