@@ -7,8 +7,18 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from fusewright.graph.control import Bind, Loop, Nested, branch, opened, stored_nodes, with_sizes
-from fusewright.graph.index import at_most, estimate
+from fusewright.graph.control import (
+    Bind,
+    Loop,
+    Nested,
+    branch,
+    counter,
+    opened,
+    stored_nodes,
+    versions,
+    with_sizes,
+)
+from fusewright.graph.index import at_most, estimate, maximum
 from fusewright.graph.nodes import (
     Compound,
     Constant,
@@ -23,36 +33,38 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.simplify import simplify
 from fusewright.loops.branches import as_selections
+from fusewright.loops.cpu import Cpu
 from fusewright.loops.layouts import choose_layouts
 from fusewright.loops.open_loop import OpenLoop
 from fusewright.loops.precomputing import with_formulas_in_strips, with_products_before
 from fusewright.loops.promotion import promote
 from fusewright.loops.pruning import prune
 from fusewright.loops.symbols import is_always_inside, sizes_depend_on
+from fusewright.loops.time_tiling import tile_in_time
 from fusewright.loops.vectorising import vectorise
 
 _MOST_UNROLLED = 100  # nodes
 
 
-def optimise_loops(graph: Graph, vector_bytes: int) -> Graph:
-    """`vector_bytes` is the width of the target's vectors, or 0 if its threads are its lanes."""
+def optimise_loops(graph: Graph, cpu: Cpu | None = None) -> Graph:
+    """Without a `cpu`, it does only what suits every target."""
     if not any(isinstance(node, Nested) for node in graph.nodes()):
         return graph
     pruned = prune(graph)
     # The caller has been told which inputs are written, so each keeps its update.
     values: dict[Node, Node] = dict(pruned.updates)
     updates = tuple((target, values.get(target, target)) for target, _ in graph.updates)
-    graph = _optimised(replace(pruned, updates=updates), vector_bytes)
-    return choose_layouts(graph) if vector_bytes else graph
+    graph = _optimised(replace(pruned, updates=updates), cpu)
+    return choose_layouts(graph) if cpu else graph
 
 
-def _optimised(graph: Graph, vector_bytes: int) -> Graph:
+def _optimised(graph: Graph, cpu: Cpu | None) -> Graph:
     graph = _map_nests(simplify(graph), _reopened)
 
     def rewritten(node: Nested, operands: Sequence[Node]) -> list[Node]:
-        node = replace(node, bodies=tuple(_optimised(x, vector_bytes) for x in node.bodies))
+        node = replace(node, bodies=tuple(_optimised(x, cpu) for x in node.bodies))
         if isinstance(node, Loop):
-            return _loop(OpenLoop.of(node, operands), vector_bytes)
+            return _loop(OpenLoop.of(node, operands), cpu)
         return _reopened(node, operands, may_select=True)
 
     return simplify(_map_nests(graph, rewritten))
@@ -95,20 +107,51 @@ def _reopened(node: Nested, operands: Sequence[Node], may_select: bool = False) 
     return selected or branch(condition, then, otherwise, arguments)
 
 
-def _loop(loop: OpenLoop, vector_bytes: int) -> list[Node]:
+def _loop(loop: OpenLoop, cpu: Cpu | None) -> list[Node]:
+    if _swaps_arrays(loop):
+        return _in_pairs(loop, cpu)
     finishing = {}
     for number in range(len(loop.carried)):
         if promoted := promote(loop, number):
             loop, finishing[number] = promoted
-    results = vectorise(loop, vector_bytes)
-    if isinstance(results, bool) and _is_short(loop):
-        results = _unrolled(loop)
-    elif isinstance(results, bool):
-        loop = with_products_before(_hoisted(loop))
-        if vector_bytes and not results:
-            loop = with_formulas_in_strips(loop)
-        results = loop.close(is_parallel=results)
+    results = vectorise(loop, cpu.vector if cpu else 0)
+    if isinstance(results, bool):
+        results = _as_loop(loop, cpu, is_parallel=results)
     return [finishing[k](x) if k in finishing else x for k, x in enumerate(results)]
+
+
+def _as_loop(loop: OpenLoop, cpu: Cpu | None, is_parallel: bool) -> list[Node]:
+    if _is_short(loop):
+        return _unrolled(loop)
+    loop = with_products_before(_hoisted(loop))
+    if is_parallel or cpu is None:
+        return loop.close(is_parallel)
+    return tile_in_time(loop, cpu) or with_formulas_in_strips(loop).close()
+
+
+def _swaps_arrays(loop: OpenLoop) -> bool:
+    """As `u, v = v, u` does. After two rounds, each array is back in its own memory."""
+    sources = [versions(last)[-1] for last in loop.following]
+    pairs = {pair for pair in zip(loop.carried, sources, strict=True) if pair[0] is not pair[1]}
+    swaps = any(own.size != 1 and (source, own) in pairs for own, source in pairs)
+    return swaps and _can_unroll(loop)
+
+
+def _in_pairs(loop: OpenLoop, cpu: Cpu | None) -> list[Node]:
+    assert loop.count is not None
+    count, carried = maximum(loop.count, 0), len(loop.carried)
+    pair, left = (counter(loop.counter.number, n) for n in (count // 2, count % 2))
+    first = loop.at_round(2 * pair, loop.carried)
+    second = loop.at_round(2 * pair + 1, first.following)
+    both = replace(
+        second, counter=pair, checks=list(map(operator.or_, first.checks, second.checks))
+    )
+    results = _as_loop(both, cpu, is_parallel=False)
+    last = replace(loop.at_round(count - 1, loop.carried), counter=left, initial=results[:carried])
+    if count % 2 == 0:
+        return results
+    ends = _unrolled(last) if last.count == 1 else last.close()
+    return [*ends[:carried], *map(operator.or_, results[carried:], ends[carried:])]
 
 
 def _can_unroll(loop: OpenLoop) -> bool:

@@ -21,6 +21,7 @@ from fusewright.graph.signature import Signature
 from fusewright.graph.simplify import simplify
 from fusewright.kernel.ir import Program
 from fusewright.kernel.printing import format_program
+from fusewright.loops.cpu import Cpu
 from fusewright.loops.optimise import optimise_loops
 from fusewright.schedule.dim import Band, Tiles, fit, fixed_band, read_dim
 from fusewright.system.forks import cached_property
@@ -93,9 +94,9 @@ class Compilation(ABC):
         return None
 
     @property
-    def vector_bytes(self) -> int:
-        """The width of the vectors that a loop's rounds can share. It is 0 on an accelerator."""
-        return 0
+    def cpu(self) -> Cpu | None:
+        """What loops are rewritten for, unless the target is an accelerator."""
+        return None
 
     def bands(self) -> list[Band]:
         """The tilings that `dim` may ask for. It is asked only of a compilation without one."""
@@ -129,7 +130,7 @@ class Compilation(ABC):
     def simplified(self) -> Graph:
         graph = self.graph
         if self.options.simplify:
-            graph = _rewritten(optimise_loops(graph, self.vector_bytes))
+            graph = _rewritten(optimise_loops(graph, self.cpu))
         return _with_all_origins(graph)
 
     @cached_property

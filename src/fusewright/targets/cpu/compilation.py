@@ -8,6 +8,7 @@ from fusewright.errors import UnsupportedError
 from fusewright.kernel.ir import Buffer, Program
 from fusewright.llvm.objects import assembly
 from fusewright.llvm.processor import PROCESSORS, Processor
+from fusewright.loops.cpu import Cpu
 from fusewright.runtime.abi import CpuModule
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
@@ -45,8 +46,9 @@ class CpuCompilation(Compilation):
         return f"{self.processor.cpu} with {8 * self.processor.vector_bytes}-bit vectors"
 
     @property
-    def vector_bytes(self) -> int:
-        return self.processor.vector_bytes
+    def cpu(self) -> Cpu:
+        processor = self.processor
+        return Cpu(processor.vector_bytes, processor.l1, processor.l2, processor.l3)
 
     def bands(self) -> list[Band]:
         if not self.options.schedule:

@@ -45,7 +45,7 @@ def run(block: tree.Block, contents: Mapping[Tensor, Node], wanted: Collection[T
     after = {
         tensor: after.get(tensor) or constant(0, tensor.dtype, tensor.shape) for tensor in wanted
     }
-    graph = optimise_loops(Graph(tuple(inputs.values()), tuple(after.values())), vector_bytes=0)
+    graph = optimise_loops(Graph(tuple(inputs.values()), tuple(after.values())))
     given: dict[Node, Node] = dict(zip(inputs.values(), contents.values(), strict=True))
     return dict(zip(after, substituted(graph.outputs, given), strict=True))
 
