@@ -67,6 +67,8 @@ def test_one_kernel_is_found_among_hundreds(opened):
     report = programs.deep_model(300)
     page = opened(report.html())
     assert page.locator(".kernel").count() == len(report.kernels) >= 300
+    assert "MatMul /layer." in page.inner_text("tbody tr.selected:visible:first-child")
+    page.click("[data-view=graph]")
     assert page.evaluate("const m = document.querySelector('main'); m.scrollWidth <= m.clientWidth")
     page.fill("#filter", "layer.250/")
     assert page.inner_text("#found") == f"1 of {len(report.kernels)}"

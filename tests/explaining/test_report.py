@@ -170,6 +170,21 @@ def test_a_loop_shows_the_kernels_of_its_bodies():
     assert "bodies" in json.loads(report.json())["graphs"][0]["steps"][0]["kernels"][0]
 
 
+def test_a_schedule_shows_each_body_once():
+    (outer,) = (kernel for kernel in programs.iteration().kernels if kernel.bodies)
+    assert (outer.schedule.count("loop k"), outer.schedule.count("else:")) == (1, 1)
+
+
+def test_a_loop_is_not_blamed_on_the_line_that_reads_its_result():
+    def smooth(x):
+        for k in range(1, len(x)):
+            x[k] += 0.5 * x[k - 1]
+        return np.tanh(x)
+
+    (outer,) = (kernel for kernel in fw.explain(smooth, np.ones(9000)).kernels if kernel.bodies)
+    assert [source.line for source in outer.sources] == ["x[k] += 0.5 * x[k - 1]"]
+
+
 def test_a_loop_is_timed_from_the_same_start_each_time(monkeypatch):
     """Otherwise a condition that it leaves false would keep it from running again."""
     starts, call_of = [], Memory.call_of

@@ -13,6 +13,8 @@ from fusewright.targets.options import Attributes, read_options
 from fusewright.targets.reproducer import reproducible
 from fusewright.tuning.advice import look_up
 
+_IN_STAGES = "The model runs as several native calls, since some sizes are known only as it runs."
+
 
 def explain(subject: Any, /, *args: Any, **kwargs: Any) -> Report:
     """What the compiler makes of a file, or of one call of a function or a PyTorch model.
@@ -59,7 +61,8 @@ def _outline_unit(
 
     if not isinstance(unit, DescribedUnit):
         stages = unit.stages(lambda: unit.sample(0, sizes))
-        return unit.signature.name, [Outline("model", list(map(step_for, stages)))]
+        note = _IN_STAGES if len(stages) > 1 else ""
+        return unit.signature.name, [Outline("model", list(map(step_for, stages)), note)]
     step = step_for(unit)
     with reproducible(step.compilation):
         steered, tiling = look_up(unit.description.source, options).explain(step.compilation)

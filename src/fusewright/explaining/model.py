@@ -77,6 +77,12 @@ class Kernel(Struct):
     bodies: list[Body] = field(default_factory=list)
 
     @property
+    def origin(self) -> str:
+        """The operator or the line that it is best known by: its product's, or else its first."""
+        products = (x.origin for x in self.operations if x.name == "contract" and x.origin)
+        return next(products, self.sources[0].origin if self.sources else "")
+
+    @property
     def inner(self) -> list[Kernel]:
         """The kernels of its bodies, at all depths."""
         return [x for body in self.bodies for own in body.kernels for x in (own, *own.inner)]

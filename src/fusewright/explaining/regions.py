@@ -56,7 +56,7 @@ def _group(part: Part, whole: Compilation, firsts: dict[str, Group]) -> Group:
         with reproducible(whole):
             yield from part.compilation.generated()
 
-    schedule = format_program(part.program, part.compilation.schedule_note, titled=False)
+    schedule = format_program(part.program, part.compilation.scheduled_text, titled=False)
     own = Group(part.numbers, schedule, Code(generate))
     first = firsts.setdefault(_without_names(schedule, part), own)
     return own if first is own else Group(part.numbers, schedule, first.code, first)

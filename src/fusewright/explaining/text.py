@@ -60,6 +60,8 @@ def _largest(region: Region) -> Iterator[str]:
         first, time = kind.kernels[0], f"{format_seconds(kind.seconds)}, " * bool(kind.seconds)
         totals = f"{time}{format_bytes(kind.bytes_moved)} moved"
         yield f"     {len(kind.kernels)} x {first.name}: {totals}: {operations_of(first)}"
+        if first.origin:
+            yield f"       {first.origin}"
     yield "   All of them:"
 
 
@@ -71,12 +73,15 @@ def operations_of(kernel: Kernel) -> str:
 
 def _kernel(kernel: Kernel) -> Iterator[str]:
     moved, saved = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_saved)
-    yield f"   {kernel.name}: moves {moved}, fusion saves {saved}"
+    saving = "" if kernel.bodies else f", fusion saves {saved}"
+    kind = "" if kernel.bodies or kernel.operations else " (copy or fill)"
+    yield f"   {kernel.name}{kind}: moves {moved}{saving}"
     if measured := kernel.measured:
         seconds, floor = format_seconds(measured.seconds), format_seconds(measured.floor)
         ratio, count = measured.seconds / measured.floor, format_bytes(measured.bytes)
         yield f"     takes {seconds}, {ratio:.1f} times the floor of {floor} for {count}"
-    yield from map(_source, kernel.sources)
+    inside = {source for inner in kernel.inner for source in inner.sources}
+    yield from (_source(source) for source in kernel.sources if source not in inside)
     for boundary in kernel.not_fused:
         if boundary.reader == kernel.name:
             value = f"{boundary.value}, {format_bytes(boundary.bytes)}"

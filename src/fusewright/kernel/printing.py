@@ -30,12 +30,14 @@ from fusewright.kernel.sweeps import is_swept, needed, sweeps
 
 
 def format_program(
-    program: Program, note: Callable[[int], str] = lambda _: "", titled: bool = True
+    program: Program, text_of: Callable[[int], str] | None = None, titled: bool = True
 ) -> str:
+    """`text_of` gives each step's text by its number, for a caller that has more to say of it."""
     parts = []
     for number, step in enumerate(program.steps):
         title = f"kernel {number}: {printable(', '.join(step.origins))}".rstrip(": ")
-        parts.append("\n".join(filter(None, (title * titled, format_step(step), note(number)))))
+        text = text_of(number) if text_of else format_step(step)
+        parts.append(f"{title}\n{text}" if titled else text)
     return "\n\n".join(parts)
 
 

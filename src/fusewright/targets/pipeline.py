@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -14,8 +15,8 @@ from fusewright.fuse.mosaics import flatten_mosaics
 from fusewright.fuse.planner import Plan, plan
 from fusewright.fuse.totals import total_by_rows
 from fusewright.fuse.writes import prepare_writes
-from fusewright.graph.control import map_bodies
-from fusewright.graph.nodes import Graph
+from fusewright.graph.control import Nested, map_bodies
+from fusewright.graph.nodes import Graph, Node, Result
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Signature
 from fusewright.graph.simplify import simplify
@@ -73,8 +74,8 @@ class Compilation(ABC):
     def scheduled(self) -> Scheduled: ...
 
     @abstractmethod
-    def schedule_note(self, step: int) -> str:
-        """The schedule of a step of the scheduled program, as text."""
+    def scheduled_text(self, step: int) -> str:
+        """A step of the scheduled program, with its schedule."""
 
     @abstractmethod
     def narrowed(self, program: Program, steps: slice) -> Scheduled:
@@ -146,7 +147,7 @@ class Compilation(ABC):
             for buffer, why in self.plan.refusals.items()
         ]
         yield "kernels", "\n\n".join([format_program(self.plan.program), *refusals])
-        yield "schedules", format_program(self.scheduled.program, self.schedule_note)
+        yield "schedules", format_program(self.scheduled.program, self.scheduled_text)
         yield from self.generated()
 
 
@@ -156,4 +157,13 @@ def _rewritten(graph: Graph) -> Graph:
 
 
 def _with_all_origins(graph: Graph) -> Graph:
-    return map_bodies(graph, _with_all_origins).with_all_origins()
+    """A loop or a branch without an origin takes one from its bodies, and not from its reader."""
+    graph = map_bodies(graph, _with_all_origins)
+    inner: dict[Node, str] = {
+        node: origin
+        for node in graph.nodes()
+        if isinstance(node, Result) and isinstance(node.source, Nested)
+        for body in node.source.bodies
+        for origin in itertools.islice(body.origins.values(), 1)
+    }
+    return replace(graph, origins={**inner, **graph.origins}).with_all_origins()

@@ -93,4 +93,14 @@ document.addEventListener("keydown", (event) => {
   if (event.target.id === "filter") goToMatch(1);
   else if (event.target.matches("main [data-kernel]")) activate(event);
 });
-if (items.length) select(items[0].dataset.kernel);
+
+// A long drawing says little at first sight, so a large model opens on its costliest kernels.
+const MOST_DRAWN_AT_FIRST = 40;
+if (words.size > MOST_DRAWN_AT_FIRST) {
+  const headings = all("th");
+  sortBy(headings.find((x) => x.textContent === "Time") ?? headings.find((x) => x.textContent === "Moved"));
+  select(document.querySelector("tbody tr").dataset.kernel);
+  show("table");
+} else if (items.length) {
+  select(items[0].dataset.kernel);
+}

@@ -10,6 +10,7 @@ from fusewright.graph.index import estimate
 from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port
 from fusewright.kernel.ir import Program
+from fusewright.kernel.printing import format_step
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
@@ -106,8 +107,9 @@ class AscendCompilation(Compilation):
         )
         return {".mlir": code, ".json": description}
 
-    def schedule_note(self, step: int) -> str:
-        return str(self.scheduled.schedules[step])
+    def scheduled_text(self, step: int) -> str:
+        text = format_step(self.scheduled.program.steps[step])
+        return f"{text}\n{self.scheduled.schedules[step]}"
 
     def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
         pairs = list(zip(program.steps, self.scheduled.schedules[steps], strict=True))

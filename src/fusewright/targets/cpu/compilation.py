@@ -79,8 +79,8 @@ class CpuCompilation(Compilation):
     def export(self) -> dict[str, bytes]:
         return library_files(self.artefact())
 
-    def schedule_note(self, step: int) -> str:
-        return self.scheduled.note(step)
+    def scheduled_text(self, step: int) -> str:
+        return self.scheduled.text_of(step)
 
     def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
         return ScheduledProgram(program, self.scheduled.schedules[steps])

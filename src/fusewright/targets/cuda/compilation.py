@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from fusewright.errors import FusewrightError, ScheduleError
 from fusewright.kernel.ir import Program
+from fusewright.kernel.printing import format_step
 from fusewright.llvm.builder import Module
 from fusewright.runtime.system import host_processor
 from fusewright.system.forks import cached_property
@@ -123,8 +124,9 @@ class CudaCompilation(Compilation):
             keys["sizes"] = list(map(stored_size, program.symbols))
         return {".ptx": ptx, ".json": manifest(self.signature, "cuda", launch.name, ptx, **keys)}
 
-    def schedule_note(self, step: int) -> str:
-        return "\n".join(map(str, self.scheduled.parts[step]))
+    def scheduled_text(self, step: int) -> str:
+        text = format_step(self.scheduled.program.steps[step])
+        return "\n".join([text, *map(str, self.scheduled.parts[step])])
 
     def narrowed(self, program: Program, steps: slice) -> ScheduledProgram:
         return ScheduledProgram(program, self.scheduled.parts[steps])

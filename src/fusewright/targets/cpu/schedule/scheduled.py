@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from fusewright.fuse.memory import Arena
 from fusewright.graph.index import Size
 from fusewright.kernel.ir import Buffer, Kernel, Nest, Program, Step
-from fusewright.kernel.printing import format_nest, format_program
+from fusewright.kernel.printing import format_nest, format_program, format_step
 from fusewright.schedule.dim import Band
 from fusewright.targets.cpu.schedule.contraction.model import ContractionSchedule
 from fusewright.targets.cpu.schedule.model import Schedule
@@ -51,14 +51,14 @@ class ScheduledProgram:
             for body in schedule.bodies if isinstance(schedule, NestSchedule) else ():
                 yield from body.all_pairs()
 
-    def note(self, number: int) -> str:
-        """A step's schedule as text."""
+    def text_of(self, number: int) -> str:
+        """A step with its schedule."""
         step, schedule = self.program.steps[number], self.schedules[number]
         if not isinstance(schedule, NestSchedule):
-            return str(schedule)
+            return f"{format_step(step)}\n{schedule}"
         assert isinstance(step, Nest)
-        texts = [format_program(body.program, body.note, titled=False) for body in schedule.bodies]
-        return f"{schedule}\n{format_nest(step, texts)}"
+        texts = [format_program(x.program, x.text_of, titled=False) for x in schedule.bodies]
+        return f"{format_nest(step, texts)}\n{schedule}"
 
 
 @dataclass(frozen=True)
