@@ -13,7 +13,7 @@ from fusewright.kernel.ir import Kernel, Nest
 from fusewright.llvm.builder import I8, I32, I64, PTR, VOID, Module, Reg
 from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import INTERRUPTED, POLL
-from fusewright.targets.cpu.codegen.direction import each_piece, split_direction, with_direction
+from fusewright.targets.cpu.codegen.direction import in_alternating_pieces
 from fusewright.targets.cpu.codegen.nests import emit_nest, enter_nest
 from fusewright.targets.cpu.codegen.scopes import Scope
 from fusewright.targets.cpu.codegen.search import is_settled
@@ -110,35 +110,23 @@ class PhaseEmitter:
             wanted = is_settled(scope.place(search.writes), search).select(1, wanted)
         pieces = reversible_pieces(kernels, self.processor) if len(kernels) == len(steps) else 0
         closure, reopen = scope.closure(used)
-        closure = with_direction(closure) if pieces else closure
-        task = self._task(reopen, steps, pieces)
+        task = self._task(reopen, steps)
+        shared = fn.symbol(task), closure
+        if pieces:
+            shared = in_alternating_pieces(*shared, scope.index(pieces))
         if isinstance(work, int):
-            fn.call(launch, I32, [fn.symbol(task), closure, wanted])
+            fn.call(launch, I32, [*shared, wanted])
             return
         with fn.when(wanted >= 2):
-            fn.call(launch, I32, [fn.symbol(task), closure, wanted])
+            fn.call(launch, I32, [*shared, wanted])
         with fn.when(wanted < 2):
             fn.call(task, I32, [fn.const(I32, 0), fn.const(I32, 1), closure])
 
-    def _task(
-        self, reopen: Callable[[Reg], Scope], steps: Sequence[ScheduledStep], pieces: Size
-    ) -> str:
+    def _task(self, reopen: Callable[[Reg], Scope], steps: Sequence[ScheduledStep]) -> str:
         self.tasks += 1
         fn = self.module.function(f"phase{self.tasks}", I32, [I32, I32, PTR])
         task, tasks = (parameter.convert("zext", I64) for parameter in fn.parameters[:2])
-        if pieces:
-            closure, backwards = split_direction(fn.parameters[2])
-            scope = reopen(closure)
-            with each_piece(task, tasks, scope.index(pieces), backwards) as piece:
-                self._shares(scope, steps, *piece)
-        else:
-            self._shares(reopen(fn.parameters[2]), steps, task, tasks)
-        fn.ret(fn.const(I32, 0))
-        return fn.name
-
-    def _shares(self, scope: Scope, steps: Sequence[ScheduledStep], task: Reg, tasks: Reg) -> None:
-        """Emits one task's share of each step."""
-        alone = _SHARED_ALONE * self.parallel_ns
+        scope, alone = reopen(fn.parameters[2]), _SHARED_ALONE * self.parallel_ns
         works = [schedule.work for _, schedule in steps]
         small = {k: w + 1 for k, w in enumerate(works) if isinstance(w, int) and w < alone}
         start, length = 0, sum(small.values())
@@ -157,6 +145,8 @@ class PhaseEmitter:
                     (end * blocks + tasks - 1).binary("udiv", tasks) for end in (task, task + 1)
                 )
             self._step(scope, pair, (first, last))
+        fn.ret(fn.const(I32, 0))
+        return fn.name
 
     def _step(self, scope: Scope, pair: ScheduledStep, share: Share) -> bool:
         """Says whether it has called a function for the step."""
