@@ -391,9 +391,10 @@ class Values:
         value: Value,
         axes: Mapping[Axis, Index],
         swap: Callable[[Value], Value | None] = lambda _: None,
+        inner: tuple[Axis, ...] = (),
     ) -> Value:
-        """`copy`, for one value without totals."""
-        return self.copy([Store(Buffer("", value.dtype, 1), 0, value)], axes, (), swap)[0].value
+        """`copy`, for one value. Only totals and running values need `inner`."""
+        return self.copy([Store(Buffer("", value.dtype, 1), 0, value)], axes, inner, swap)[0].value
 
     def copy(
         self,

@@ -54,6 +54,29 @@ def test_a_special_value_changes_only_what_follows_it(special):
     assert np.signbit(found[:777_777]).all()
 
 
+@pytest.mark.parametrize("length", [1000, LENGTH])
+def test_differences_add_up_as_accurately_as_in_order(length):
+    """Their running sums are exact or nearly so, and the sums of groups of them are not."""
+    steps = np.diff(np.sin(np.arange(length + 1) / 1000).astype(np.float32))
+    x, exact = parameter([length], DType.float32), steps.cumsum(dtype=np.float64)
+    (found,) = kernel_of([x], [scan("add", x, 0)])(steps)
+    assert (abs(found - exact) <= abs(steps.cumsum() - exact)).all()
+
+
+def test_a_running_sum_does_not_overflow_where_only_a_group_of_terms_does():
+    x, array = parameter([1000], DType.float32), np.zeros(1000, np.float32)
+    array[63:67] = [-3e38, 3e38, 3e38, -3e38]
+    np.testing.assert_array_equal(kernel_of([x], [scan("add", x, 0)])(array)[0], array.cumsum())
+
+
+@pytest.mark.parametrize("processor", RUNNABLE)
+@pytest.mark.parametrize("shape", [(LENGTH,), (3, 1001), (9, 1001)], ids=str)
+def test_a_running_sum_of_float64_has_the_bits_of_numpys(shape, processor):
+    x, array = parameter(shape, DType.float64), np.random.default_rng(0).standard_normal(shape)
+    kernel = kernel_of([x], [scan("add", x, len(shape) - 1)], processor=processor)
+    np.testing.assert_array_equal(kernel(array)[0], array.cumsum(-1))
+
+
 def test_a_long_sum_is_shared_out_and_a_product_keeps_its_order():
     x = parameter([LENGTH], DType.float32)
     *_, last = compiled([x], [scan("add", x, 0)]).scheduled.schedules

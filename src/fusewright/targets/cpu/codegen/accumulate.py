@@ -17,6 +17,7 @@ from fusewright.llvm.scalar import fused_multiply_add
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.shuffles import permute
 from fusewright.targets.cpu.codegen.tiles import Layout, Tile
+from fusewright.targets.cpu.schedule.scans import may_regroup
 
 
 def factors(total: Total) -> tuple[Value, ...]:
@@ -77,20 +78,31 @@ class Accumulator:
 class LaneScan:
     """A running value whose steps lie across the lanes.
 
-    Each half of a run of lanes takes in the last value of the half before it, for ever longer runs
-    (Sklansky's scan). Unlike shifted copies, that keeps a sum of positive floats from ever falling.
+    Where it may be regrouped, each half of a run of lanes takes in the last value of the half
+    before it, for ever longer runs (Sklansky's scan). Unlike shifted copies, that keeps a sum of
+    positive floats from ever falling.
     """
 
     def __init__(self, fn: Function, total: Running, lanes: int) -> None:
         self.total, self.combine = total, combiner(total.reducer, total.dtype)
+        self.take_in = self._regrouped if may_regroup(total) else self._in_order
         self.carried = Variable(neutral(fn, total, lanes))  # the same in all lanes
 
     def advance(self, place: Place) -> Tile:
         layout = place.layout(self.total.axes)
         terms = place.known[self.total.operands[0]].spread(layout).registers
-        return Tile(layout, {slot: self._take_in(term) for slot, term in terms.items()})
+        return Tile(layout, {slot: self.take_in(term) for slot, term in terms.items()})
 
-    def _take_in(self, register: Reg) -> Reg:
+    def _in_order(self, register: Reg) -> Reg:
+        lanes, result = register.type.lanes, register
+        for lane in range(lanes):
+            (term,) = permute([[(register, lane)] * lanes])
+            self.carried.value = self.combine(self.carried.value, term)
+            is_here = register.fn.vector(I1, [k == lane for k in range(lanes)])
+            result = is_here.select(self.carried.value, result)
+        return result
+
+    def _regrouped(self, register: Reg) -> Reg:
         lanes, before = register.type.lanes, self.carried.value
         for half in (1 << k for k in range(lanes.bit_length() - 1)):
             (ends,) = permute([[(register, k & -2 * half | half - 1) for k in range(lanes)]])

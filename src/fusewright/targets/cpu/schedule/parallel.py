@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from fusewright.graph.index import Axis, Expr, Size, at_most, ceil_div, estimate, maximum, volume
-from fusewright.kernel.ir import Kernel, Running
+from fusewright.kernel.ir import Kernel
 from fusewright.kernel.sweeps import sweeps
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.scans import split_scan
 from fusewright.schedule.split import split_serial, split_totals
 from fusewright.schedule.tiling import even_share, longest, tile_count, traffic
 from fusewright.targets.cpu.schedule.blocks import loop_order
+from fusewright.targets.cpu.schedule.scans import (
+    LONG_SCAN,
+    may_regroup,
+    scans_in_lanes,
+    scans_of,
+    with_wide_sums,
+)
 from fusewright.targets.cpu.schedule.search import can_split_search, split_search
 from fusewright.targets.cpu.schedule.solver import work
-from fusewright.targets.cpu.schedule.vectors import LONG_SCAN, RegisterTile, choose_tile
+from fusewright.targets.cpu.schedule.vectors import RegisterTile, choose_tile
 
 # With this many rows in a chunk, its partial results are a small part of the bytes moved.
 _CHUNK_ROWS = 64
@@ -27,13 +34,13 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
         return [kernel]
     if not kernel.inner and not kernel.serial:
         return [kernel]
+    if kernel.is_scan:
+        return _split_scan(kernel, processor)
     tile = choose_tile(kernel, processor)
     nanoseconds = estimate(work(kernel, tile, processor))
     is_static = isinstance(kernel.points, int)
     if is_static and nanoseconds < 2 * processor.parallel_ns:
         return [kernel]
-    if kernel.is_scan:
-        return _split_scan(kernel, tile, processor, nanoseconds)
     if kernel.serial:
         axis = longest(kernel.serial)
         return split_serial(kernel, axis, _chunk(axis, tile, _rows(kernel.outer, axis), 64))
@@ -68,19 +75,19 @@ def _tasks(kernel: Kernel, tile: RegisterTile) -> int:
     return max(1, estimate(tile_count({a: tile.counts.get(a, 1) for a in kernel.outer})))
 
 
-def _split_scan(
-    kernel: Kernel, tile: RegisterTile, processor: Processor, nanoseconds: int
-) -> list[Kernel]:
+def _split_scan(kernel: Kernel, processor: Processor) -> list[Kernel]:
     """Chunks are read twice, and take two launches, so this needs much work in few rows."""
-    (axis,), tasks = kernel.inner, _tasks(kernel, tile)
-    scans = [value for value in kernel.values if isinstance(value, Running)]
-    if kernel.serial or tasks >= _FEW_TASKS or nanoseconds < _SCAN_LAUNCHES * processor.parallel_ns:
+    wide = with_wide_sums(kernel)
+    if kernel.serial or not all(map(may_regroup, scans_of(wide))):
         return [kernel]
-    if any(scan.reducer == "mul" and scan.dtype.is_float for scan in scans):
-        return [kernel]
+    whole = [wide if scans_in_lanes(kernel) else kernel]
+    (axis,), tile = wide.inner, choose_tile(wide, processor)
+    tasks, nanoseconds = _tasks(wide, tile), estimate(work(wide, tile, processor))
+    if tasks >= _FEW_TASKS or nanoseconds < _SCAN_LAUNCHES * processor.parallel_ns:
+        return whole
     # The chunks' totals are few enough to be scanned one by one, as a seamless split needs.
     chunks = min(processor.wanted_chunks // tasks, LONG_SCAN - 1)
-    return list(split_scan(kernel, _chunk(axis, tile, _SCAN_CHUNK, chunks), True) or [kernel])
+    return list(split_scan(wide, _chunk(axis, tile, _SCAN_CHUNK, chunks), True) or whole)
 
 
 def _walks_columns(

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from fusewright.graph.index import Axis, axes_of, estimate, stride, volume
-from fusewright.kernel.ir import Kernel, Load, Op, Position, Running, Total, Value, cost
-from fusewright.kernel.sweeps import needed
+from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import (
     contiguous_axes,
@@ -21,6 +20,7 @@ from fusewright.schedule.tiling import (
     traffic,
     walks,
 )
+from fusewright.targets.cpu.schedule.scans import scans_in_lanes, scans_of
 from fusewright.targets.cpu.schedule.search import mark_of
 
 # Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
@@ -30,7 +30,6 @@ _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 _TRANSPOSED_ROWS = 16
 _SMALLEST_STENCIL = 1 << 14  # points, for a second row to be worth compiling
-LONG_SCAN = 256  # steps; a shorter scan takes them one by one
 
 
 @dataclass
@@ -59,7 +58,7 @@ def body_cost(kernel: Kernel) -> int:
 def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()) -> RegisterTile:
     """Axes that a user has `cut` cannot lie whole in the lanes."""
     if scans_in_lanes(kernel):
-        itemsize = max(x.dtype.itemsize for x in kernel.values if isinstance(x, Running))
+        itemsize = max(x.dtype.itemsize for x in scans_of(kernel))
         lanes = processor.vector_bytes // itemsize
         return RegisterTile(lanes, kernel.inner, dict.fromkeys(kernel.inner, 2 * lanes))
     shifts = [store.shift.axes for store in kernel.stores if store.shift]
@@ -90,29 +89,6 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
     elif not kernel.is_scan and not shifts:
         _unroll(kernel, tile, processor)
     return tile
-
-
-def scans_in_lanes(kernel: Kernel) -> bool:
-    """Whether a scan takes a register of steps at a time, and not one step of several rows.
-
-    Only what is scanned decides this, so that all parts of a split scan round alike. A product of
-    floats keeps its order, since another one can overflow where that does not.
-    """
-    scans: list[Value] = [value for value in kernel.values if isinstance(value, Running)]
-    if not scans or any(store.revisits for store in kernel.stores):
-        return False
-    (axis,) = kernel.inner
-    loads = [x for x in needed(kernel, scans) if isinstance(x, Load)]
-    return (
-        estimate(axis.extent) >= LONG_SCAN
-        and all(stride(load.offset, axis) in (-1, 0, 1) for load in loads)
-        and all(map(_can_regroup, scans))
-    )
-
-
-def _can_regroup(scan: Value) -> bool:
-    assert isinstance(scan, Running)
-    return scan.dtype.itemsize >= 4 and not (scan.reducer == "mul" and scan.dtype.is_float)
 
 
 def _run_along_lanes(kernel: Kernel, free: list[Axis], lanes: int) -> list[Axis]:
