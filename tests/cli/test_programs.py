@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import fusewright as fw
+
 NUMPY = """
 import numpy as np
 def layer(x, scale):
@@ -59,3 +61,29 @@ def test_a_name_that_is_no_example(fusewright, argument, cause):
     Path("program.py").write_text(NUMPY)
     status, _, errors = fusewright("run", argument)
     assert status == 1 and cause in errors
+
+
+@pytest.mark.parametrize("command", ["run", "check", "bench", "explain", "build", "tune"])
+def test_an_error_in_a_program_names_its_line_and_stops_no_other(fusewright, command):
+    Path("a.py").write_text("import os\nimport not_installed\n")
+    Path("b.py").write_text("import numpy as np\ncase = lambda x: x[99], np.ones(3)\n")
+    status, _, errors = fusewright(command, "a.py:case", "b.py:case", "b.py")
+    assert status == 1 and "3 of 3 files failed" in errors and "b.py:NAME" in errors
+    assert "a.py:case: line 2: ModuleNotFoundError" in errors
+    assert "b.py:case: line 2: IndexError" in errors or command == "build"
+
+
+@pytest.mark.parametrize("command", ["run", "check", "bench"])
+def test_a_failed_check_is_one_line(fusewright, command):
+    x = np.ones(5)
+    Path("d.json").write_text(json.dumps(fw.describe(lambda x, i: x[i], x, np.array([1, 2]))))
+    np.savez("bad.npz", x, np.array([1, 7]))
+    status, _, errors = fusewright(command, "d.json", "-i", "bad.npz")
+    assert status == 1 and errors.startswith("error: d.json: IndexError")
+
+
+def test_an_error_in_a_file_of_operators_names_its_line(fusewright):
+    Path("MINE.PY").write_text("\n1 / 0\n")
+    for arguments in (("--ops", "MINE.PY", "ops"), ("run", "MINE.PY:case")):
+        status, _, errors = fusewright(*arguments)
+        assert status == 1 and "line 2: ZeroDivisionError" in errors

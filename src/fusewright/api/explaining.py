@@ -9,6 +9,7 @@ from fusewright.api.units import DescribedUnit, is_for_pytorch, name_of, read_un
 from fusewright.compiler.unit import SampleSizes, Unit
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.explaining.report import Report
+from fusewright.runtime.system import require_running
 from fusewright.targets.options import Attributes, read_options
 from fusewright.targets.reproducer import reproducible
 from fusewright.tuning.advice import look_up
@@ -29,6 +30,7 @@ def outline(subject: Any, /, *args: Any, **kwargs: Any) -> tuple[str, list[Outli
     """A title, and what the subject's front end compiles for it."""
     if not takes_arguments(subject):
         return _outline_unit(subject, *args, **kwargs)
+    require_running()  # or the report would give other reasons why nothing was compiled
     if is_for_pytorch(subject, (args, kwargs)) and not _is_jitted(subject):
         from fusewright.frontends.torch.report import outline_model
 

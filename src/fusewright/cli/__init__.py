@@ -12,7 +12,7 @@ import click
 
 from fusewright.cli import build, cache, explain, measure, mindspore, ops, replay, run, tune
 from fusewright.cli.spread import register_operators
-from fusewright.cli.terminal import EXPECTED_ERRORS, complain
+from fusewright.cli.terminal import EXPECTED_ERRORS, complain, for_each
 
 _COMMANDS = [
     *(run.run, measure.check, measure.bench, explain.explain, replay.replay),
@@ -46,7 +46,7 @@ def app(context: click.Context, /, files: tuple[Path, ...]) -> None:
     """
     context.obj = files
     for file in files:
-        register_operators(file.absolute())
+        for_each([file], lambda path: register_operators(path.absolute()))
 
 
 def main() -> None:

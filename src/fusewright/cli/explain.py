@@ -8,7 +8,7 @@ import click
 
 import fusewright as fw
 from fusewright.cli import options
-from fusewright.cli.programs import example_of, names_example
+from fusewright.cli.programs import example_of, names_example, refuse_whole_program
 from fusewright.cli.terminal import for_each, say
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
@@ -42,6 +42,7 @@ def explain(
         options.refuse_to_overwrite(output, files)
 
     def explain_one(path: Path) -> None:
+        refuse_whole_program(path)
         if not names_example(path):
             report = fw.explain(path, attrs, target=target, size=sizes)
         elif (attrs, target) != (Options(), "cpu"):

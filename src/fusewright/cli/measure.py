@@ -13,7 +13,7 @@ from fusewright.cli import options
 from fusewright.cli.files import inputs_for
 from fusewright.cli.gpu import OnGpu, host_kernel
 from fusewright.cli.programs import unit_of
-from fusewright.cli.terminal import for_each, say
+from fusewright.cli.terminal import failed_checks, for_each, say
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.system.timing import format_seconds, time_calls
@@ -41,7 +41,10 @@ def check(
         unit = unit_of(path)
         kernel, arrays = host_kernel(unit, attrs, target), inputs_for(unit, inputs, seed, sizes)
         if not unit.originals:
-            if fault := Reference(unit.graph, unit.signature, arrays).mismatch(kernel):
+            reference = Reference(unit.graph, unit.signature, arrays)
+            with failed_checks(path):
+                fault = reference.mismatch(kernel)
+            if fault:
                 raise FusewrightError(f"differs from the interpreter: {fault}")
             say(f"{path}: ok")
             return
@@ -82,7 +85,8 @@ def bench(
         kernel, weights = loaded.kernel, loaded.weights
         built = time.perf_counter() - start
         arrays = inputs_for(unit, inputs, seed, sizes)
-        out = loaded(*arrays)
+        with failed_checks(path):
+            out = loaded(*arrays)
         if isinstance(kernel, OnGpu):
             timing = time_calls(kernel.resident_call([*arrays, *weights]), seconds)
         else:

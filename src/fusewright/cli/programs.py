@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +22,17 @@ class Example(NamedTuple):
     calls: list[tuple[Any, ...]]
 
 
+def is_python(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
+
+
 def is_description(path: Path) -> bool:
-    return not (is_onnx(path) or names_example(path) or path.suffix == ".py")
+    return not (is_onnx(path) or names_example(path) or is_python(path))
 
 
 def names_example(path: Path) -> bool:
     """Whether it is PROGRAM.py:NAME."""
-    return str(path).rpartition(":")[0].endswith(".py") and not path.exists()
+    return is_python(Path(str(path).rpartition(":")[0])) and not path.exists()
 
 
 def file_of(path: Path) -> Path:
@@ -38,9 +43,13 @@ def stem_of(path: Path) -> str:
     return str(path).rpartition(":")[2] if names_example(path) else path.stem
 
 
-def unit_of(path: Path, fixed: Mapping[str, int] | None = None) -> Unit:
-    if path.suffix == ".py":
+def refuse_whole_program(path: Path) -> None:
+    if is_python(path):
         raise FusewrightError(f"say which of its names to take, as in {path}:NAME")
+
+
+def unit_of(path: Path, fixed: Mapping[str, int] | None = None) -> Unit:
+    refuse_whole_program(path)
     if not names_example(path):
         return read_unit(path, fixed=fixed)
     name, subject, calls = example_of(path)
@@ -69,7 +78,8 @@ def _imported(program: Path) -> object:
         raise FusewrightError(f"there is no file {program}")
     path = program.resolve()
     sys.path.insert(0, str(path.parent))
-    spec = importlib.util.spec_from_file_location("fusewright_program", path)
+    loader = SourceFileLoader("fusewright_program", str(path))  # whatever its suffix's case
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
     assert spec and spec.loader
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -14,7 +14,7 @@ from fusewright.cli import options
 from fusewright.cli.files import inputs_for, write_arrays
 from fusewright.cli.gpu import host_kernel
 from fusewright.cli.programs import stem_of, unit_of
-from fusewright.cli.terminal import for_each, say
+from fusewright.cli.terminal import failed_checks, for_each, say
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.graph.primitives import Array
@@ -49,7 +49,9 @@ def run(
     def run_one(path: Path) -> None:
         unit = unit_of(path)
         arrays = inputs_for(unit, inputs, seed, sizes)
-        results = _named(unit.interface, arrays, host_kernel(unit, attrs, target)(*arrays))
+        kernel = host_kernel(unit, attrs, target)
+        with failed_checks(path):
+            results = _named(unit.interface, arrays, kernel(*arrays))
         if output:
             write_arrays(destinations[path], results)
         for name, array in results.items():

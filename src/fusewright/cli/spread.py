@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from fusewright.cli.programs import is_description
-from fusewright.cli.terminal import EXPECTED_ERRORS, for_each
+from fusewright.cli.terminal import EXPECTED_ERRORS, for_each, program_errors
 from fusewright.errors import FusewrightError
 from fusewright.frontends.description import Source, load_description, with_operators
 from fusewright.frontends.description.registered import load_operators
@@ -117,7 +117,8 @@ class _Tasks(Generic[_Result]):
                 return executor.submit(
                     _after_registering, self.workers.operator_files, self.prepare(path)
                 )
-            here.set_result(self.prepare(path)())
+            with program_errors(path):
+                here.set_result(self.prepare(path)())
         except (*EXPECTED_ERRORS, BrokenExecutor) as error:
             here.set_exception(error)
         return here

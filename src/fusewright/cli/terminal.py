@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from fusewright.cli.programs import file_of, is_python
 from fusewright.errors import FusewrightError, InternalError
 from fusewright.graph.printing import printable
+from fusewright.system.files import real_path
 
 EXPECTED_ERRORS = (FusewrightError, InternalError, OSError, MemoryError)
 
@@ -24,6 +27,34 @@ def complain(error: BaseException, path: Path | None = None) -> None:
     print(f"error: {message}", file=sys.stderr)
 
 
+@contextmanager
+def program_errors(path: Path) -> Iterator[None]:
+    """A Python program may raise anything. That is reported like other bad input, with its line."""
+    try:
+        yield
+    except EXPECTED_ERRORS:
+        raise
+    except Exception as error:
+        if not is_python(file_of(path)):
+            raise
+        file, frames = real_path(file_of(path)), traceback.extract_tb(error.__traceback__)
+        places = [
+            "",
+            *(f"line {x.lineno}: " for x in frames if real_path(Path(x.filename)) == file),
+        ]
+        raise FusewrightError(f"{places[-1]}{type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def failed_checks(path: Path) -> Iterator[None]:
+    """A kernel raises NumPy's errors for bad data, such as an index out of range."""
+    try:
+        with program_errors(path):
+            yield
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        raise FusewrightError(f"{type(error).__name__}: {error}") from error
+
+
 def for_each(
     files: Sequence[Path], work: Callable[[Path], None], order: Iterable[Path] | None = None
 ) -> None:
@@ -32,7 +63,8 @@ def for_each(
     with closing(_with_progress(order or files, len(files))) as paths:
         for path in paths:
             try:
-                work(path)
+                with program_errors(path):
+                    work(path)
             except BrokenPipeError:
                 raise
             except EXPECTED_ERRORS as error:

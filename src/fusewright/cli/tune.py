@@ -12,7 +12,7 @@ import click
 from fusewright.api.explaining import outline
 from fusewright.api.tuning import tune_outlines
 from fusewright.cli import options
-from fusewright.cli.programs import example_of, is_description, names_example
+from fusewright.cli.programs import example_of, is_description, names_example, refuse_whole_program
 from fusewright.cli.spread import Workers, on_cluster, spread
 from fusewright.cli.terminal import say
 from fusewright.compiler.unit import SampleSizes
@@ -97,6 +97,7 @@ def _tune_kernels(
     path: Path, settings: Options, seconds: float, force: bool, sizes: SampleSizes
 ) -> None:
     check_settings(settings, seconds)
+    refuse_whole_program(path)
     if names_example(path):
         example = example_of(path)
         _, outlines = outline(example.subject, *example.calls[0])
