@@ -12,11 +12,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fusewright.graph.control import branch
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.index import Shape, Size, ceil_div, coordinates, maximum
+from fusewright.graph.index import Shape, Size, at_most, ceil_div, coordinates, maximum, minimum
 from fusewright.graph.nodes import Iota, Node, Placement, cast, constant, size_value, view, where
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import mosaic, narrow, overwrite
+from fusewright.operators.arithmetic import equal, isfinite, widen
 from fusewright.operators.products import labelled_product
 from fusewright.operators.shapes import (
     merge_axes,
@@ -71,6 +73,47 @@ def transposed_convolution(
     y: Node, weights: Node, slides: Sequence[Slide], groups: Size, lengths: Shape
 ) -> Node:
     """Spreads y over `lengths` positions with `weights[y's channels, channels of a group, *taps]`.
+
+    The fast way pads y with zeros, which a weight that is not finite would turn into NaNs.
+    """
+    fast = finite_transposed_convolution(y, weights, slides, groups, lengths)
+    pairs = zip(slides, lengths, strict=True)
+    if not weights.dtype.is_float or all(_is_unpadded(y, *pair) for pair in pairs):
+        return fast
+    is_finite = reduce("min", isfinite(weights), range(weights.rank))
+    slow = _spread_by_terms(y, weights, slides, groups, lengths)
+    return branch(is_finite, [fast], [slow], [fast, y, weights])[0]
+
+
+def _is_unpadded(y: Node, slide: Slide, length: Size) -> bool:
+    """Whether each tap that a position meets has an element of y."""
+    is_covered = at_most(length + slide.before, y.shape[slide.axis] * slide.stride)
+    return at_most(slide.span, slide.stride) and at_most(0, slide.before) and is_covered
+
+
+def _spread_by_terms(
+    y: Node, weights: Node, slides: Sequence[Slide], groups: Size, lengths: Shape
+) -> Node:
+    """A plain sum, without the terms for which y has no element."""
+    y, weights = _in_groups(widen(y), y.rank - 1, groups), _in_groups(widen(weights), 0, groups)
+    kept = [y.shape[0], *lengths, groups, weights.shape[2]]
+    shape = (*kept, *weights.shape[3:], weights.shape[1])
+    at = coordinates(shape)
+    (batch, *positions, group, made), (*taps, given) = at[: len(kept)], at[len(kept) :]
+    sources, is_met = [], constant(True, DType.bool)
+    for slide, position, tap in zip(slides, positions, taps, strict=True):
+        reach = position + slide.before - tap * slide.dilation
+        sources.append(minimum(maximum(reach, 0) // slide.stride, y.shape[slide.axis] - 1))
+        is_met &= equal(Iota(shape, DType.int64, (), reach - sources[-1] * slide.stride), 0)
+    terms = view(y, shape, [batch, *sources, group, given])
+    terms *= view(weights, shape, [group, given, made, *taps])
+    return merge_axes(reduce("add", where(is_met, terms, 0), range(len(kept), len(shape))), -2)
+
+
+def finite_transposed_convolution(
+    y: Node, weights: Node, slides: Sequence[Slide], groups: Size, lengths: Shape
+) -> Node:
+    """`transposed_convolution` for weights that are known to be finite.
 
     A position meets only the taps that equal it modulo the stride. So the phases within a stride
     are the further outputs of a plain convolution, and no zeros are put between y's elements.
@@ -157,7 +200,7 @@ def _interleaved_taps(
         own, counts = list(slides), list(lengths)
         own[number], counts[number] = Slide(slide.axis, taps, 1, dilation, before), count
         chosen = narrow(weights, 2 + number, first, taps, sets)
-        phase = transposed_convolution(y, chosen, own, groups, tuple(counts))
+        phase = finite_transposed_convolution(y, chosen, own, groups, tuple(counts))
         starts: list[Size] = [0] * y.rank
         steps = [1] * y.rank
         starts[slide.axis], steps[slide.axis] = start, slide.stride

@@ -87,3 +87,41 @@ def test_infinity_stays_in_its_window_of_a_strided_and_dilated_transposed_convol
     x = torch.randn(1, 2, 3, 5)
     x[0, 0, 1, 2] = torch.inf
     assert_alike(spread, x, torch.randn(2, 2, 2, 3))
+
+
+def test_an_infinite_weight_reaches_only_where_its_tap_does():
+    def spread(x, w):
+        return F.conv_transpose2d(x, w, None, (2, 1), (0, 1), (1, 0), groups=2, dilation=(1, 2))
+
+    x, w = torch.rand(2, 4, 3, 5) + 1, torch.randn(4, 2, 3, 2)
+    fast = compiled(spread)
+    assert_alike(spread, x, w, fast=fast)
+    w[0, 1, 0, 0], w[3, 0, 2, 1] = torch.inf, torch.nan
+    assert_alike(spread, x, w, fast=fast)
+
+
+def test_an_infinite_weight_reaches_only_its_part_of_a_convolutions_gradient():
+    w = torch.randn(3, 2, 3, 3)
+    w[0, 1, 0, 0] = torch.inf
+
+    def gradient(convolve):
+        x = torch.ones(1, 2, 5, 5, requires_grad=True)
+        return torch.autograd.grad(convolve(x, w).sum(), x)
+
+    torch.testing.assert_close(gradient(compiled(lambda x, w: F.conv2d(x, w))), gradient(F.conv2d))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(4, 4), (4, 8)])
+def test_infinity_spreads_as_in_eager_along_an_axis_that_keeps_its_length(mode, size):
+    def resized(x):
+        return F.interpolate(x, size, mode=mode)
+
+    def with_infinite_gradient(resize):
+        x, gradient = torch.ones(1, 1, 4, 4), torch.ones(1, 1, *size)
+        x[0, 0, 1, 1] = gradient[0, 0, 2, 2] = torch.inf
+        y = resize(x.requires_grad_())
+        return y, torch.autograd.grad(y, x, gradient)[0].isfinite()
+
+    got, expected = map(with_infinite_gradient, (compiled(resized), resized))
+    torch.testing.assert_close(got, expected, equal_nan=True)

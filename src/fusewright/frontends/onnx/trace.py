@@ -116,6 +116,14 @@ class Trace:
         """Its elements, as numbers and sizes, if no data bears on them."""
         return self._folder.fold(x)
 
+    def fixed(self, x: Node) -> Array | None:
+        """Its elements, however many, if it is computed from weights alone."""
+        for node in topological([x]):
+            is_fed = isinstance(node, Input) and node not in self.weights
+            if is_fed or not isinstance(node.size, int):
+                return None
+        return self._evaluated(x, {})
+
     def numbers(self, x: Node) -> Array:
         """Its elements. If they come from data, each other value is compiled anew."""
         found = self.known(x)
@@ -184,7 +192,7 @@ class Trace:
         if self.sizes.is_guessing:
             example = np.full([1] * x.rank, _TYPICAL_COUNT)
         elif (example := self._observed.get(key, np.empty(0))).shape != x.shape:
-            example = self._example(x)
+            example = self._evaluated(x, self._examples)
         # A negative number mostly has a meaning of its own, and a huge one stands for "the end".
         is_free = [is_size and 0 <= n <= limits.ELEMENTS for n in example.flat]
         result, symbols = example.astype(object) if any(is_free) else example, []
@@ -196,10 +204,10 @@ class Trace:
         self.readings.append(Reading(x, probe, tuple(symbols), *counts))
         return result
 
-    def _example(self, root: Node) -> Array:
-        """Its value for the feeds, from the interpreter."""
+    def _evaluated(self, root: Node, values: dict[Node, Any]) -> Array:
+        """Its value for the feeds, from the interpreter. `values` gains those on the way."""
         sizes = {x: size for x, size in self.sizes.examples.items() if isinstance(x, Symbol)}
-        interpreter, values = Interpreter(sizes, wide=False), self._examples
+        interpreter = Interpreter(sizes, wide=False)
         for node in topological([root], stop=values):
             if node in values:
                 continue

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from fusewright.errors import GraphError, UnsupportedError
 from fusewright.frontends.onnx import limits
 from fusewright.frontends.onnx.rules.indexing import checked
@@ -127,8 +129,10 @@ def transposed_convolution(
             geometry.shared_out(slide, maximum(whole - length, 0)) if is_implied else slide
         )
         lengths.append(length)
-    rows = move_axis(widen(x), 1, -1)
-    y = adjoints.transposed_convolution(rows, weights, slides, group, tuple(lengths))
+    spread = adjoints.transposed_convolution
+    if (known := site.trace.fixed(weights)) is not None and np.isfinite(known).all():
+        spread = adjoints.finite_transposed_convolution
+    y = spread(move_axis(widen(x), 1, -1), weights, slides, group, tuple(lengths))
     return cast(channels_first(site, y, bias), x.dtype)
 
 

@@ -16,7 +16,7 @@ from fusewright.graph.nodes import Node, apply, cast, constant, iota, size_value
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import take
 from fusewright.operators import resizing, sampling
-from fusewright.operators.arithmetic import widen
+from fusewright.operators.arithmetic import equal, widen
 from fusewright.operators.shapes import split_axis
 from fusewright.operators.windows import Slide
 
@@ -63,7 +63,12 @@ class _Resizing:
             at = (at + 0.5 if self.name in NEAREST_EXACT else at) * self.step
             return [(cast(at, DType.int64), constant(1, self.dtype))]
         at = at * self.step if self.align_corners else (at + 0.5) * self.step - 0.5
-        return resizing.Filter(self.radius).taps(at if self.radius > 1 else apply("max", at, 0))
+        taps = resizing.Filter(self.radius).taps(at if self.radius > 1 else apply("max", at, 0))
+        if self.radius > 1:
+            return taps
+        # Where the length stays, eager reads no neighbour, so an infinity does not spread.
+        stays = equal(size_value(self.old), size_value(self.new))
+        return [(where(stays, results, index), weight) for index, weight in taps]
 
     def forward(self, x: Node, axis: int) -> Node:
         if self.repeats:
@@ -108,6 +113,8 @@ def resize(
         raise UnsupportedError("PyTorch's own kernels differ on whether its scale counts")
     if not x.dtype.is_float and (name in LINEAR + CUBIC or x.dtype is not DType.uint8):
         raise UnsupportedError("PyTorch resizes integers in fixed point, or not at all")
+    if is_gradient and name in CUBIC and x.shape == site.shape:
+        return x
     dtype = DType.float64 if x.dtype is DType.float64 and name in LINEAR + CUBIC else DType.float32
     # The last axis needs gathers of single elements, so it goes where the tensor is smallest.
     axes = list(enumerate(scales, 2))
