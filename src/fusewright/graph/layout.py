@@ -49,7 +49,8 @@ def carry_layouts(graph: Graph) -> Graph:
         made = with_operands(node, (laid[operand] for operand in node.operands))
         laid[node] = made
         leader = _leader(made, placed)
-        if isinstance(leader, View):
+        # A concatenated result, such as a cache of keys, would be copied once more to turn it back.
+        if isinstance(leader, View) and not (isinstance(node, Mosaic) and node in graph.outputs):
             pairs = zip(leader.shape, _steps(leader), strict=True)
             order = order_of([None if size == 1 else step for size, step in pairs])
             if order != tuple(range(leader.rank)):

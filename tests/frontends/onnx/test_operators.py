@@ -10,6 +10,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 from fusewright import FusewrightError
 from fusewright.onnx import InferenceSession
+from tests.frontends.onnx.modelling import normal, session_of
 
 RANDOM = "bernoulli", "training_dropout"  # their expected values are one generator's draws
 
@@ -49,3 +50,20 @@ def test_a_case_of_each_operator_and_a_sample_of_the_rest():
     right = sum(map(is_right, cases))
     print(f"{right} of {len(cases)} cases are right, and the others are refused")
     assert right > 0.8 * len(cases)
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_where_its_tap_does(is_fed):
+    w = np.array([[[np.inf, 1, 2]]], np.float32)
+    text = f"""g (float[1, 1, 2] x{", float[1, 1, 3] w" * is_fed}) => (float[1, 1, 5] y) {{
+        y = ConvTranspose<strides = [2]>(x, w)
+    }}"""
+    feeds, weights = ({"w": w}, {}) if is_fed else ({}, {"w": w})
+    (y,) = session_of(text, **weights).run(None, {"x": np.array([[[1, 3]]], np.float32), **feeds})
+    assert y.tolist() == [[[np.inf, 1, np.inf, 3, 6]]]
+
+
+def test_a_real_signal_has_no_imaginary_part_at_its_highest_frequency():
+    text = "g (float[1, 8, 1] x) => (float[1, 5, 2] y) { y = DFT<onesided = 1>(x) }"
+    (y,) = session_of(text).run(None, {"x": normal(1, 8, 1)})
+    assert y[0, 4, 1] == 0

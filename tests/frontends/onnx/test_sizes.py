@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fusewright.frontends.onnx.whole import read_model
 from tests.frontends.onnx.modelling import assert_agrees, model_of, normal, onnx_runtime
 
 
@@ -169,3 +170,13 @@ def test_sorting_and_suppression():
     )
     calls = [(normal(1, n, 4), normal(1, 2, n) * 3) for n in (9, 17, 64, 300)]
     assert len(assert_agrees(model, *calls, reference=onnx_runtime)) == 1
+
+
+def test_a_length_of_sound_is_tiled_as_a_long_one():
+    text = """g (float[1, 1, n] x) => (float[1, 1, m] y) {
+        y = Conv<strides = [100]>(x, w)
+    }"""
+    model = model_of(text, w=normal(1, 1, 100))
+    (length,) = read_model(model.SerializeToString()).size_names
+    assert length.hint // 100 >= 64
+    assert assert_agrees(model, [normal(1, 1, 230)], [normal(1, 1, 9000)]) == [1]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fusewright.errors import GraphError, UnsupportedError
+from fusewright.frontends.onnx.dimensions import Dimensions
 from fusewright.frontends.onnx.files import ModelError, Weight
-from fusewright.frontends.onnx.interface import Interface, NodeArg, working_type
+from fusewright.frontends.onnx.interface import Interface
 from fusewright.frontends.onnx.plan import Probe
 from fusewright.frontends.onnx.reader import Model
 from fusewright.frontends.onnx.sizes import NeedsFeeds
@@ -18,7 +19,7 @@ from fusewright.frontends.onnx.translation import Translator
 from fusewright.frontends.onnx.values import type_of, typed, values_of
 from fusewright.graph.control import map_bodies, substituted
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Atom, Size, Symbol, substitute
+from fusewright.graph.index import Size, Symbol
 from fusewright.graph.layout import carry_layouts
 from fusewright.graph.nodes import (
     Compound,
@@ -33,8 +34,7 @@ from fusewright.graph.nodes import (
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port, Requirement, Signature
 
-# Typical sizes of a batch and of the other axes. They steer speed only.
-_TYPICAL_BATCH, _TYPICAL_LENGTH, _TYPICAL_SIDE = 2, 128, 224
+_MOST_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,12 @@ def translate(
     feeds: Mapping[str, Array] | None = None,
     observed: Mapping[str, Array] | None = None,
 ) -> Translation:
-    """Without feeds it may raise `NeedsFeeds`.
-
-    Dimensions that the model names apart, or not at all, often turn out to be equal. A second
-    pass gives those one symbol, which lets their loops be fused.
-    """
+    """Without feeds it may raise `NeedsFeeds`. A pass may show how to improve the next."""
     ports = [*interface.inputs, *(x for x in interface.overridable if x.name in (feeds or ()))]
-    same: dict[Atom, Size] = {}
-    for _ in range(2):
+    dimensions = Dimensions(named_sizes, feeds)
+    for _ in range(_MOST_PASSES):
         trace = Trace(model.files, feeds is None, observed or {})
-        names: dict[tuple[str, int | None], Symbol] = {}
-        inputs = [_input(port, trace, named_sizes, feeds, names) for port in ports]
-        inputs = [parameter([substitute(n, same) for n in x.shape], x.dtype) for x in inputs]
+        inputs = dimensions.inputs(ports, trace.sizes)
         trace.feeds.update(zip(inputs, (feeds or {}).values(), strict=False))
         given = {port.name: typed(x, port.dtype) for port, x in zip(ports, inputs, strict=True)}
         try:
@@ -83,7 +77,7 @@ def translate(
             if feeds is None and trace.sizes.examples:
                 raise NeedsFeeds(error) from None  # the guessed sizes may be at fault
             raise
-        if not (same := _unified(trace.sizes.equalities, names.values())):
+        if not dimensions.learn(trace.sizes.equalities, trace.origins):
             break
     outputs = []
     for port, result in zip(interface.outputs, results, strict=True):
@@ -94,50 +88,7 @@ def translate(
         outputs.append(values_of(result))
     cutter = _Cutter(trace, dict(zip(inputs, (port.name for port in ports), strict=True)))
     pieces, places = cutter.cut(outputs, [port.name for port in interface.outputs])
-    size_names = {symbol: name for (name, _), symbol in names.items()}
-    return Translation(tuple(port.name for port in ports), pieces, places, size_names)
-
-
-def _input(
-    port: NodeArg,
-    trace: Trace,
-    named_sizes: Mapping[str, int],
-    feeds: Mapping[str, Array] | None,
-    symbols: dict[tuple[str, int | None], Symbol],
-) -> Input:
-    """Two dimensions of one name that a feed makes differ get a symbol each. An empty one gets
-    none, so that all others are known to be at least 1."""
-    if feeds is None and not port.has_rank:
-        raise NeedsFeeds
-    examples = [None] * len(port.shape) if feeds is None else feeds[port.name].shape
-    shape: list[Size] = []
-    for axis, example in enumerate(examples):
-        size = port.shape[axis] if port.has_rank else None
-        if isinstance(size, str) and size in named_sizes and example in (None, named_sizes[size]):
-            size = named_sizes[size]
-        if isinstance(size, int) or example == 0:
-            shape.append(size if isinstance(size, int) else 0)
-            continue
-        key = size or f"{port.name}_{axis}", example
-        if key not in symbols:
-            hint = _TYPICAL_SIDE if len(examples) == 4 and axis > 1 else _TYPICAL_LENGTH
-            hint = _TYPICAL_BATCH if axis == 0 and len(examples) > 1 else hint
-            symbols[key] = trace.sizes.symbol(1, hint, example)
-        shape.append(symbols[key])
-    return parameter(shape, DType.of(working_type(port.dtype)))
-
-
-def _unified(equalities: Sequence[tuple[Size, Size]], free: Collection[Symbol]) -> dict[Atom, Size]:
-    """What to put for each of the inputs' symbols that must equal a number or an earlier one."""
-    same: dict[Atom, Size] = {}
-    for pair in equalities:
-        sides = [substitute(size, same) for size in pair]
-        if all(isinstance(size, int) or size in free for size in sides):
-            kept, lost = sorted(sides, key=lambda n: n.number if isinstance(n, Symbol) else -1)
-            if isinstance(lost, Symbol) and lost != kept:
-                step: dict[Atom, Size] = {lost: kept}
-                same = {x: substitute(size, step) for x, size in same.items()} | step
-    return same
+    return Translation(tuple(port.name for port in ports), pieces, places, dimensions.names)
 
 
 class _Cutter:

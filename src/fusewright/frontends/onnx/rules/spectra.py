@@ -28,6 +28,9 @@ def _transform(site: Site, x: Node, length: int, is_inverse: bool, is_onesided: 
     turns = apply("rem", iota(shape, 0) * iota(shape, 1), length)
     angles = cast(turns, DType.float64) * (math.tau / length * (1 if is_inverse else -1))
     cos, sin = (apply(name, angles) / (length if is_inverse else 1) for name in ("cos", "sin"))
+    # At quarter turns one part is exactly 0, on whose sign a phase may depend.
+    sin = where(equal(apply("rem", turns * 2, length), 0), 0, sin)
+    cos = where(equal(apply("rem", turns * 4, length * 2), length), 0, cos)
     table = stack([stack([cos, sin], 2), stack([-sin, cos], 2)][:parts], 1)
     if is_real:  # each frequency but the first and the middle one stands for its mirror image too
         frequency = iota([read, 1, 1, 1], 0)
