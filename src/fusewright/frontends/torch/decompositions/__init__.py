@@ -1,8 +1,9 @@
-"""PyTorch's own decompositions, for the operators that have no rule."""
+"""For operators that have no rule: PyTorch's decompositions, and a few more."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch._prims_common import (
 )
 from torch._refs import _maybe_broadcast
 
-from fusewright.frontends.torch.encoders import encoder_layer
+from fusewright.frontends.torch.decompositions import movement, products
 from fusewright.frontends.torch.kinds import makes_views
 from fusewright.frontends.torch.rules import find_rule
 
@@ -25,7 +26,7 @@ aten = torch.ops.aten
 _BEYOND_CORE = "dist narrow_copy permute_copy unbind_copy"
 
 # Tracing would give the results of these other strides than eager does.
-_KEEP_MEMORY_FORMAT = aten.roll.default, aten.channel_shuffle.default, aten.max_unpool2d.default
+_KEEP_MEMORY_FORMAT = aten.channel_shuffle.default, aten.max_unpool2d.default
 _KEEP_ORDER = (
     aten.copysign.Tensor,
     aten.div.Tensor_mode,
@@ -39,7 +40,13 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """Views stay whole too: they cost us nothing."""
     packets = [getattr(aten, name) for name in _BEYOND_CORE.split()]
     table = _decomp._core_aten_decompositions_post_autograd() | _decomp.get_decompositions(packets)
-    table[aten._transformer_encoder_layer_fwd.default] = encoder_layer
+    table[aten._transformer_encoder_layer_fwd.default] = products.encoder_layer
+    table |= {aten._trilinear.default: products.trilinear, aten.roll.default: movement.roll}
+    for kind, rank in itertools.product(("reflection", "replication"), (1, 2, 3)):
+        name, reflects = f"{kind}_pad{rank}d", kind == "reflection"
+        pad, gradient = (getattr(aten, x).default for x in (name, f"{name}_backward"))
+        table[pad] = functools.partial(movement.pad, reflects, table[pad])
+        table[gradient] = functools.partial(movement.pad_gradient, reflects)
     for operator in _KEEP_MEMORY_FORMAT:
         table[operator] = functools.partial(_in_memory_format, table[operator])
     table = {x: function for x, function in table.items() if not (makes_views(x) or find_rule(x))}
@@ -47,9 +54,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _in_memory_format(decompose: Callable[..., Any], x: torch.Tensor, *args: Any) -> Any:
-    is_flat_roll = len(args) == 1 and isinstance(args[0], list)
-    layout = torch.contiguous_format if is_flat_roll else suggest_memory_format(x)
-    return decompose(x, *args).contiguous(memory_format=layout)
+    return decompose(x, *args).contiguous(memory_format=suggest_memory_format(x))
 
 
 def _in_memory_order(

@@ -1,8 +1,10 @@
-"""Spells out the fused operator that `nn.TransformerEncoderLayer` calls in inference."""
+"""The fused operators of `nn.Bilinear`, and of `nn.TransformerEncoderLayer` in inference."""
 
 from __future__ import annotations
 
 import math
+import string
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +13,25 @@ from torch.nn import functional
 
 aten = torch.ops.aten
 _PADDING_MASK = 1  # the `mask_type` of one that has a row for each sequence
+
+
+def trilinear(
+    first: Tensor,
+    second: Tensor,
+    third: Tensor,
+    first_lacks: Sequence[int],
+    second_lacks: Sequence[int],
+    third_lacks: Sequence[int],
+    summed: Sequence[int],
+    unrolled: int = 1,
+) -> Any:
+    """The product of three tensors that each lack some of the axes, summed over some."""
+    rank = first.ndim + len(first_lacks)
+    *operands, result = (
+        "".join(string.ascii_lowercase[k] for k in range(rank) if k not in left_out)
+        for left_out in (first_lacks, second_lacks, third_lacks, summed)
+    )
+    return torch.einsum(f"{','.join(operands)}->{result}", first, second, third).contiguous()
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
