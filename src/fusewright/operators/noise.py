@@ -48,6 +48,11 @@ def normal(shape: Sequence[Size], key: Node) -> Node:
     return radius * apply("cos", share(bits) * math.tau)
 
 
+def derived_key(key: Node, number: Node) -> Node:
+    """Another key for each number. Keys that lie close would give the same noise, shifted."""
+    return _mixed(cast(key, DType.uint64) + cast(number, DType.uint64))
+
+
 def fresh_key(seeds: Sequence[int], stream: int = 0) -> Node:
     """A new key on each call of the kernel. Unless all seeds are 0, they and the stream fix it."""
     (count,) = call(Draw(repeatable=any(seeds)), [], [((), DType.uint64)])

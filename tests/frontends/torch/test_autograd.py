@@ -65,12 +65,14 @@ def session(function, seed):
         x.register_hook(lambda gradient, k=k: hooked.append((k, gradient is None)))
     with torch.autocast("cpu", torch.bfloat16, enabled=seed % 4 == 3):
         outputs = [x for x in function(*inputs) if x.requires_grad and x.isfinite().all()]
+    for k, x in enumerate(outputs, len(inputs)):
+        x.register_hook(lambda gradient, k=k: hooked.append((k, gradient is None)))
     orders = choose.choices([1, 1, 2], k=3 if outputs else 0)
     for left, order in enumerate(orders, 1 - len(orders)):
         used = choose.sample(outputs, choose.randint(1, len(outputs)))
         loss = sum(x.float().sin().sum() for x in used)
         keeps = order == 2 or left < 0
-        gradients = grad(loss, leaves, None, keeps, order == 2, allow_unused=True)
+        gradients = grad(loss, leaves + outputs, None, keeps, order == 2, allow_unused=True)
         seen.append((gradients, sorted(hooked)))
         if order == 2:
             penalty = sum((x * x).sum() for x in gradients if x is not None)
@@ -126,9 +128,18 @@ def test_a_hessian_and_a_third_derivative():
     torch.testing.assert_close(derivatives(compiled(function)), derivatives(function))
 
 
-@pytest.mark.parametrize(
-    "noise", [nn.Dropout(), nn.Dropout2d(), lambda x: x * torch.randn_like(x).uniform_()]
-)
+NOISES = [
+    nn.Dropout(),
+    nn.Dropout2d(),
+    lambda x: x * torch.randn_like(x).uniform_(),
+    lambda x: F.rrelu(-x, training=True) + F.rrelu(-x, training=True, inplace=True) + F.rrelu(-x),
+    lambda x: len(torch.rand_like(x)) * len(F.dropout(x)) * F.dropout(x) * torch.rand_like(x),
+    lambda x: F.dropout(x, 1.0) + F.dropout(x, 0.0) * F.dropout(torch.ones_like(x)),
+    lambda x: checkpoint(lambda x: F.dropout(x) * torch.rand_like(x), x, use_reentrant=False),
+]
+
+
+@pytest.mark.parametrize("noise", NOISES)
 def test_a_second_derivative_sees_the_numbers_that_were_drawn(noise):
     x = torch.rand(4, 5, 2, 2).add(1).requires_grad_()
     y = compiled(lambda x: noise(x**3), strict=False)(x)
@@ -147,10 +158,34 @@ def test_a_second_derivative_does_not_write_buffers_again():
     torch.testing.assert_close(penalty(compiled), penalty(lambda x: x), rtol=1e-3, atol=1e-4)
 
 
-def test_a_second_derivative_after_an_input_was_overwritten_is_refused():
+def test_a_seed_gives_the_same_mask_after_a_second_derivative():
+    def function(x):
+        y = x.sin()  # It ends a piece, so the mask is drawn in another.
+        return y, F.dropout(y * 2)
+
+    fast, x, results = compiled(function), torch.rand(99, requires_grad=True), []
+    for _ in range(2):
+        torch.manual_seed(1)
+        results.append(fast(x))
+        grad(results[-1][0].sum(), x, create_graph=True)
+    torch.testing.assert_close(*results)
+
+
+def test_a_checkpoint_that_runs_in_pytorch_keeps_its_mask():
+    def function(x, bytes):
+        bytes.unfold(0, 2, 2).zero_()  # This leaves the graph to PyTorch.
+        return checkpoint(F.dropout, x, use_reentrant=False)
+
+    x = torch.ones(99, requires_grad=True)
+    y = compiled(function, strict=False)(x, torch.ones(5))
+    torch.testing.assert_close(grad(y.sum(), x)[0], y)
+
+
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_a_second_derivative_after_an_input_was_overwritten_is_refused(is_counted):
     x, shift = torch.randn(3, requires_grad=True), torch.randn(3)
     y = compiled(lambda x, shift: (x + shift).tanh())(x, shift)
-    shift.zero_()
+    (shift if is_counted else shift.data).zero_()
     torch.testing.assert_close(grad(y.sum(), x, retain_graph=True)[0], 1 - y * y)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         grad(y.sum(), x, create_graph=True)
@@ -243,3 +278,78 @@ def test_regions_that_the_user_marks():
     region, x = torch.compiler.nested_compile_region(lambda x: x.sin()), torch.rand(3)
     y = compiled(lambda x: region(region(x)))(x.requires_grad_())
     torch.testing.assert_close(grad(y.sum(), x), grad(x.sin().sin().sum(), x))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_pass_through_the_tensors_that_the_caller_holds(dynamic):
+    layer, stored = nn.Linear(3, 3), []
+    layer.register_forward_hook(lambda _, __, output: stored.append(output))
+
+    def function(x, slope):
+        with torch.autocast("cpu"):
+            hidden = F.leaky_relu_(layer(x.relu_()), slope)
+            return (hidden @ layer.weight).float().square().sum()
+
+    def seen(call):
+        x = leaf * 1
+        loss = call(x, 0.5)
+        stored[-1].register_hook(lambda gradient: gradient * 3)
+        return grad(loss, [stored[-1], x, leaf])
+
+    leaf = torch.randn(2, 3, requires_grad=True)
+    torch.testing.assert_close(
+        seen(compiled(function, dynamic)), seen(function), rtol=0.05, atol=0.05
+    )
+
+
+def test_grad_cam():
+    layers = nn.Conv2d(1, 3, 3), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(12, 2)
+    model, x, stored = nn.Sequential(*layers), torch.randn(2, 1, 4, 4), []
+    model[0].register_forward_hook(lambda _, __, output: stored.append(output))
+
+    def heat(call):
+        scores = call(x)
+        stored[-1].retain_grad()
+        scores[:, 0].sum().backward()
+        return stored[-1], stored[-1].grad
+
+    torch.testing.assert_close(heat(compiled(model)), heat(model))
+
+
+def test_a_hook_on_an_unused_output_is_not_called():
+    x, called = torch.rand(3, requires_grad=True), []
+    used, unused = compiled(lambda x: (x.sin(), x.cos()))(x)
+    unused.register_hook(called.append)
+    used.sum().backward()
+    assert not called
+
+
+def hooks_its_result(x):
+    y = x * 2
+    y.register_hook(lambda gradient: gradient * 5)
+    return y, (y * y).sum()
+
+
+def checkpoints_its_results(x):
+    return checkpoint(lambda x: (y := x.sin(), (y * y).sum()), x, use_reentrant=False)
+
+
+@pytest.mark.parametrize("function", [hooks_its_result, checkpoints_its_results])
+def test_gradients_of_results_where_the_graph_cannot_be_cut(function):
+    def gradients(call):
+        y, total = call(x)
+        return grad(total + y.sum(), (x, y))
+
+    x = torch.randn(4, requires_grad=True)
+    torch.testing.assert_close(gradients(compiled(function, strict=False)), gradients(function))
+
+
+def test_a_weight_that_is_overwritten_between_the_passes():
+    def gradients(prepare):
+        weight = nn.Parameter(torch.ones(4))
+        y = prepare(lambda x: (x * weight).tanh() * x)(x)
+        weight.data.mul_(2)
+        return grad(y.sum(), (x, weight))
+
+    x = torch.randn(4, requires_grad=True)
+    torch.testing.assert_close(gradients(compiled), gradients(lambda x: x))

@@ -91,7 +91,7 @@ def test_each_round_draws_other_numbers():
         return torch.while_loop(lambda k, *_: k < 2, step, (torch.tensor(0), x, x + 1))
 
     _, new, old = compiled(function)(torch.zeros(50))
-    assert (new != old).all() and 0.3 < new.mean() < 0.7
+    assert not torch.isin(new, old).any() and 0.3 < new.mean() < 0.7
 
 
 def test_a_body_that_we_cannot_compile_is_named():

@@ -123,6 +123,16 @@ def test_a_frozen_model_follows_writes_to_its_weights(mode):
         assert_alike(model, x, fast=fast)
 
 
+def test_a_frozen_model_follows_writes_that_pytorch_does_not_count():
+    model, x = network(), torch.randn(9, 3, 6, 6)
+    fast, adam = compiled(model, freeze=True), torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    model(x).sum().backward()
+    with torch.no_grad():
+        for write in (x.sum, adam.step, lambda: model.train()(x), model[0].weight.data.neg_):
+            write()
+            assert_alike(model.eval(), x, fast=fast, tolerance=1e-4)
+
+
 def test_a_report_lists_graph_breaks_and_says_why_nothing_was_compiled():
     def branches(x):
         return x + 1 if x.sum() > 0 else x * 2

@@ -1,5 +1,7 @@
 """Identical layers are compiled once, and what was compiled is found again without tracing."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -142,6 +144,15 @@ def test_an_operator_of_the_users_own_is_traced_each_time(traces):
         y = compiled(lambda x, scale=scale: scale(x).sum(), strict=False)(x)
         assert torch.autograd.grad(y, x)[0].tolist() == [slope] * 3
         restart(traces)
+
+
+@pytest.mark.parametrize("patch", [torch.tanh, lambda x: x * 3, functools.partial(torch.exp)])
+def test_a_function_that_pytorch_calls_is_replaced(traces, monkeypatch, patch):
+    x = torch.randn(5)
+    assert_alike(lambda x: F.relu(x), x)
+    restart(traces)
+    monkeypatch.setattr(torch, "relu", patch)
+    assert_alike(lambda x: F.relu(x), x)
 
 
 def saved_function(x, weights):

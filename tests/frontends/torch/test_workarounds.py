@@ -110,6 +110,18 @@ def test_operators_whose_traced_strides_would_differ():
     assert_alike(function, channels_last(2, 4, 6, 6), torch.randn(6))
 
 
+def test_operators_that_do_not_follow_a_permuted_input():
+    def function(x, mean, variance):
+        return (
+            F.one_hot((x > 0).long(), 2),
+            F.logsigmoid(x),
+            2**x,
+            *(F.batch_norm(x, mean, variance, training=k) for k in (False, True)),
+        )
+
+    assert_alike(function, torch.randn(2, 3, 4, 5).permute(2, 0, 3, 1), *torch.rand(2, 2) + 1)
+
+
 @pytest.mark.parametrize("operator", [lambda x: x.roll(1, 2), F.pixel_unshuffle, torch.tril])
 def test_as_strided_of_a_result_whose_strides_are_in_doubt(operator):
     def function(x):

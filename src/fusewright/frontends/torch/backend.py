@@ -18,14 +18,17 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch import workarounds
 from fusewright.frontends.torch.caching import Key, stored, surroundings
+from fusewright.frontends.torch.cutting import Cutter, check_cuts
 from fusewright.frontends.torch.gradients.passes import BackwardPasses
-from fusewright.frontends.torch.layers import split_layers
+from fusewright.frontends.torch.gradients.visible import use_first_names, visible_cuts
+from fusewright.frontends.torch.layers import layer_cuts
 from fusewright.frontends.torch.linking import Linker
 from fusewright.frontends.torch.partition import Fallback, Partition
 from fusewright.frontends.torch.pieces import (
     Piece,
     RunsEagerly,
     counts_from_storage,
+    example_of,
     grad_mode_after,
 )
 from fusewright.frontends.torch.program import PrecompiledProgram, Program, mark_dynamic
@@ -62,9 +65,11 @@ def compile_fx(
 ) -> Any:
     """`mode` names a preset of Inductor's, and has no effect. To `observe` bypasses the cache."""
     settings = Settings.read(options)
+    use_first_names(module.graph)  # First, since the copies of a region will share their examples.
     if module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph):
         inline_invoke_subgraph(module).recompile()  # We find repeated layers ourselves.
     workarounds.mend_custom_backwards(module)
+    workarounds.mend_one_hots(module)
     if not can_run_code(settings.strict):
         return Program(module)
     try:
@@ -86,10 +91,19 @@ def compile_fx(
 
 def _compile(whole: Piece, settings: Settings, observe: Observer | None) -> Program:
     workarounds.check_captured(whole)
-    if layers := split_layers(whole):
+    cutter = Cutter(whole)
+
+    def compile_with(layers: dict[int, str]) -> Program:
+        cuts = dict.fromkeys(visible_cuts(cutter, layers), "after a result") | layers
+        if cuts and has_floats:
+            Tracer(whole).trace()  # It restarts Dynamo once, where each piece would in turn.
+        return _Compiler(whole, settings, observe).link(cutter.pieces(cuts) if cuts else [whole])
+
+    has_floats = any(isinstance(example_of(node), torch.SymFloat) for node in whole.nodes)
+    if not has_floats and (layers := layer_cuts(cutter)):
         with suppress(RunsEagerly):  # A cut may have been the cause.
-            return _Compiler(whole, settings, observe).link(layers)
-    return _Compiler(whole, settings, observe).link([whole])
+            return compile_with(layers)
+    return compile_with({})
 
 
 @dataclass(frozen=True)
@@ -120,7 +134,9 @@ class _Compiler:
             written.update(x for k, x in enumerate(piece.inputs) if k in compiled.written)
             reads_offsets |= compiled.reads_offsets
         if len(pieces) > 1:
-            _check_cuts(whole, pieces, written, reads_offsets)
+            check_cuts(whole, pieces, written)
+            if reads_offsets:
+                raise RunsEagerly("one of its pieces counts from the start of a storage")
         if varying := {x: axes for x in whole.outputs if x and (axes := _varying_axes(x))}:
             linker.call(mark_dynamic, [values[x] for x in varying], [*varying.values()])
         if (mode := grad_mode_after(whole.nodes, whole.is_grad_enabled)) != whole.is_grad_enabled:
@@ -167,18 +183,8 @@ class _Compiler:
         return entry.compiled
 
 
-def _check_cuts(
-    whole: Piece, pieces: Sequence[Piece], written: set[fx.Node], reads_offsets: bool
-) -> None:
-    """Each piece was traced as if its inputs shared no memory, as the caller's must not."""
-    passed = [x.meta["example_value"] for p in pieces for x in p.inputs if x not in whole.inputs]
-    storages = {x.untyped_storage() for x in passed if is_plain(x)}
-    if reads_offsets or any(x.meta["example_value"].untyped_storage() in storages for x in written):
-        raise RunsEagerly("memory that passes between its layers is written, or read as a whole")
-
-
 def _varying_axes(node: fx.Node) -> list[int]:
-    value = node.meta.get("example_value")
+    value = example_of(node)
     sizes = value.shape if isinstance(value, torch.Tensor) and not value.is_nested else ()
     return [axis for axis, size in enumerate(sizes) if not is_concrete_int(size)]
 

@@ -11,6 +11,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
+from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
 import sympy
@@ -33,6 +34,9 @@ _Made = TypeVar("_Made")
 
 # The key holds the versions of these, and so stands for the code of their functions and operators.
 _VERSIONED = {"torch", "builtins", "_operator", "math", "fusewright"}
+_UNPATCHED = {*_VERSIONED, "functools", "types", "typing", "typing_extensions"}
+_NAMESPACES = torch, torch.Tensor, torch.nn.functional, torch.linalg, torch.special, torch.fft
+_NAMESPACES += torch.functional, torch._C._nn, torch._VF  # type: ignore[assignment]
 _PYTORCH_NAMESPACES = {"aten", "prims", "quantized_decomposed", "_c10d_functional", "higher_order"}
 _LITERALS = bool, int, float, complex, str, type(None), type(...), torch.dtype, torch.device
 _LITERALS += torch.layout, torch.memory_format  # type: ignore[assignment]
@@ -192,6 +196,8 @@ def surroundings(whole: Piece, settings: Settings) -> object | None:
     is_debugged = os.environ.get("FUSEWRIGHT_DUMP") or os.environ.get("FUSEWRIGHT_CHECK")
     if is_debugged or torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack():
         return None
+    if (patches := _patches()) is None:
+        return None
     values = (node.meta.get("example_value") for node in whole.root.graph.nodes)
     devices = {x.device.type for x in values if isinstance(x, torch.Tensor)}
     backends, cuda = torch.backends, torch.backends.cuda
@@ -208,9 +214,34 @@ def surroundings(whole: Piece, settings: Settings) -> object | None:
         (backends.opt_einsum.enabled, backends.opt_einsum.strategy),
         sorted(torch._functorch.config.save_config_portable().items()),
         list(RULES),
+        patches,
     )
     machines = [compilation_of(x).machine(settings.options) for x in TARGETS if x in devices]
     return repr(state), settings, machines, tilings(settings.options)
+
+
+def _patches() -> list[tuple[str, str]] | None:
+    """PyTorch's functions that are now those of another name, or None if one is the user's own.
+
+    Tracing calls them where the graph does not show it, as `F.relu` calls `torch.relu`.
+    """
+    found = []
+    for owner in _NAMESPACES:
+        for name, x in vars(owner).items():
+            if not callable(x) or isinstance(x, type | torch._ops.OpOverloadPacket):
+                continue
+            if isinstance(x, FunctionType):
+                package = x.__globals__.get("__name__", "").partition(".")[0]
+            else:
+                package = type(x).__module__.partition(".")[0]
+            is_bound = isinstance(x, functools.partial | MethodType)
+            version = "" if package in _UNPATCHED else _installed_version(package)
+            if version is None or is_bound:
+                return None
+            own = f"{getattr(x, '__name__', '')}{version}"
+            if own != name:
+                found.append((name, own))
+    return sorted(found)
 
 
 def stored(key: object | None, make: Callable[[], _Made]) -> _Made:

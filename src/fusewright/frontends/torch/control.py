@@ -23,6 +23,7 @@ from fusewright.graph.nodes import Node, parameter, size_value
 from fusewright.graph.signature import Failure
 from fusewright.graph.views import reshape
 from fusewright.operators.arithmetic import equal
+from fusewright.operators.noise import derived_key
 
 aten, higher_order = torch.ops.aten, torch.ops.higher_order
 CONTROL_FLOW = higher_order.cond, higher_order.while_loop
@@ -40,7 +41,6 @@ _BY_INDEX = {
     aten.select.int: aten.index.Tensor,
     aten.select_scatter.default: aten.index_put.default,
 }
-_SEED_MULTIPLIER = 0x5851F42D4C957F2D  # Any large odd number keeps nested loops' seeds apart.
 
 
 def add_control_flow(region: Region, node: fx.Node, /) -> None:
@@ -143,7 +143,7 @@ class _Body(Region):
     def seed(self) -> Node:
         """Each round draws other numbers."""
         seed = self.outer.seed()
-        return seed if self.rounds is None else seed * _SEED_MULTIPLIER + size_value(self.rounds)
+        return seed if self.rounds is None else derived_key(seed, size_value(self.rounds))
 
     def argument(self, user: fx.Node, node: fx.Node) -> Any:
         value = self.numbers.get(node)

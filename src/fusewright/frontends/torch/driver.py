@@ -21,10 +21,12 @@ from fusewright.frontends.torch.partition import Partition
 from fusewright.frontends.torch.region import SCALAR_TYPES, Fragment, Seed
 from fusewright.frontends.torch.settings import Settings
 from fusewright.frontends.torch.sizes import expression
-from fusewright.frontends.torch.tensors import holds_its_values
+from fusewright.frontends.torch.tensors import holds_its_values, typical_bytes
+from fusewright.system.host import SYSTEM
 
 # It skips the dispatcher, which saves a microsecond.
 allocate = torch._C._dynamo.guards._empty_strided_cpu
+_LARGE_BYTES = 32 << 20  # From here on, the C library gets fresh pages for each allocation.
 _ARITHMETIC = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
 _ARITHMETIC |= {torch.sym_sum, torch.sym_max, torch.sym_min}
 
@@ -39,6 +41,16 @@ class Constant:
 
     def __call__(self) -> Any:
         return self.value
+
+
+def allocate_large(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Any:
+    """Faulting in small pages can take ten times as long as writing them."""
+    tensor = allocate(shape, strides, dtype)
+    SYSTEM.prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
+
+
+ALLOCATORS = allocate, allocate_large
 
 
 def is_number(node: fx.Node) -> bool:
@@ -156,7 +168,10 @@ class _Writer:
             return self._call(torch.empty_permuted, shape, layout.order, **kind)
         strides = self._numbers(example.stride())
         if example.device.type == "cpu":
-            return self._call(allocate, shape, strides, example.dtype)
+            is_large = typical_bytes(example) >= _LARGE_BYTES
+            return self._call(
+                allocate_large if is_large else allocate, shape, strides, example.dtype
+            )
         return self._call(torch.empty_strided, shape, strides, **kind)
 
     def _numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:

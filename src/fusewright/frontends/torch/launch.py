@@ -17,8 +17,9 @@ from fusewright.compiler import compile_graph
 from fusewright.compiler.frozen import compile_frozen
 from fusewright.errors import ArgumentError
 from fusewright.frontends.torch.region import Fragment
+from fusewright.frontends.torch.sharing import sample_at
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Atom, Symbol, evaluate
+from fusewright.graph.index import Atom, Symbol, estimate, evaluate, volume
 from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.signature import Port, Signature
 from fusewright.runtime.kernel import Kernel
@@ -141,8 +142,15 @@ def _constant_ports(launch: Launch) -> Sequence[Port]:
     return launch.prepare.binary.ports[len(launch.frozen) :] if launch.prepare else ()
 
 
+def _length(port: Port) -> int:
+    """In bytes. Frozen weights and what is made of them have fixed sizes."""
+    return estimate(volume(port.shape)) * port.dtype.itemsize
+
+
 class _Prepared(NamedTuple):
     versions: list[int]
+    samples: list[Any]
+    sampled: list[bytes]
     addresses: list[int]
     owners: object
 
@@ -154,12 +162,15 @@ class _Frozen:
     def __init__(self, uses: Sequence[Use], watched: Sequence[int], threads: int) -> None:
         self._uses, self._watched, self._threads = uses, watched, threads
         self._places = [places[k] for launch, places in uses for k in launch.frozen]
+        ports = (launch.kernel.signature.inputs[k] for launch, _ in uses for k in launch.frozen)
+        self._lengths = [*map(_length, ports)]
         self._entries: dict[tuple[int, ...], _Prepared] = {}
 
     def prepared(self, arguments: Sequence[Any], addresses: Sequence[Any]) -> _Prepared:
         key = tuple(map(addresses.__getitem__, self._places))
         versions = [*map(_version, map(arguments.__getitem__, self._watched))]
-        if (entry := self._entries.get(key)) and entry.versions == versions:
+        entry = self._entries.get(key)
+        if entry and entry.versions == versions and entry.sampled == [*map(bytes, entry.samples)]:
             return entry
         entry = None  # The old copy of the weights goes before the new one is made.
         self._entries.pop(key, None)
@@ -168,12 +179,16 @@ class _Frozen:
             weakref.ref(arguments[k].untyped_storage(), lambda _: self._entries.pop(key, None))
             for k in self._places
         ]
-        entry = _Prepared(versions, [*map(_address, constants)], (constants, watchers))
+        samples = [*map(sample_at, key, self._lengths)]
+        owners = constants, watchers
+        entry = _Prepared(
+            versions, samples, [*map(bytes, samples)], [*map(_address, constants)], owners
+        )
         self._entries[key] = entry
         return entry
 
     def _constants(self, use: Use, addresses: Sequence[int]) -> list[torch.Tensor]:
-        lengths = [port.shape[0] * port.dtype.itemsize for port in _constant_ports(use.launch)]
+        lengths = map(_length, _constant_ports(use.launch))
         constants = [torch.empty(length, dtype=torch.uint8, device="cpu") for length in lengths]
         if prepare := use.launch.prepare:
             weights = [addresses[use.places[k]] for k in use.launch.frozen]

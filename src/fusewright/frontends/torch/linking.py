@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright.frontends.torch.driver import Constant, allocate, conform, is_number, scalar_on
+from fusewright.frontends.torch.driver import ALLOCATORS, Constant, conform, is_number, scalar_on
 from fusewright.frontends.torch.kinds import makes_views
 from fusewright.frontends.torch.launch import Launch, Launches, Use
 
 Boxed = Callable[[list[Any]], Any]
 
 # These look at no elements, so they can run before kernels that write their arguments.
-_BLIND = {allocate, getattr, operator.getitem, torch.autograd.graph.increment_version}
+_BLIND = {*ALLOCATORS, getattr, operator.getitem, torch.autograd.graph.increment_version}
 _BLIND |= {"detach", "size", "stride", torch.empty_permuted, torch.randint}
 # These can run before kernels that write none of their arguments.
 _PURE = {conform, scalar_on, "contiguous", torch.full}
@@ -46,7 +46,7 @@ class Linker:
                 values[node] = self._node(node, args, kwargs)
 
     def _node(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if node.target is conform and args[0].target is allocate and args[0].args == args[1:]:
+        if node.target is conform and args[0].target in ALLOCATORS and args[0].args == args[1:]:
             return args[0]
         if not is_number(node):
             return self.graph.create_node(node.op, node.target, args, kwargs)
@@ -81,7 +81,7 @@ class _Writer:
         self.waiting: list[fx.Node] = []
         self.written: set[fx.Node] = set()  # by the launches that wait
         self.users_left = {node: len(node.users) for node in source.nodes}
-        self.spare: dict[str, list[fx.Node]] = defaultdict(list)  # by the arguments of `allocate`
+        self.spare: dict[str, list[fx.Node]] = defaultdict(list)  # by their allocator's arguments
         arguments = self.graph.placeholder("arguments")
         for k, node in enumerate(source.find_nodes(op="placeholder")):
             if node.users:
@@ -91,7 +91,7 @@ class _Writer:
     def add(self, node: fx.Node) -> None:
         if not self._can_precede_launches(node):
             self.flush()
-        if node.target is allocate and _is_temporary(node) and self.spare[repr(node.args)]:
+        if node.target in ALLOCATORS and _is_temporary(node) and self.spare[repr(node.args)]:
             self.values[node] = self.spare[repr(node.args)].pop()
         else:
             self.values[node] = self.graph.node_copy(node, self.values.__getitem__)
@@ -103,7 +103,7 @@ class _Writer:
         self.written.update(node.args[launch.inputs : launch.inputs + launch.outputs])
         for x in node.all_input_nodes:
             self.users_left[x] -= 1
-            if x.target is allocate and not self.users_left[x] and _is_temporary(x):
+            if x.target in ALLOCATORS and not self.users_left[x] and _is_temporary(x):
                 self.spare[repr(x.args)].append(self.values[x])
 
     def flush(self) -> None:

@@ -84,6 +84,10 @@ class Piece:
         return fx.GraphModule(self.root, graph)
 
 
+def example_of(node: fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
 def held_tensors(module: fx.GraphModule) -> dict[fx.Node, torch.Tensor]:
     """Those that the graph reads from its module, such as an optimiser's. They count as inputs."""
     nodes = module.graph.find_nodes(op="get_attr")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from fusewright.frontends.torch.linking import as_function
 from fusewright.frontends.torch.pickling import dumps
 from fusewright.frontends.torch.pieces import held_tensors
 from fusewright.frontends.torch.sharing import Placement
+from fusewright.frontends.torch.workarounds import with_eager_checkpoints
 
 
 class Program(SerializableCallable):  # type: ignore[misc]
@@ -28,10 +30,14 @@ class Program(SerializableCallable):  # type: ignore[misc]
         placement: Placement | None = None,
     ) -> None:
         self._plain, self._graph, self._placement = plain, graph, placement
+        self._eager = functools.cache(lambda: with_eager_checkpoints(plain))
         self._held = [*held_tensors(plain).values()]
         self._run = graph and as_function(graph, joins_launches=True)
         targets = {node.target for node in graph.nodes} if graph else ()
-        self._training = [x for x in targets if isinstance(x, Differentiable)]
+        training = [x for x in targets if isinstance(x, Differentiable)]
+        targets = {*targets, *(node.target for x in training for node in x.forward.nodes)}
+        # Eager draws other numbers from a seed than we do, so a graph with noise stays compiled.
+        self._training = [] if torch.randint in targets else training
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = [*arguments, *self._held]
@@ -40,7 +46,7 @@ class Program(SerializableCallable):  # type: ignore[misc]
             or (self._placement and not self._placement.holds(inputs))
             or (self._training and self._expects_replay())
         ):
-            return self._plain(*arguments)
+            return self._eager()(*arguments)
         if torch._C._is_any_autocast_enabled():  # The graph has its casts already.
             with torch._C._DisableAutocast():
                 return self._run(inputs)

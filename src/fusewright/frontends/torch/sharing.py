@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import torch
 
 from fusewright.runtime.overlap import overlapping
+
+_SAMPLE_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,21 @@ def _span(x: torch.Tensor) -> int:
         return int(x.nbytes)
     last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
     return int((last + 1) * x.element_size())
+
+
+def sample_at(address: int, length: int) -> Any:
+    """A live view of some bytes in the middle, since a table's first row is often padding.
+
+    A write through `.data`, by a fused optimiser or by batch norm is not counted in a tensor's
+    version. It shows here if it changes the tensor throughout.
+    """
+    count = min(length, _SAMPLE_BYTES)
+    return (ctypes.c_char * count).from_address(address + (length - count) // 2)
+
+
+def sample_of(x: torch.Tensor) -> bytes:
+    is_readable = x.is_cpu and has_storage(x) and x.numel() and x.untyped_storage().nbytes()
+    return bytes(sample_at(x.data_ptr(), _span(x))) if is_readable else b""
 
 
 def has_storage(x: object) -> bool:

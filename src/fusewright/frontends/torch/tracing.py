@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch import fx
 from torch._dynamo.exc import RestartAnalysis
 from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
@@ -18,6 +19,7 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 
 from fusewright.frontends.torch import workarounds
 from fusewright.frontends.torch.decompositions import decompositions
+from fusewright.frontends.torch.gradients.draws import number_draws
 from fusewright.frontends.torch.gradients.saving import split_joint
 from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.pieces import Argument, Piece, RunsEagerly, counts_from_storage
@@ -39,13 +41,15 @@ _CONFIGURATION = {
 class Trace:
     """`results` describes the first outputs of `forward`, and the rest are saved for `backward`.
 
-    Each placeholder has such a description too, as its `desc`.
+    Each placeholder has such a description too, as its `desc`. `draws` are the kinds of the random
+    operators of a pass that has a backward one.
     """
 
     forward: fx.GraphModule
     backward: fx.GraphModule | None
     metadata: ViewAndMutationMeta
     results: Sequence[Any]
+    draws: Sequence[str] = ()
 
     def fingerprint(self) -> str:
         """Equal for two traces of a piece only if they save the same for the backward pass."""
@@ -59,6 +63,7 @@ class Tracer:
         context = TracingContext.get()
         self.module, self.modes = piece.module(), Modes.now(piece.is_grad_enabled)
         self.fake_mode = context.fake_mode
+        self.weights = {k for k, x in enumerate(piece.inputs.values()) if x.is_weight}
         self.keeps_offsets = any(map(counts_from_storage, piece.nodes))
         self.examples = [_example(x, context, self.keeps_offsets) for x in piece.inputs.values()]
 
@@ -75,12 +80,13 @@ class Tracer:
     def trace(self) -> Trace:
         modules: list[fx.GraphModule] = []
         metadata: list[ViewAndMutationMeta] = []
-
         results: list[Any] = []
+        draws: list[str] = []
 
         def split(joint: fx.GraphModule, examples: Any, **counts: Any) -> Any:
             results.extend(joint.graph.output_node().meta["desc"][: counts["num_fwd_outputs"]])
-            return split_joint(joint, examples, **counts)
+            draws.extend(number_draws(joint.graph))
+            return split_joint(joint, examples, self.weights, **counts)
 
         def keep(module: fx.GraphModule, _: Sequence[Any]) -> Any:
             modules.append(module)
@@ -92,6 +98,8 @@ class Tracer:
             stack.enter_context(tracing(TracingContext(self.fake_mode)))
             stack.enter_context(self.modes.restored())
             stack.enter_context(torch._functorch.config.patch(_CONFIGURATION))
+            # This keeps the draws that nothing reads, which a replay will make too.
+            stack.enter_context(torch._inductor.config.patch(fallback_random=True))
             stack.enter_context(workarounds.scalar_tensors_kept())
             stack.enter_context(resizing_kept_whole())
             try:
@@ -111,7 +119,7 @@ class Tracer:
                 raise RunsEagerly(f"PyTorch cannot trace it: {cause}") from error
         if len(modules) == 1:
             return Trace(modules[0], None, metadata[0], modules[0].graph.output_node().meta["desc"])
-        return Trace(modules[0], modules[1], metadata[0], results)
+        return Trace(modules[0], modules[1], metadata[0], results, draws)
 
 
 def _example(argument: Argument, context: TracingContext, keeps_offsets: bool) -> Any:

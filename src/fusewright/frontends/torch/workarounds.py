@@ -6,6 +6,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import fx
@@ -14,13 +15,15 @@ from torch._dynamo.source import CallMethodItemSource, GlobalStateSource
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch.autograd_function import autograd_function_apply
 from torch._guards import TracingContext
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._prims.rng_prims import run_with_rng_state
 from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
 from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils.checkpoint import checkpoint
 
 from fusewright.frontends.torch.kinds import base_of, is_as_strided, is_view
-from fusewright.frontends.torch.pieces import Piece, RunsEagerly, counts_from_storage
+from fusewright.frontends.torch.pieces import Piece, RunsEagerly, counts_from_storage, example_of
 
 aten = torch.ops.aten
 _SCATTERS = (
@@ -62,6 +65,38 @@ def _tie_gradients(body: fx.Graph, are_gradients: Sequence[bool]) -> None:
             for k, gradient in enumerate(gradients):
                 item = body.call_function(operator.getitem, (tied, k))
                 gradient.replace_all_uses_with(item, lambda user: user is not tied)
+
+
+def mend_one_hots(module: fx.GraphModule) -> None:
+    """Eager's result is row-major. Tracing spells the operator out before we could say so."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot):
+        if node.args and not is_contiguous_or_false(classes := example_of(node.args[0])):
+            with module.graph.inserting_before(node), classes.fake_mode:
+                node.update_arg(0, module.graph.call_method("contiguous", node.args[:1]))
+                node.args[0].meta["example_value"] = classes.contiguous()
+
+
+def with_eager_checkpoints(module: fx.GraphModule, recomputes: bool = True) -> fx.GraphModule:
+    """Dynamo's form of a checkpoint is for tracing. If it is run, it draws new random numbers."""
+    graphs = (x.graph for x in module.modules() if isinstance(x, fx.GraphModule))
+    if not any(x.find_nodes(op="call_function", target=tag_activation_checkpoint) for x in graphs):
+        return module
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    for node in graph.find_nodes(op="call_function", target=tag_activation_checkpoint):
+        with graph.inserting_after(node):
+            call = _checkpoint if recomputes else operator.call
+            node.replace_all_uses_with(graph.call_function(call, node.args))
+        graph.erase_node(node)
+    mended = fx.GraphModule(module, graph)
+    for name, child in list(mended.named_children()):
+        if isinstance(child, fx.GraphModule):
+            setattr(mended, name, with_eager_checkpoints(child, recomputes))
+    return mended
+
+
+def _checkpoint(body: fx.GraphModule, *arguments: Any) -> Any:
+    return checkpoint(body, *arguments, use_reentrant=False)
 
 
 def check_captured(whole: Piece) -> None:

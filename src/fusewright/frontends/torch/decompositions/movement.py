@@ -37,7 +37,7 @@ def pad(reflects: bool, otherwise: Callable[..., Any], x: Tensor, widths: Sequen
             first = _repeated(padded.narrow(axis, 0, 1), axis, before)
             last = _repeated(padded.narrow(axis, length - 1, 1), axis, after)
         padded = torch.cat([first, padded, last], axis)
-    return _laid_out(padded, x, widths)
+    return padded.contiguous(memory_format=suggest_memory_format(x))
 
 
 def pad_gradient(reflects: bool, gradient: Tensor, x: Tensor, widths: Sequence[int]) -> Any:
@@ -56,7 +56,7 @@ def pad_gradient(reflects: bool, gradient: Tensor, x: Tensor, widths: Sequence[i
             around = [start, length - start - margin.shape[axis]]
             middle = middle + functional.pad(margin, [0, 0] * (-1 - axis) + around)
         gradient = middle
-    return _laid_out(gradient.to(x.dtype), x, widths)
+    return gradient.to(x.dtype).contiguous(memory_format=suggest_memory_format(x))
 
 
 def _sides(widths: Sequence[int]) -> Iterator[tuple[int, int, int]]:
@@ -66,9 +66,3 @@ def _sides(widths: Sequence[int]) -> Iterator[tuple[int, int, int]]:
 
 def _repeated(edge: Tensor, axis: int, count: int) -> Any:
     return edge.expand([count if k == axis else -1 for k in range(-edge.ndim, 0)])
-
-
-def _laid_out(result: Tensor, x: Tensor, widths: Sequence[int]) -> Any:
-    is_batched = x.ndim == len(widths) // 2 + 2
-    layout = suggest_memory_format(x) if is_batched else torch.contiguous_format
-    return result.contiguous(memory_format=layout)

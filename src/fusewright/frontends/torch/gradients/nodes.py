@@ -1,8 +1,8 @@
 """Joins a compiled piece to autograd's graph.
 
 Inputs and saved tensors are grouped by the outputs whose gradients reach them, and each group has a
-node. So a backward pass visits, frees and checks what eager's would. If there are several groups,
-each output has a node too, which collects its tangent: the first group to run computes for all.
+node. So a backward pass visits, frees and checks what eager's would. If there are several outputs,
+each has a node too, which collects its tangent: the first group to run computes for all.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from fusewright.frontends.torch.gradients.replay import Record, Replay
 from fusewright.frontends.torch.linking import Boxed, as_function
 from fusewright.frontends.torch.rules.registry import BadValueError
 from fusewright.frontends.torch.sharing import has_storage
+from fusewright.frontends.torch.workarounds import with_eager_checkpoints
 
 _MOST_BACKWARD_PASSES = 8  # Each set of used outputs has its own. Further sets run in PyTorch.
 
@@ -43,6 +44,10 @@ class Plan:
     stays_view: Sequence[bool]
     tokens: int
     replay: Replay
+
+    @property
+    def is_one_node(self) -> bool:
+        return len(self.places) == 1
 
 
 class Source(Protocol):
@@ -119,7 +124,7 @@ class _Call:
 
     def join(self, arguments: Sequence[Any], outputs: Sequence[torch.Tensor]) -> Any:
         groups = self.plan.groups
-        if len(groups) == 1:
+        if self.plan.is_one_node:
             return self._node(0, arguments, outputs)
         ends = [self._node(k, arguments, [torch.empty(0)])[0] for k in range(len(groups))]
         return [
@@ -174,7 +179,8 @@ class _Call:
         if not (run := is_ordinary and function.backward_for(used)):
             function.was_replayed = True
             numbers = [k for group in groups.values() for k in group.inputs]
-            return self.plan.replay.gradients(function.source.plain, record, tangents, numbers)
+            plain = with_eager_checkpoints(function.source.plain, recomputes=False)
+            return self.plan.replay.gradients(plain, record, tangents, numbers)
         del record
         arguments = [*self.saved, *map(tangents.get, range(len(self.plan.places)))]
         arguments += [None] * self.plan.tokens
@@ -207,7 +213,7 @@ class _GroupNode(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        if len(ctx.call.plan.groups) == 1:
+        if ctx.call.plan.is_one_node:
             state = _Pass({k: x for k, x in enumerate(tangents) if x is not None})
         else:
             state = ctx.call.current_pass()

@@ -7,7 +7,6 @@ each such set of outputs, so the rest gives no gradient, and no 0 times infinity
 from __future__ import annotations
 
 import copy
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
@@ -20,8 +19,9 @@ from fusewright.frontends.torch import workarounds
 from fusewright.frontends.torch.driver import write_driver
 from fusewright.frontends.torch.gradients.channels_last import turn_at_cuts
 from fusewright.frontends.torch.gradients.cuts import find_cuts
+from fusewright.frontends.torch.gradients.draws import drawn_values
 from fusewright.frontends.torch.gradients.nodes import Group, Plan
-from fusewright.frontends.torch.gradients.replay import Replay, Result, kind_of_draw
+from fusewright.frontends.torch.gradients.replay import Replay, Result
 from fusewright.frontends.torch.kinds import base_of
 from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.partition import Partition, partition
@@ -68,16 +68,15 @@ def plan_training(
     if unreached := frozenset(range(len(results))).difference(*sets):
         sets.append(unreached)
 
-    draws = _draws(forward)
     bases = [*map(base_of, results)]
     plan = Plan(
         tuple(Group(outputs, inputs[outputs], checked[outputs]) for outputs in sets),
         [[*wanted].index(what) for what in described],
         [x.op == "placeholder" or bases.count(x) > 1 for x in bases],
         len(placeholders) - len(saved) - len(results),
-        Replay(modes, [*map(_result, described)], written, [kind for kind, _ in draws]),
+        Replay(modes, [*map(_result, described)], written, trace.draws),
     )
-    return plan, [[*wanted.values()], saved, [x for _, x in draws]]
+    return plan, [[*wanted.values()], saved, drawn_values(forward, len(trace.draws))]
 
 
 def compile_backward(
@@ -170,21 +169,3 @@ def _result(what: Any) -> Result:
     if isinstance(what, descriptors.IntermediateBaseAOTOutput):
         return Result("base", what.base_of.idx)
     return Result("output", what.idx)
-
-
-def _draws(forward: fx.Graph) -> list[tuple[str, fx.Node]]:
-    """The kind and the result of each random operator. That of a dropout is its mask."""
-    draws = []
-    for node in list(forward.nodes):
-        if not (kind := kind_of_draw(node.target)):
-            continue
-        if node.target is aten.native_dropout.default:
-            mask = next((x for x in node.users if x.args[1:] == (1,)), None)
-            if mask is None:
-                with forward.inserting_after(node):
-                    mask = forward.call_function(operator.getitem, (node, 1))
-                mask.meta["val"] = node.meta["val"][1]
-            draws.append((kind, mask))
-        elif isinstance(node.meta["val"], torch.Tensor):
-            draws.append((kind, node))
-    return draws

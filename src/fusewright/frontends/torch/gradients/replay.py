@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from fusewright.frontends.torch.gradients.draws import NO_REPLAY, redrawn
 from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.rules.registry import BadValueError
-
-aten = torch.ops.aten
-_FAILURE = "the compiled forward pass cannot be run again for a higher derivative"
+from fusewright.frontends.torch.sharing import sample_of
 
 
 class Result(NamedTuple):
@@ -27,11 +25,11 @@ class Result(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What one call leaves for a replay. `versions` pairs each input with its count of writes."""
+    """What a call leaves for a replay. `versions` has each input's count of writes and sample."""
 
     inputs: list[Any]
-    versions: list[tuple[torch.Tensor, int]]
-    draws: Sequence[torch.Tensor]
+    versions: list[tuple[torch.Tensor, int, bytes]]
+    draws: Sequence[torch.Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Replay:
             if not x.is_leaf and x.layout is torch.strided:
                 # Holding x itself would make a cycle if a result were later added into it.
                 inputs[k], x = _Alias.apply(x), x.detach()
-            versions.append((x, x._version))
+            versions.append((x, x._version, sample_of(x)))
         return Record(inputs, versions, ())
 
     def gradients(
@@ -67,9 +65,9 @@ class Replay:
     ) -> dict[int, torch.Tensor | None]:
         """Of the inputs with those `numbers`."""
         if record is None:
-            raise BadValueError(f"{_FAILURE}: an earlier backward pass did not retain the graph")
-        if any(x._version != version for x, version in record.versions):
-            raise BadValueError(f"{_FAILURE}: an input has been modified by an inplace operation")
+            raise BadValueError(f"{NO_REPLAY}: an earlier backward pass did not retain the graph")
+        if any([x._version, sample_of(x)] != known for x, *known in record.versions):
+            raise BadValueError(f"{NO_REPLAY}: an input has been modified by an inplace operation")
         is_recorded, inputs = torch.is_grad_enabled(), list(record.inputs)
         with self.modes.restored():
             with torch.enable_grad():
@@ -77,11 +75,8 @@ class Replay:
                 ends = {k: _Alias.apply(inputs[k]) for k in numbers}
                 inputs = [ends.get(k, x) for k, x in enumerate(inputs)]
                 inputs = [x.clone() if k in self.written else x for k, x in enumerate(inputs)]
-            states = _random_states()
-            with _Redraws(self.draws, record.draws):
+            with redrawn(self.draws, record.draws):
                 outputs = plain(*inputs)
-        if not all(map(torch.equal, states, _random_states())):
-            raise BadValueError(f"{_FAILURE}: some of its random numbers were not kept")
         results = {k: self._found(self.results[k], inputs, outputs) for k in tangents}
         used = [k for k, x in results.items() if x.requires_grad]
         gradients = used and torch.autograd.grad(
@@ -110,41 +105,3 @@ class _Alias(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor | None) -> torch.Tensor | None:
         return gradient
-
-
-def kind_of_draw(target: Any) -> str | None:
-    """The same for a random operator and for its in-place form. A dropout draws its mask."""
-    if torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
-        return None
-    name = str(target.overloadpacket.__name__).strip("_").removesuffix("_functional")
-    if "attention" in name or "rnn" in name:  # These draw only for a dropout of their own.
-        return None
-    return "bernoulli" if name == "native_dropout" else name.removesuffix("_like")
-
-
-def _random_states() -> list[torch.Tensor]:
-    on_devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ()
-    return [torch.get_rng_state(), *on_devices]
-
-
-class _Redraws(TorchDispatchMode):  # type: ignore[misc]
-    """Gives each random operator the numbers that it drew in the compiled pass."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self, kinds: Sequence[str], draws: Sequence[torch.Tensor]) -> None:
-        super().__init__()
-        self._draws = iter(zip(kinds, draws, strict=True))
-
-    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not (kind := kind_of_draw(operator)):
-            return operator(*args, **kwargs or {})
-        drawn_kind, drawn = next(self._draws, ("", torch.empty(0)))
-        is_in_place = operator._schema.is_mutable
-        is_dropout = operator is aten.native_dropout.default
-        if drawn_kind != kind or ((is_in_place or is_dropout) and drawn.shape != args[0].shape):
-            raise BadValueError(f"{_FAILURE}: the numbers that {operator} drew were not kept")
-        if is_dropout:
-            x, p = args[:2]
-            return x * drawn * (1 / (1 - p) if p < 1 else 0), drawn
-        return args[0].copy_(drawn) if is_in_place else drawn.clone()
