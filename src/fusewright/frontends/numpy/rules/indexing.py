@@ -32,9 +32,8 @@ def _is_array(item: Any) -> bool:
 
 def _is_gathered(trace: Trace, items: list[Any]) -> bool:
     """One element at a place from data is picked as an array of them is, which needs no symbol."""
-    is_element = not any(item is None or item is ... or type(item) is slice for item in items)
-    is_from_data = any(is_lazy(item) and trace.known_size(item) is None for item in items)
-    return any(map(_is_array, items)) or (is_element and is_from_data)
+    is_from_data = all(is_lazy(item) and trace.known_size(item) is None for item in items)
+    return any(map(_is_array, items)) or (bool(items) and is_from_data)
 
 
 def _spelled_out(key: Any, rank: int) -> list[Any]:
@@ -200,6 +199,12 @@ def get(trace: Trace, a: Lazy, key: Any) -> Any:
         return masks.select(trace, a, key)
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
+    if all(common.is_number(x) or (is_lazy(x) and x._is_scalar) for x in items):
+        is_known = [trace.known_size(x) is not None for x in items]
+        if any(is_known) and not all(is_known):  # the known coordinates stay provable in a view
+            pairs = list(zip(items, is_known, strict=True))
+            a = _basic_view(trace, a, [x if known else slice(None) for x, known in pairs])
+            items = [x for x, known in pairs if not known]
     is_element = not any(item is ... for item in items)
     if _is_gathered(trace, items):
         picks = _Picks(trace, a, items)
