@@ -102,9 +102,12 @@ def test_a_fault_in_tracing_leaves_a_program_without_array_data(faulty):
 
     faulty.setattr("fusewright.frontends.numpy.sites.read_call", lambda *_: {}["lost"])
     x = np.full((5, 3), 1234.5678, order="F")
-    program, path = command_of(lambda: layer(x, scales=(np.float32(2), np.inf)))
+    with pytest.warns(UserWarning, match="KeyError: 'lost'; to reproduce: ") as caught:
+        assert np.isinf(layer(x, scales=(np.float32(2), np.inf))).all()
+    program, path = shlex.split(re.findall("to reproduce: (.*)", str(caught[0].message))[0])
     assert program == "python" and not re.search(r"8765\.|1234\.", Path(path).read_text())
-    command_of(lambda: runpy.run_path(path))
+    with pytest.warns(UserWarning, match="KeyError: 'lost'"):
+        runpy.run_path(path)
     faulty.undo()
     runpy.run_path(path)
 

@@ -1,8 +1,9 @@
-"""Compiles NumPy functions. The tracer is imported when it is first needed."""
+"""Compiles NumPy functions. The front end is imported when it is first needed."""
 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -30,6 +31,13 @@ def jit(function: Any = None, /, *, strict: bool = False, freeze: bool = False) 
     """
     if function is None:
         return functools.partial(jit, strict=strict, freeze=freeze)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(jit(function.__func__, strict=strict, freeze=freeze))
+    if "fusewright.frontends.numpy.jitted" not in sys.modules and not strict:
+        from fusewright.frontends.numpy.patches import patched_name
+
+        if callable(function) and patched_name():  # the compiler's tables would keep the patch
+            return function
     from fusewright.frontends.numpy.jitted import Jitted
 
     return Jitted(function, strict, freeze)

@@ -20,6 +20,7 @@ from fusewright.errors import FusewrightError, InternalError
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Failure
 from fusewright.runtime.cache import COMPILER_VERSION
+from fusewright.system.signals import is_from_signal_handler
 
 if TYPE_CHECKING:
     from fusewright.targets.pipeline import Compilation
@@ -62,6 +63,8 @@ def reproduced_by(
     except (FusewrightError, InternalError, MemoryError):
         raise
     except Exception as error:
+        if is_from_signal_handler(error):
+            raise
         cause = f"internal error: {type(error).__name__}: {error}"
         try:
             path = _save(suffix, content(error))

@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 
 from fusewright.frontends.numpy import launch, sites
@@ -20,3 +22,11 @@ def readings(monkeypatch):
     calls, read_call = [], sites.read_call
     monkeypatch.setattr(sites, "read_call", lambda *job: calls.append(None) or read_call(*job))
     return calls
+
+
+@pytest.fixture(autouse=True)
+def no_fault_is_passed_over():
+    """The compiler's own faults are only warnings to a user."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "(?s).*Python runs this part", UserWarning)
+        yield

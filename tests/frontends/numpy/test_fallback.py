@@ -18,7 +18,7 @@ def with_a_sort(x):
     return ordered * 2 - shifted
 
 
-def with_a_mask(x):
+def under_a_mask(x):
     return np.diff((x * 2)[x > 0]).sum() + 1
 
 
@@ -63,10 +63,10 @@ def test_the_parts_around_it_fuse_and_are_reused(compiles):
 
 
 def test_masks_of_any_length_share_kernels(compiles):
-    compiled = fw.jit(with_a_mask)
+    compiled = fw.jit(under_a_mask)
     for seed in range(20):
         x = normal(50, dtype=float, seed=seed)
-        assert_same(compiled(x), with_a_mask(x))
+        assert_same(compiled(x), under_a_mask(x))
     assert len(compiles) <= 3
 
 

@@ -43,7 +43,8 @@ VALUES = [
     *("np.maximum({a}, k)", "pure({a})", "pure({a}, by=k)", "noisy({a} - 1) + {b}", "writes({a})"),
     *("fails({a}, {n}0)", "box.item", "box.twice", "Box({a}).grow({b}).twice", "other.item - {a}"),
     *("table['x']", "table.get('y', {a})", "items[-1]", "sum(rows({a}))", "sum(pieces({a}))"),
-    *("{a} if {test} else {b}", "(lambda y: y - {b})({a})", "[y + {a} for y in ({a}, {b})][{n} % 2]"),
+    *("{a} if {test} else {b}", "(lambda y: y - {b})({a})"),
+    "[y + {a} for y in ({a}, {b})][{n} % 2]",
     *("{a} + COUNT", "{a} - len(items)", "np.where({a} > {n}, {a}, np.sort({b}))", "{a}[picks]"),
     *("{a} + float({b}[0])", "{a} * max(k, {b}[1] % 3)", "({test}) * {a}", "next(iter(items))"),
 ]
@@ -60,7 +61,8 @@ TESTS = ["k > {n}", "{a}.sum() > {n}0", "{a}[0] < {b}[1]", "k and {a}[2] > 1", "
 BLOCKS = [
     *("if {test}:", "if {test}:|else:", "for _ in range({n}):", "for k in range(k, 6):|else:"),
     *("for {a} in pieces({b}):", "for {a} in items[:2]:", "with Span():", "try:|finally:"),
-    *("try:|except (KeyError, IndexError, AssertionError):", "while (fuel := fuel - 1) > 0 and ({test}):"),
+    *("try:|except (KeyError, IndexError, AssertionError):", "with np.errstate(all='ignore'):"),
+    "while (fuel := fuel - 1) > 0 and ({test}):",
 ]
 
 
@@ -68,7 +70,8 @@ def lines_of(choose, depth, is_in_loop):
     def filled(text):
         names = dict(zip("ab", choose.sample("uvw", 2), strict=True), n=choose.randint(1, 3))
         parts = {"test": TESTS, "value": VALUES}
-        return text.format(**names, **{k: filled(choose.choice(x)) for k, x in parts.items() if f"{{{k}}}" in text})
+        chosen = {k: filled(choose.choice(x)) for k, x in parts.items() if f"{{{k}}}" in text}
+        return text.format(**names, **chosen)
 
     for _ in range(choose.randint(1, 3) if depth else 5):
         if depth < 2 and choose.random() < 0.35:

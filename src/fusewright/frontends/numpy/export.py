@@ -22,6 +22,7 @@ from fusewright.frontends.numpy.python.values import (
     Generator,
     Instance,
     Outside,
+    Quiet,
     Range,
     Super,
 )
@@ -30,7 +31,8 @@ from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.stops import NothingToCompile
 from fusewright.frontends.numpy.storage import Borrowed, Step, Storage
 from fusewright.frontends.numpy.trees import is_tuple
-from fusewright.graph.nodes import Node
+from fusewright.graph.nodes import Node, constant, size_value
+from fusewright.graph.views import overwrite
 from fusewright.operators.shapes import stack
 
 
@@ -68,6 +70,8 @@ class Exporter:
         script = self._script
         match x:
             case Lazy(_selection=selection) if selection is not None:
+                if not self._trace.strict:  # NumPy then works on the selected elements alone
+                    raise _ending_at(selection.checkpoint, "the size of a result depends on data")
                 return f"{self.spell(selection.values)}[{self.spell(selection.mask)}]"
             case Lazy():
                 place = self._trace.place(x)
@@ -111,23 +115,34 @@ class Exporter:
                     if real
                     else self._call(CellType, self._reader.variable(x.frame, x.name))
                 )
-            case Absent() | Cursor() | Generator() | Super() | Function():
+            case Absent() | Quiet() | Cursor() | Generator() | Super() | Function():
                 raise NothingToCompile("a value that leaves the region cannot be made")
         return script.constant(x)
 
     def _output(self, key: Any, node: Node) -> str:
-        if any(map(moves, node.shape)):
-            raise NothingToCompile("the size of a result depends on data")
         if key not in self._names:
-            name = f"o{len(self.outputs)}"
-            self.outputs[name], self._names[key] = node, (name, key)
+            name = self._padded(node) if any(map(moves, node.shape)) else self._named(node)
+            self._names[key] = name, key
         return str(self._names[key][0])
+
+    def _named(self, node: Node) -> str:
+        name = f"o{len(self.outputs)}"
+        self.outputs[name] = node
+        return name
+
+    def _padded(self, node: Node) -> str:
+        """A kernel's results have sizes that are known before it runs, so a part is cut out."""
+        room = [self._trace.sizes.upper_bound(size) for size in node.shape]
+        shape = [size for size in room if size is not None]
+        if not self._trace.strict or len(shape) < node.rank:
+            raise NothingToCompile("the size of a result depends on data")
+        whole = overwrite(constant(0, node.dtype, shape), node, [0] * node.rank, [1] * node.rank)
+        ends = "".join(f":{self._named(size_value(size))}, " for size in node.shape)
+        return self._script.result(f"{self._named(whole)}[{ends}].copy()")
 
     def _memory(self, storage: Storage) -> str:
         if storage.originals:
-            stop = NothingToCompile("which array a variable holds depends on data")
-            stop.checkpoint = storage.checkpoint
-            raise stop
+            raise _ending_at(storage.checkpoint, "which array a variable holds depends on data")
         if isinstance(storage, Borrowed):
             return storage.source
         if storage.pair is None:
@@ -154,6 +169,12 @@ class Exporter:
         for function, *args in steps:
             array = self._script.call(function, array, *map(self.spell, args))
         return array
+
+
+def _ending_at(checkpoint: int, reason: str) -> NothingToCompile:
+    stop = NothingToCompile(reason)
+    stop.checkpoint = checkpoint
+    return stop
 
 
 def _as_kind(x: Arraylike, array: str) -> str:

@@ -29,6 +29,9 @@ class Jitted(Wrapper):
             raise UnsupportedError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.strict, self.freeze = strict, freeze
+        self.binds = hasattr(type(function), "__get__") and not isinstance(
+            function, MethodType | functools.partial
+        )
         session = Session(Options(strict, freeze, home_of(function)))
         # The site must not keep this object alive, since its hooks are let go when this one dies.
         self.site = CallSite(session, function, functools.partial(_install, weakref.ref(self)))
@@ -39,7 +42,13 @@ class Jitted(Wrapper):
         return f"<fusewright.jit of {self.__wrapped__!r}>"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return MethodType(self, instance) if instance is not None and self.binds else self
+
+    def __getattr__(self, name: str) -> Any:
+        """Such as the `cache_info` of a cached function, and what `inspect` looks for."""
+        if name in ("__wrapped__", "__deepcopy__", "__copy__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
 
     def __reduce__(self) -> Any:
         """By name if the name means this object anywhere, else as the function that it wraps."""

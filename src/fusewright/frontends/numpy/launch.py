@@ -13,6 +13,7 @@ from fusewright.compiler.frozen import compile_frozen
 from fusewright.compiler.repository import tilings
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.inputs import Feed
+from fusewright.frontends.numpy.rollback import CheckFailed, Rollback
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.control import nested_in
 from fusewright.graph.dtypes import DType
@@ -24,10 +25,6 @@ from fusewright.targets.options import Options
 
 _LOADED_KERNELS = 256
 _loaded: OrderedDict[str, Any] = OrderedDict()  # each use is one call, and so needs no lock
-
-
-class CheckFailed(Exception):
-    """Python would have raised an error, or gone beyond what the kernel can do."""
 
 
 class Launch:
@@ -84,7 +81,7 @@ class Launch:
             _loaded.popitem(last=False)
         return kernel, ()
 
-    def lines(self, names: Sequence[str], failure: str) -> list[str]:
+    def lines(self, names: Sequence[str], failure: str, strict: bool) -> list[str]:
         """Compiles the kernel, and gives the effects that put its outputs in `names`.
 
         If a check fails, they leave all memory as it was, and return `failure`.
@@ -94,18 +91,16 @@ class Launch:
         self._guard_symbols()
         self._guard_copies()
         inputs = [*map(self._spell, self.feeds), *map(script.constant, prepared)]
-        call = f"results = {script.call(kernel.attempt, *inputs)}"
-        lines = [call]
-        if self.graph.checks:
-            # A loop writes in place before its later rounds are checked.
-            saved = self._updated if nested_in(self.graph) else []
+        lines = [f"results = {script.call(kernel.attempt, *inputs)}"]
+        if self.graph.checks and self._updated and nested_in(self.graph):
+            written = f"[{', '.join(storage.source for storage in self._updated)}]"
+            call = script.call(Rollback(kernel.attempt, strict), written, *inputs)
+            lines = [f"results = {call}", f"if results is False: return {failure}"]
+        elif self.graph.checks:
             lines = [
-                *(f"saved{k} = {storage.source}.copy('K')" for k, storage in enumerate(saved)),
-                f"try: {call}",
+                f"try: {lines[0]}",
                 f"except {script.constant(CheckFailed)}: results = False",
-                "if results is False:",
-                *(f"  {storage.source}[...] = saved{k}" for k, storage in enumerate(saved)),
-                f"  return {failure}",
+                f"if results is False: return {failure}",
             ]
         targets = [*names, *(f"{storage.memory_source}[...]" for storage in self._copied)]
         return [*lines, "if results is None: break", f"[{', '.join(targets)}] = results"]

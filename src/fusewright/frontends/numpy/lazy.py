@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 PYTHON_TYPES = (bool, int, float, complex)
 ANY_INT64 = 1 << 63
-MASK = "a boolean mask selects an unknown number of elements"
 
 
 class Arraylike(Traced):

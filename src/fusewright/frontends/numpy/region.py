@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import GraphError
+from fusewright.frontends.numpy.errstate import guard_error_state
 from fusewright.frontends.numpy.export import Exporter
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.lazy import Arraylike
+from fusewright.frontends.numpy.patches import patched_name
 from fusewright.frontends.numpy.python import hooks
 from fusewright.frontends.numpy.python.calls import is_readable
 from fusewright.frontends.numpy.python.interpreter import Interpreter, Options, Reached
@@ -34,32 +36,11 @@ from fusewright.frontends.numpy.python.values import (
 )
 from fusewright.frontends.numpy.rules.ufuncs import register_scipy
 from fusewright.frontends.numpy.scalars import current
+from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.stops import NothingToCompile, ReadAgain, Stop
 from fusewright.frontends.numpy.trace import ARRAY_OPERATION, Trace
 from fusewright.frontends.numpy.trees import map_leaves
-
-
-def _error_state_reader() -> Any:
-    """NumPy's own quick route: `geterr` would take longer than all the rest of a call."""
-    if hasattr(np, "geterrobj"):
-        return lambda: np.geterrobj()[1]
-    return sys.modules["numpy._core.umath"]._extobj_contextvar.get
-
-
-error_state = _error_state_reader()
-
-
-def why_errors_matter(strict: bool) -> str | None:
-    """A kernel reports no floating-point errors, which is wrong if they are more than warnings."""
-    modes = set(np.geterr().values())
-    if not modes <= {"ignore", "warn"}:
-        return "numpy.errstate asks for floating-point errors"
-    for action, text, category, module, _ in (
-        warnings.filters if "warn" in modes and not strict else ()
-    ):
-        if issubclass(RuntimeWarning, category) and (action == "error" or not (text or module)):
-            return "warnings of floating-point errors are exceptions" if action == "error" else None
-    return None
+from fusewright.system.signals import is_from_signal_handler
 
 
 @dataclass
@@ -89,11 +70,12 @@ class Region:
         """`failure` is what the plan returns if one of the kernel's checks fails."""
         script, exporter = self.trace.script, self.exporter
         assert exporter is not None
-        self.reader.world.guard_identities()
         if launch is None:
             self._guard_arrays()
         else:
-            script.effects[:0] = launch.lines(list(exporter.outputs), failure)
+            script.effects[:0] = launch.lines(
+                list(exporter.outputs), failure, self.reader.options.strict
+            )
         script.effects.append(f"return {self.result}")
         self._guard_sizes()
 
@@ -130,9 +112,9 @@ def _read(
 ) -> Region:
     register_scipy()
     while True:
-        region = Region(Interpreter(Trace(history), options, last))
+        region = Region(Interpreter(Trace(history, options.strict), options, last))
         try:
-            _guard_error_state(region)
+            _guard_surroundings(region.trace.script, options.strict)
             with np.errstate(all="ignore"):
                 body(region)
         except ReadAgain:
@@ -144,29 +126,24 @@ def _read(
                 None,
             )
         except Exception as error:
-            if not region.reader.is_own_error(error):
+            if is_from_signal_handler(error):
                 raise
             region.stop, region.result = Stop("it is not compiled for these arguments"), None
         return region
 
 
-def _guard_error_state(region: Region) -> None:
-    script, strict = region.trace.script, region.reader.options.strict
-    reason, ask = why_errors_matter(strict), script.call(why_errors_matter, str(strict))
-    if reason is not None:
-        script.require(ask)
-        raise NothingToCompile(reason)
-    usual = f"{script.call(error_state)} == {script.constant(error_state())}"
-    if not strict:
-        usual += (
-            f" and {script.constant(warnings)}.filters == {script.constant(list(warnings.filters))}"
-        )
-    script.require(f"({usual}) or not {ask}")
+def _guard_surroundings(script: Script, strict: bool) -> None:
+    if patch := patched_name():
+        namespace, name = patch
+        script.require_same(f"{script.constant(namespace)}[{name!r}]", namespace[name])
+        raise NothingToCompile(f"{namespace['__name__']}.{name} has been replaced")
+    guard_error_state(script, strict)
 
 
 def _finish(region: Region, spell: Callable[[Exporter], str]) -> None:
     exporter = region.exporter = Exporter(region.reader)
     region.result = spell(exporter)
+    region.reader.world.guard_identities()
     for statement, values in region.reader.world.effects:
         line = statement.format(*map(exporter.spell, values))
         region.trace.script.effects.append(line)

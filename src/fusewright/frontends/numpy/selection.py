@@ -1,7 +1,7 @@
 """`x[mask]`, whose length depends on data and so is known to no graph.
 
 Work on its elements is done on all of x instead, and `y[mask] = ...` or a reduction picks from
-that. Only if a selection leaves its region does NumPy make the short array.
+that. The short array is made only for another use. `np.nonzero` selects from coordinates.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ class Selection:
 
     values: Lazy
     mask: Lazy
+    checkpoint: int  # the last before it was made
 
     @property
     def whole_axes(self) -> int:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from fusewright.compiler.debugging.programs import reproducible_call
-from fusewright.errors import InternalError, UnsupportedError
+from fusewright.errors import FusewrightError, InternalError
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.python import hooks
@@ -19,10 +22,12 @@ from fusewright.frontends.numpy.region import Entry, Region, numpy_raises, read_
 from fusewright.frontends.numpy.script import MISS
 from fusewright.frontends.numpy.stops import Stop, StrictError
 from fusewright.runtime.system import can_run_code
+from fusewright.system.signals import is_from_signal_handler
 
 _MOST_PLANS = 32  # of a site, after which Python serves the values that none of them fits
 # A hook that has found nothing to compile is switched off after this many readings, or visits.
 _MOST_IDLE_READINGS, _MOST_IDLE_VISITS = 3, 16
+_MOST_UNCHECKED_CALLS = 256
 
 
 class Plan(NamedTuple):
@@ -62,14 +67,15 @@ class Session:
     def with_hooks(self, function: Any) -> Any:
         """The same function, with the same globals and cells, whose regions are compiled."""
         if type(function) is MethodType:
-            return MethodType(self.with_hooks(function.__func__), function.__self__)
+            twin = self.with_hooks(function.__func__)
+            return function if twin is function.__func__ else MethodType(twin, function.__self__)
         if type(function) is not FunctionType:
             return function
         program = self.program(function.__code__, function)
         if not program.active:
             return function
         parts = function.__name__, function.__defaults__, function.__closure__
-        twin = FunctionType(program.code, function.__globals__, *parts)
+        twin = FunctionType(program.code(), function.__globals__, *parts)
         twin.__kwdefaults__ = function.__kwdefaults__
         return twin
 
@@ -84,20 +90,33 @@ class Program:
 
     def __init__(self, session: Session, code: CodeType, function: FunctionType) -> None:
         self.active: set[HookSite] = set()
-        self.original, self._session = code, session
+        self._original, self._session = code, session
         self._namespaces = function.__globals__, function.__builtins__
-        self.code = self._hooked(code) if type(function.__globals__) is dict else code
+        self._sites: dict[tuple[int, int], HookSite] = {}
+        self._full = self._hooked(code) if type(function.__globals__) is dict else code
+        self._code, self._present, self._calls = self._full, set(self.active), 0
+
+    def code(self) -> CodeType:
+        """Even a hook that is off slows its statement, so from time to time those are removed."""
+        self._calls += 1
+        if not self.active <= self._present:
+            self._code, self._present, self._calls = self._full, set(self._sites.values()), 1
+        elif self._calls.bit_count() == 1 and self.active != self._present:
+            self._present = set(self.active)
+            self._code = self._hooked(self._original)
+        return self._code
 
     def _hooked(self, code: CodeType) -> CodeType:
-        session, listing = self._session, listing_of(code)
+        session, listing, present = self._session, listing_of(code), {}
         if not hooks.can_hook(listing):
             return code
-        entries = (
-            Entry(listing, at, *self._namespaces, session.with_hooks, session.has_hooks)
-            for at in listing.entries
-        )
-        sites = {entry.at: HookSite(session, entry, self.active).hook for entry in entries}
-        return hooks.hooked(listing, sites, self._hooked)
+        for at in listing.entries:
+            if (id(code), at) not in self._sites:
+                entry = Entry(listing, at, *self._namespaces, session.with_hooks, session.has_hooks)
+                self._sites[id(code), at] = HookSite(session, entry, self.active)
+            if (site := self._sites[id(code), at]) in self.active:
+                present[at] = site.hook
+        return hooks.hooked(listing, present, self._hooked)
 
 
 class Site:
@@ -112,18 +131,36 @@ class Site:
         """For values that the latest plan does not fit."""
         for plan in self.plans:
             if (result := plan.attempt(*args, **kwargs)) is not MISS:
-                if plan.is_compiled or not self.plans[0].is_compiled:
+                if plan.is_compiled:
                     self.install(plan.front)
                 return result
-        if self.readings < _MOST_PLANS or self.session.options.strict:
+        if self.session.options.strict or self.may_read(*args, **kwargs):
             self.readings += 1
-            plan = self.learn(*args, **kwargs)
-            plans = sorted([plan, *self.plans], key=lambda x: not x.is_compiled)
-            self.plans = plans[:_MOST_PLANS]
-            self.install(self.plans[0].front)
-            if (result := plan.attempt(*args, **kwargs)) is not MISS:
-                return result
+            try:
+                plan = self.learn(*args, **kwargs)
+            except (InternalError, RecursionError) as error:
+                self._report(error)
+            else:
+                plans = sorted([plan, *self.plans], key=lambda x: not x.is_compiled)
+                self.plans = plans[:_MOST_PLANS]
+                self.install(self.plans[0].front)
+                if (result := plan.attempt(*args, **kwargs)) is not MISS:
+                    return result
         return self.leave_to_python(*args, **kwargs)
+
+    @property
+    def has_kernel(self) -> bool:
+        return bool(self.plans) and self.plans[0].is_compiled
+
+    def may_read(self, /, *args: Any, **kwargs: Any) -> bool:
+        return self.readings < _MOST_PLANS
+
+    def _report(self, error: Exception) -> None:
+        """A fault of the compiler must not stop the program."""
+        if self.session.options.strict:
+            raise error
+        if not isinstance(error.__cause__ or error, RecursionError):  # the program's stack is deep
+            warnings.warn(f"{error}\nPython runs this part of the function.", stacklevel=1)
 
     def install(self, front: Callable[..., Any]) -> None:
         raise NotImplementedError
@@ -158,11 +195,9 @@ class Site:
             ):
                 region.write_plan(launch, failure)
                 is_compiled = True
-        except (UnsupportedError, InternalError) as error:
-            if session.options.strict:
-                raise
-            if isinstance(error, InternalError):
-                warnings.warn(f"{error}\nPython runs this part of the function.", stacklevel=1)
+        except (FusewrightError, InternalError) as error:
+            if isinstance(error, InternalError) or session.options.strict:
+                self._report(error)
             stop = Stop(str(error))
         if session.events is not None:
             lines = list(region.reader.lines) if is_compiled and launch else []
@@ -193,6 +228,7 @@ class CallSite(Site):
     def __init__(self, session: Session, function: Any, install: Callable[[Any], None]) -> None:
         super().__init__(session)
         self.function, self._install = function, install
+        self._idle_calls, self._readings_by_types = 0, Counter[tuple[int, ...]]()
 
     def install(self, front: Callable[..., Any]) -> None:
         self._install(front)
@@ -201,20 +237,55 @@ class CallSite(Site):
         code = getattr(self.function, "__code__", None)
         return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(self.function)
 
+    def may_read(self, /, *args: Any, **kwargs: Any) -> bool:
+        if self.readings >= _MOST_PLANS:
+            return False
+        types = tuple(id(type(x)) for x in (*args, *kwargs.values()))
+        self._readings_by_types[types] += 1
+        return self.has_kernel or self._readings_by_types[types] <= 2 * _MOST_IDLE_READINGS
+
     def learn(self, /, *args: Any, **kwargs: Any) -> Plan:
         for site in self.session.sites:  # other arguments may bring them other values
             site.switch_on()
         with reproducible_call(self.function, args, kwargs):
             region = read_call(self.function, args, kwargs, self.history, self.session.options)
-            plain = "function(*args, **kwargs)"
-            refusal = "with_hooks(function)(*args, **kwargs)" if region.stop else plain
-            names = {"function": self.function, "with_hooks": self.session.with_hooks}
-            return self.plan(region, region, plain, refusal, **names)
+            refusal = f"python(args, {region.stop is not None})(*args, **kwargs)"
+            names = {"function": self.function, "python": self._in_python}
+            return self.plan(region, region, "function(*args, **kwargs)", refusal, **names)
 
     def leave_to_python(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.readings >= _MOST_PLANS and not self.plans[0].is_compiled:
-            self.install(self.leave_to_python)
-        return self.session.with_hooks(self.function)(*args, **kwargs)
+        return self._in_python(args, True)(*args, **kwargs)
+
+    def _in_python(self, args: tuple[Any, ...], needs_hooks: bool) -> Any:
+        """The function that runs a call for which there is no kernel."""
+        target = self.session.with_hooks(self.function) if needs_hooks else self.function
+        self._idle_calls += 1
+        is_idle = self._idle_calls >= _MOST_IDLE_VISITS and not self.has_kernel
+        if is_idle and not self.session.options.strict:
+            count = min(self._idle_calls, _MOST_UNCHECKED_CALLS)
+            self._idle_calls += count
+            self.install(_shortcut(self.function, target, [*map(type, args)], count, self.serve))
+        return target
+
+
+def _shortcut(function: Any, target: Any, types: list[type], count: int, serve: Any) -> Any:
+    """Passes the next calls to `target` without the guards, which may cost more than they do."""
+    calls = itertools.repeat(True, count)
+    plain = getattr(function, "__func__", function) if target is not function else _shortcut
+    code, defaults, named = plain.__code__, plain.__defaults__, plain.__kwdefaults__
+
+    def front(*args: Any, **kwargs: Any) -> Any:
+        if (
+            next(calls, False)
+            and [*map(type, args)] == types
+            and plain.__code__ is code
+            and plain.__defaults__ is defaults
+            and plain.__kwdefaults__ is named
+        ):
+            return target(*args, **kwargs)
+        return serve(*args, **kwargs)
+
+    return front
 
 
 class HookSite(Site):
@@ -238,16 +309,27 @@ class HookSite(Site):
         return self.entry.listing.origin(self.entry.at)
 
     def learn(self, values: Any, /) -> Plan:
-        first, region = self.entry.read(values, self.history, self.session.options)
-        return self.plan(first, region, "None", "decline()", decline=self.leave_to_python)
+        with faults_as_internal_errors():
+            first, region = self.entry.read(values, self.history, self.session.options)
+            return self.plan(first, region, "None", "decline()", decline=self.leave_to_python)
 
     def leave_to_python(self, /, *args: Any, **kwargs: Any) -> None:
-        if not self.plans[0].is_compiled:
+        if not self.has_kernel or self.readings >= _MOST_PLANS:
             self._idle_visits += 1
             readings = self.readings - self._earlier_readings
             if self._idle_visits >= _MOST_IDLE_VISITS or readings >= _MOST_IDLE_READINGS:
                 self.hook.is_on = None
                 self._active.discard(self)
+
+
+@contextmanager
+def faults_as_internal_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, FusewrightError | InternalError) or is_from_signal_handler(error):
+            raise
+        raise InternalError(f"internal error: {type(error).__name__}: {error}") from error
 
 
 def can_read_bytecode(strict: bool) -> bool:

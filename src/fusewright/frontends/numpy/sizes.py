@@ -123,6 +123,11 @@ class Sizes:
             return max(known, key=self.value, default=None)
         return minimum(known[0], known[-1]) if len(known) == len(found) else None
 
+    def upper_bound(self, size: Size) -> Size | None:
+        """One that does not move."""
+        least = self._least(-size)
+        return None if least is None else -least
+
     def at_most(self, a: Size, b: Size) -> bool:
         holds = self.decide(a, b)
         if holds is None:

@@ -12,8 +12,15 @@ import numpy as np
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.inputs import Inputs
-from fusewright.frontends.numpy.lazy import ANY_INT64, MASK, Lazy, is_lazy
-from fusewright.frontends.numpy.scalars import Varying, current, is_host_number, pinned
+from fusewright.frontends.numpy.lazy import ANY_INT64, Lazy, is_lazy
+from fusewright.frontends.numpy.scalars import (
+    ARITHMETIC,
+    COMPARISONS,
+    Varying,
+    current,
+    is_host_number,
+    pinned,
+)
 from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.selection import Selection
@@ -26,7 +33,8 @@ from fusewright.graph.index import BINARY, Bounded, Size, minimum
 from fusewright.graph.nodes import Constant, Input, Iota, Node, cast, size_value
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import transpose
+from fusewright.graph.views import reshape, take, transpose
+from fusewright.operators.sorting import true_positions
 
 # From a NumPy function to one that takes the trace and the same arguments. `rules` fills it.
 RULES: dict[Any, Callable[..., Any]] = {}
@@ -39,6 +47,13 @@ EXTENSIONS: list[Callable[[Trace, Any, Sequence[Any], dict[str, Any]], Any]] = [
 # so does the call of a kernel.
 ARRAY_OPERATION = 20
 _DEEPEST_COMPARISON = 8
+_LEAST_SHARE = 4  # of an array with gaps that a write must cover, since all of it is copied back
+_OPERATOR_NAMES = {
+    **{name: f"`{sign}`" for name, sign in (ARITHMETIC | COMPARISONS | {"matmul": "@"}).items()},
+    **{f"i{name}": f"`{sign}=`" for name, sign in ARITHMETIC.items()},
+    "getitem": "indexing",
+    "setitem": "assignment by index",
+}
 _INDEXING = (operator.getitem, operator.setitem, "item")
 _SIZE_OPERATORS = (operator.add, operator.sub, operator.mul, operator.neg)
 
@@ -47,6 +62,8 @@ def name_of(function: Any) -> str:
     if isinstance(function, str):
         return function
     name = getattr(function, "__name__", type(function).__name__)
+    if getattr(function, "__module__", None) == "_operator":
+        return _OPERATOR_NAMES.get(name.rstrip("_"), str(name))
     owner = getattr(function, "__self__", None)
     return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else str(name)
 
@@ -54,8 +71,9 @@ def name_of(function: Any) -> str:
 class Trace:
     """`work` estimates what Python would spend on the region, in operations on scalars."""
 
-    def __init__(self, history: History) -> None:
-        self.history, self.script = history, Script()
+    def __init__(self, history: History, strict: bool) -> None:
+        self.history, self.script, self.strict = history, Script(), strict
+        self._takes_empty = True  # the rule that is being applied
         self.script.constants |= {"div": BINARY["div"], "mod": BINARY["mod"]}
         self.scope = self.root = Scope()
         self.sizes = Sizes(history, lambda: self.scope.facts, self._check_size)
@@ -64,6 +82,7 @@ class Trace:
         self.origin = ""
         self.holders: list[Any] = []  # the stand-ins that refer to real arrays
         self.work = self.operations = self.writes = self.checkpoint = 0
+        self.operations_read = 0  # also in the bodies of loops that were then read again
         self.symbol_numbers = itertools.count()
 
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -77,8 +96,12 @@ class Trace:
         for x in arrays if function not in TAKE_EMPTY_ARRAYS else ():
             if not x._selection and not all(self.sizes.expect(1, n) for n in x._shape):
                 raise NothingToCompile("an array is empty")
-        earlier = self.operations
-        result = RULES[function](self, *args, **kwargs)
+        earlier, outer = self.operations, self._takes_empty
+        self._takes_empty &= function in TAKE_EMPTY_ARRAYS
+        try:
+            result = RULES[function](self, *args, **kwargs)
+        finally:
+            self._takes_empty = outer
         if arrays and self.operations > earlier and function not in _INDEXING:
             self.work += self.scope.rounds * ARRAY_OPERATION  # though its result may be a scalar
         return result
@@ -125,13 +148,39 @@ class Trace:
 
     def place(self, x: Lazy) -> Place:
         if x._selection is not None:
-            raise Stop(MASK)
+            return self._compacted(x._selection)
         if x._place is None:
             assert x._array is not None and x._source is not None
             storage = self.inputs.borrow(x._array, x._source, x._is_frozen)
             window = transpose(storage.anchor, layout.inverse(storage.order))
             x._place = Place(storage, window, (), self.sizes)
         return x._place
+
+    def require_sizes_from_data(self) -> None:
+        """NumPy is as quick at making such an array, so a kernel does it only to stay whole."""
+        if not self.strict and self.scope.rounds == 1:
+            raise Stop("the length of its result depends on data")
+
+    def true_positions(self, mask: Node) -> Node:
+        """`np.flatnonzero`."""
+        self.require_sizes_from_data()
+        flags = reshape(mask, [mask.size])
+        if mask not in self.scope.bound:
+            count = reduce("add", cast(flags, DType.int64), [0])
+            self.scope.bound[mask] = self.bind(count, mask.size)
+        length = self.scope.bound[mask]
+        if not self._takes_empty and not self.sizes.expect(1, length):
+            raise NothingToCompile("an array is empty")
+        return true_positions(flags, length)
+
+    def _compacted(self, selection: Selection) -> Place:
+        """A copy, so neither it nor the selection may be written from here on."""
+        values, mask = self.read(selection.values), self.read(selection.mask)
+        rows = reshape(values, [mask.size, *values.shape[mask.rank :]])
+        self.scope.locked[self.place(selection.values).storage] = self.checkpoint
+        place = self.place(self.holding(take(rows, self.true_positions(mask), 0)))
+        place.storage.originals, place.storage.checkpoint = frozenset([None]), self.checkpoint
+        return place
 
     def read(self, operand: Any) -> Node:
         place = self.place(self.lazy(operand))
@@ -161,6 +210,7 @@ class Trace:
     def count(self, node: Node) -> None:
         self.origins.setdefault(node, self.origin)
         self.operations += 1
+        self.operations_read += 1
         self.work += self.scope.rounds * (ARRAY_OPERATION if node.rank else 1)
 
     def view(self, x: Lazy, window: Node, step: Step, is_writable: bool = True) -> Lazy:
@@ -185,6 +235,9 @@ class Trace:
             raise stop
         if isinstance(storage, Borrowed):
             self.inputs.prepare_to_write(storage)
+            is_small = self.sizes.value(value.size) * _LEAST_SHARE < storage.array.size - 4096
+            if storage.port is None and is_small and self.scope.rounds == 1:
+                raise NothingToCompile("it writes to a small part of a large array with gaps")
         self.count(value)
         self.writes += 1
         if value.size != 0:

@@ -5,11 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+# The compiler uses these on a named tuple that holds its own values, so they must be Python's.
+_PROTOCOLS = """
+    iter len getitem contains bool eq ne lt le gt ge getattribute array array_ufunc array_priority
+"""
+_PROTOCOL_NAMES = frozenset(f"__{name}__" for name in _PROTOCOLS.split())
+
+
+def is_named_tuple(kind: type) -> bool:
+    if not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return False
+    own = (base for base in kind.__mro__ if base not in (tuple, object))
+    return all(_PROTOCOL_NAMES.isdisjoint(vars(base)) for base in own)
+
 
 def is_tuple(value: object) -> bool:
     """A plain or a named tuple."""
-    kind = type(value)
-    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return type(value) is tuple or is_named_tuple(type(value))
 
 
 def like_tuple(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:

@@ -15,6 +15,7 @@ from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.lazy import is_lazy
 from fusewright.frontends.numpy.python.interpreter import Options
 from fusewright.frontends.numpy.region import Region, read_call
+from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trees import leaves, map_leaves
 from fusewright.graph.index import Atom, evaluate
 from fusewright.graph.nodes import Graph, Input
@@ -84,7 +85,10 @@ def _launch(region: Region, arguments: tuple[Any, ...]) -> Launch:
         if not is_lazy(x := world.load(array, trace.script.constant(array), id(array), False)):
             raise UnsupportedError(f"the data type {array.dtype} is not supported")
         trace.place(x)
-    launch = Launch(trace, [trace.read(x) for x in returned])
+    outputs = [trace.read(x) for x in returned]
+    if any(moves(size) for x in outputs for size in x.shape):
+        raise UnsupportedError("the size of a result depends on data, as under a boolean mask")
+    launch = Launch(trace, outputs)
     if not launch.graph.outputs and not launch.graph.updates:
         raise UnsupportedError("it neither returns an array nor writes to one")
     if any(feed.source and not feed.storage for feed in launch.feeds):

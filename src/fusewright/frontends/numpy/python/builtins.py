@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from fusewright.frontends.numpy.python.values import (
     Function,
     Generator,
     Outside,
+    Quiet,
     Range,
     Super,
 )
@@ -34,18 +37,25 @@ from fusewright.frontends.numpy.scalars import (
 )
 from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trace import name_of
-from fusewright.frontends.numpy.trees import leaves
+from fusewright.frontends.numpy.trees import is_named_tuple, leaves
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.python.interpreter import Interpreter
 
 _ABSENT: Any = object()
+_FLOATS = (np.float32, np.float64)
 BUILTINS: dict[Any, Callable[..., Any]] = {
     len: containers.length,
     iter: iteration.iterate,
     zip: iteration.zipped,
     map: iteration.mapped,
     enumerate: iteration.enumerated,
+    itertools.product: iteration.product,
+    itertools.pairwise: iteration.pairwise,
+    itertools.chain: iteration.chain,
+    itertools.combinations: iteration.combinations,
+    np.ndindex: iteration.coordinates,
+    np.ndenumerate: iteration.elements,
     reversed: iteration.backwards,
     bool: lambda reader, x=False, /: reader.truth(x),
     list: lambda reader, x=(), /: reader.own(iteration.listed(reader, x)),
@@ -93,6 +103,19 @@ def _range(reader: Interpreter, *bounds: Any) -> Range:
     return Range(start, stop, step)
 
 
+@builtin(np.errstate)
+def _error_state(reader: Interpreter, **modes: Any) -> Quiet:
+    is_known = modes.keys() <= {"all", *np.geterr()}
+    if not is_known or any(reader.world.opened(x) != "ignore" for x in modes.values()):
+        raise Stop("numpy.errstate asks for floating-point errors")
+    return Quiet.MANAGER
+
+
+@builtin(str, format)
+def _text(function: Any, reader: Interpreter, *args: Any) -> Any:
+    return function(*containers.printable(reader, args))
+
+
 @builtin(dict)
 def _dict(reader: Interpreter, *args: Any, **kwargs: Any) -> Any:
     made = reader.own({})
@@ -102,7 +125,7 @@ def _dict(reader: Interpreter, *args: Any, **kwargs: Any) -> Any:
 
 @builtin(tuple.__new__)
 def _new_tuple(reader: Interpreter, kind: Any, items: Any, /) -> Any:
-    if not hasattr(kind, "_fields") or objects.lookup(kind, "__del__") is not objects.MISSING:
+    if not is_named_tuple(kind) or objects.lookup(kind, "__del__") is not objects.MISSING:
         raise Stop(f"it makes a {kind.__name__}")
     return tuple.__new__(kind, iteration.listed(reader, items))
 
@@ -230,9 +253,23 @@ def _on_numbers(function: Any, reader: Interpreter, *args: Any) -> Any:
                 return numbers.to_integer(trace, numbers.ROUNDINGS[function], operands[0])
             if function is not math.trunc and operands[0]._kind in (np.float32, np.int32):
                 return numbers.to_integer(trace, numbers.ROUNDINGS[function], operands[0])
+        if function is round and len(operands) == 2 and numbers.kind_of(operands[0]) in _FLOATS:
+            return np.round(*operands)
+        if function is math.gcd and len(operands) == 2:
+            return numbers.common_divisor(trace, *operands)
         if function is operator.index and operands[0].dtype.kind in "iu":
             return numbers.to_integer(trace, "trunc", operands[0])
     raise Stop(f"{name_of(function)} is not compiled")
+
+
+@builtin(cmath.exp, cmath.sqrt)
+def _on_complex(function: Any, reader: Interpreter, x: Any, /) -> Any:
+    if is_host_number(x):
+        return compute(function, x)
+    trace, z = reader.trace, _on_numbers(complex, reader, x)
+    result = getattr(np, function.__name__)(z)
+    trace.refuse_if(trace.read(~np.isfinite(result)))  # Python may raise an error
+    return complexes.python_number(trace, result)
 
 
 @builtin(type)
@@ -240,7 +277,7 @@ def type_of(reader: Interpreter, x: Any, /) -> type:
     if isinstance(x, Arraylike):
         return x._kind or x._class
     known = {Range: range, Function: FunctionType}.get(type(x)) or objects.class_of(x)
-    if known is None and type(x) in (Choice, Cursor, Generator, Bound, Super):
+    if known is None and type(x) in (Choice, Cursor, Generator, Bound, Quiet, Super):
         raise Stop("it asks for a type that is not known")
     return known or type(current(x))
 

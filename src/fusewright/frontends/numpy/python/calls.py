@@ -26,6 +26,7 @@ from fusewright.frontends.numpy.python.values import (
     Generator,
     Instance,
     Outside,
+    Quiet,
     Wrapper,
 )
 from fusewright.frontends.numpy.python.world import has_type, package_of
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from fusewright.frontends.numpy.python.interpreter import Interpreter
 
 _DEEPEST_CALL = 24
+_READABLE = ("enum", "dataclasses")  # of the standard library
 _SILENCED: Any = np.errstate(all="ignore")(len)
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _CANNOT_BE_READ = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -47,7 +49,7 @@ _CANNOT_BE_READ = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO
 def is_readable(function: FunctionType, home: str) -> bool:
     """Reading another library's function would be right too, but it is seldom worth the time."""
     file, package = function.__code__.co_filename, package_of(function)
-    is_library = file.startswith((*_LIBRARIES, "<frozen")) and package not in (home, "enum")
+    is_library = file.startswith((*_LIBRARIES, "<frozen")) and package not in (home, *_READABLE)
     return not is_library and type(function.__globals__) is dict
 
 
@@ -61,6 +63,8 @@ def call(reader: Interpreter, function: Any, args: list[Any], kwargs: dict[str, 
         return _enter(reader, function, args, kwargs)
     if kind in (Outside, Instance):
         return _call_object(reader, function, args, kwargs)
+    if function is Quiet.METHOD:
+        return None
     if not callable(function):
         raise Stop("it calls something that is no function")
     if function in BUILTINS:

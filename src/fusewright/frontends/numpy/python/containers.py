@@ -145,8 +145,12 @@ def call_method(
     world, kind = reader.world, _kind(owner)
     if kind in DICTS:
         return _of_dict(reader, owner, name, args, kwargs)
+    if name == "_replace" and not args:
+        return world.opened(owner)._replace(**kwargs)
     if kind is str and name in _PURE_STRING_METHODS:
         return reader.own(getattr(world.opened(owner), name)(*map(world.key, args)))
+    if kind is str and name == "format" and not kwargs:
+        return world.opened(owner).format(*printable(reader, args))
     if kind is not list or kwargs:
         raise Stop(f"{kind.__name__}.{name} is not compiled")
     if name == "copy":
@@ -165,6 +169,14 @@ def call_method(
         raise NothingToCompile(f"list.{name} is not compiled")
     reader.require_own(owner)
     return getattr(owner, name)(*args)
+
+
+def printable(reader: Interpreter, values: Any) -> list[Any]:
+    """A number that changes would need a plan for each of its values."""
+    opened = [reader.world.opened(x) for x in values]
+    if not all(type(x) in (str, int, float, bool) for x in opened):
+        raise NothingToCompile("it makes text of something other than a constant")
+    return opened
 
 
 def _of_dict(

@@ -73,6 +73,10 @@ _SIMPLE = {
     "RETURN_VALUE": Operation("return", None, 1),
     "RETURN_GENERATOR": Operation("constant", None, 0, (FIXED,)),
     "YIELD_VALUE": Operation("yield", None, 1, _ONE),
+    "BEFORE_WITH": Operation("enter_with", None, 1, (FIXED, FIXED)),
+    "LOAD_SPECIAL": Operation("load_special", None, 1, (FIXED, FIXED)),
+    "FORMAT_SIMPLE": Operation("format", None, 1, _ONE),
+    "FORMAT_WITH_SPEC": Operation("format", None, 2, _ONE),
     "JUMP_IF_TRUE_OR_POP": Operation("branch", ("TRUE", True), 1),
     "JUMP_IF_FALSE_OR_POP": Operation("branch", ("FALSE", True), 1),
 }
@@ -89,6 +93,8 @@ _NAMED = {
     "MAKE_CELL": ("make_cell", 0, ()),
     "STORE_GLOBAL": ("store_global", 1, ()),
     "STORE_ATTR": ("store_attribute", 2, ()),
+    "IMPORT_NAME": ("import", 2, _ONE),
+    "IMPORT_FROM": ("import_from", 1, (VALUE, VALUE)),
     "LOAD_METHOD": ("load_method", 1, (FIXED, FIXED)),
 }
 _GROWING = {
@@ -164,7 +170,9 @@ def _decode_by_argument(name: str, argument: Any, keywords: tuple[str, ...]) -> 
             return Operation("apply", operator.is_not if argument else operator.is_, 2, _ONE)
         case "CONTAINS_OP":
             return Operation("apply", is_not_in if argument else is_in, 2, _ONE)
-        case "BUILD_TUPLE" | "BUILD_LIST" | "BUILD_SLICE":
+        case "FORMAT_VALUE" if not argument & 3:  # no conversion such as `!r`
+            return Operation("format", None, 1 + bool(argument & 4), _ONE)
+        case "BUILD_TUPLE" | "BUILD_LIST" | "BUILD_SLICE" | "BUILD_STRING":
             return Operation("build", name.removeprefix("BUILD_"), argument, _ONE)
         case "BUILD_MAP":
             return Operation("build", "MAP", 2 * argument, _ONE)

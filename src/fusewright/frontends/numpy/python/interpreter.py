@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import operator
 import sys
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CellType
+from types import BuiltinFunctionType, CellType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.python import (
     calls,
     containers,
+    flags,
     iteration,
     loops,
     objects,
@@ -42,6 +42,7 @@ from fusewright.frontends.numpy.python.values import (
     Function,
     Generator,
     Outside,
+    Quiet,
     Super,
     Unread,
 )
@@ -50,10 +51,11 @@ from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.trace import Trace, name_of
 from fusewright.frontends.numpy.trees import leaves
+from fusewright.system.signals import is_from_signal_handler
 
 # Compile time grows with the length of straight-line code. A strict function waits for longer.
 _MOST_OPERATIONS = {False: 1_500, True: 25_000}
-_STEPS_FOR_AN_OPERATION = 40
+_FREE_STEPS, _STEPS_FOR_AN_OPERATION = 1_500, 40  # that may be read
 _FUNCTION_PARTS = {
     1: "defaults",
     2: "keyword_defaults",
@@ -72,8 +74,8 @@ _TAKE_ARRAYS = (
     "load_attribute",
     "load_method",
 )
+_CANNOT_LEAVE = (Cursor, Generator, Quiet, Super)
 _ONLY_SHOW = (print, str, repr, format, iter)
-_OWN_PACKAGES = {"fusewright", "numpy", "bytecode", "ml_dtypes", *sys.stdlib_module_names}
 
 
 class Options(NamedTuple):
@@ -112,6 +114,7 @@ class Interpreter:
     def enter(self, frame: Frame) -> Outcome:
         origin = self.trace.origin
         self.frames.append(frame)
+        frame.reads, frame.flags = self.world.reads, self.world.flags
         try:
             outcome = self.run(frame, None)
         finally:
@@ -175,6 +178,9 @@ class Interpreter:
         most = _MOST_OPERATIONS[self.options.strict and not self.options.unrolls]
         if self.trace.operations > most or self._steps > most * _STEPS_FOR_AN_OPERATION:
             raise NothingToCompile("it is too long for one kernel")
+        allowed = _FREE_STEPS + self.trace.operations_read * _STEPS_FOR_AN_OPERATION
+        if self._steps > allowed and not self.options.strict:
+            raise NothingToCompile("it does much in Python and little with arrays")
 
     def _pass_checkpoint(self, frame: Frame) -> None:
         listing = frame.listing
@@ -187,16 +193,14 @@ class Interpreter:
             or any(x is KEPT or x is DEAD for x in frame.stack)
         ):
             return
-        if not any(
-            type(x) in (Cursor, Generator, Super) for x in (*frame.stack, *frame.variables.values())
-        ):
+        if not any(type(x) in _CANNOT_LEAVE for x in (*frame.stack, *frame.variables.values())):
             self.trace.checkpoint += 1
             if self.trace.checkpoint == self._last_checkpoint:
                 raise Reached
 
     def _located(self, error: Exception, frame: Frame, at: int, operands: list[Any]) -> Exception:
         """The error as a reason to stop, unless a signal's handler has raised it meanwhile."""
-        if not self.is_own_error(error):
+        if not isinstance(error, Stop) and is_from_signal_handler(error):
             return error
         stop = error if isinstance(error, Stop) else Stop(self._reason(error))
         stop.__cause__ = stop.__cause__ if stop is error else error
@@ -210,19 +214,10 @@ class Interpreter:
         stop.origins.append(frame.listing.origin(at))
         return stop
 
-    @staticmethod
-    def is_own_error(error: Exception) -> bool:
-        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-        return str(innermost.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES
-
     def _reason(self, error: Exception) -> str:
         is_ours = isinstance(error, FusewrightError)
         if self.attempt is None:
-            return (
-                str(error)
-                if is_ours
-                else "Python raises an error here, or knows a case that is not compiled"
-            )
+            return str(error) if is_ours else "this case is an error, or is not compiled"
         name = name_of(self.attempt[0])
         return f"{name}: {error}" if is_ours else f"{name} is not compiled for these arguments"
 
@@ -292,7 +287,9 @@ class Interpreter:
     def _store(self, frame: Frame, name: str, value: Any) -> None:
         if name in frame.listing.cells:
             raise Stop(f"{name} is a comprehension's variable, and another function reads it")
-        frame.variables[name], frame.reads = value, self.world.reads
+        if value is None:
+            self._require_no_finaliser(frame, name)
+        frame.variables[name], frame.reads, frame.flags = value, self.world.reads, self.world.flags
 
     def _store_cell(self, frame: Frame, name: str, value: Any) -> None:
         cell = self._cell(frame, name)
@@ -312,15 +309,27 @@ class Interpreter:
         return value
 
     def _delete(self, frame: Frame, name: str) -> None:
+        self._require_no_finaliser(frame, name)
         self.bound_variable(frame, name)
         frame.variables[name] = NULL
+
+    def _require_no_finaliser(self, frame: Frame, name: str) -> None:
+        """A program that drops an object may count on its `__del__` running just then."""
+        held = self.variable(frame, name, resolves=False)
+        is_bound = frame.real_cells is not None and name in frame.listing.states[self.start][1]
+        if is_bound and (
+            held is KEPT or (type(held) is Unread and type(held.value) is not np.ndarray)
+        ):
+            raise NothingToCompile("it drops an object")
 
     def _make_cell(self, frame: Frame, name: str) -> None:
         """A cell is a name for one of the frame's variables."""
 
     def _load_global(self, frame: Frame, argument: tuple[bool, str]) -> Any:
         (is_called, name), world = argument, self.world
-        is_global = name in frame.globals.value or world.has(frame.globals, name)
+        is_global = name in frame.globals.value or name in frame.globals.changes
+        if not is_global:
+            world.script.require(f"{world.script.constant(name)} not in {frame.globals.source}")
         value = world.item(frame.globals if is_global else frame.builtins, name)
         return _callable(value) if is_called else value
 
@@ -370,6 +379,8 @@ class Interpreter:
     def _build(self, frame: Frame, kind: str, *items: Any) -> Any:
         if kind in ("TUPLE", "SLICE"):
             return items if kind == "TUPLE" else slice(*items)
+        if kind == "STRING":
+            return "".join(map(self.world.opened, items))
         if kind == "LIST":
             return self.own(list(items))
         keys, values = (items[::2], items[1::2]) if kind == "MAP" else (items[-1], items[:-1])
@@ -411,15 +422,35 @@ class Interpreter:
         setattr(function, _FUNCTION_PARTS[flag], part)
         return function
 
+    def _format(self, frame: Frame, _: None, *operands: Any) -> Any:
+        return self.call(format, list(operands), {})
+
+    def _import(self, frame: Frame, name: str, level: int, names: Any) -> Any:
+        """Of a module that has been imported before."""
+        world, modules = self.world, self.world.fixed(sys.modules)
+        is_plain = type(world.item(frame.builtins, "__import__")) is BuiltinFunctionType
+        if level or not is_plain or not world.has(modules, name):
+            raise Stop("this import is not compiled")
+        module = world.item(modules, name)
+        if type(module) is not ModuleType:
+            raise Stop("this import is not compiled")
+        for member in names or ():
+            objects.load(self, module, member)
+        return module if names else world.item(modules, name.partition(".")[0])
+
+    def _import_from(self, frame: Frame, name: str, module: Any) -> Any:
+        return [module, objects.load(self, module, name)]
+
+    def _enter_with(self, frame: Frame, _: None, manager: Any) -> Any:
+        if manager is not Quiet.MANAGER:
+            raise Stop("a `with` statement is not compiled")
+        return [Quiet.METHOD, None]
+
+    def _load_special(self, frame: Frame, _: None, manager: Any) -> Any:
+        return _callable(self._enter_with(frame, None, manager)[0])
+
     def _unknown(self, frame: Frame, name: str) -> None:
-        words = {
-            "WITH": "a `with` statement",
-            "SPECIAL": "a `with` statement",
-            "IMPORT": "an import",
-            "FORMAT": "an f-string",
-        }
-        what = next((text for word, text in words.items() if word in name), "this construct")
-        raise Stop(f"{what} is not compiled")
+        raise Stop("this construct is not compiled")
 
     def _raise(self, frame: Frame, _: None) -> None:
         raise Stop("it raises an exception")
@@ -463,9 +494,10 @@ class Interpreter:
                 frame.stack.append(value)
 
         if not is_lazy(holds):
-            self._require_no_flag(frame, targets[not holds])
+            flags.require_none(self, frame, targets[not holds])
             go(holds)
             return None
+        flags.note_test(self, frame, holds, targets.values())
         for truth, target in targets.items():
             if listing.must_raise(target):
                 self.trace.refuse_if(
@@ -480,17 +512,6 @@ class Interpreter:
             return self.run(frame, join)
 
         return fork(self, frame, holds, lambda: way(True), lambda: way(False), join)
-
-    def _require_no_flag(self, frame: Frame, skipped: int) -> None:
-        """A kernel would never see that another thread, or a signal's handler, has set one."""
-        native, listing, world = frame.loop, frame.listing, self.world
-        has_read, frame.reads = frame.reads != world.reads, world.reads
-        if (
-            native
-            and skipped not in listing.loops[native.header]
-            and (world.flags != native.flags or (has_read and not listing.must_raise(skipped)))
-        ):
-            raise NothingToCompile("the loop may be ended by a variable that other code sets")
 
 
 def _callable(function: Any) -> list[Any]:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
-from fusewright.frontends.numpy.python import objects
+from fusewright.frontends.numpy.python import numbers, objects
 from fusewright.frontends.numpy.python.branches import Outcome
+from fusewright.frontends.numpy.python.forms import is_same
 from fusewright.frontends.numpy.python.values import Cursor, Generator, Outside, Range
 from fusewright.frontends.numpy.scalars import Varying, is_host_number
 from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.trees import is_tuple
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size, ceil_div, maximum
+from fusewright.graph.index import Size, ceil_div, maximum, volume
 from fusewright.graph.nodes import cast, size_value
 
 if TYPE_CHECKING:
@@ -48,10 +51,7 @@ def iterate(reader: Interpreter, x: Any) -> Cursor | Generator:
         return _over_real_sequence(reader, x)
     items = reader.world.opened(x)
     if type(items) is dict:
-        if type(x) is Outside:
-            return iterate(reader, tuple(items))
-        keys = list(items)
-        return Cursor(lambda: _unchanged_length(items, keys), _picker(keys), False, items, scope)
+        return _over_keys(reader, x, list(items))
     if type(items) in (list, str, range) or is_tuple(items):
         return Cursor(lambda: len(items), _picker(items), False, items, scope)
     raise Stop("it loops over something that only Python can read")
@@ -61,10 +61,19 @@ def _picker(items: Any) -> Callable[[Size], Any]:
     return lambda k: items[k]
 
 
-def _unchanged_length(mapping: dict[Any, Any], keys: list[Any]) -> int:
-    if len(mapping) != len(keys):
-        raise Stop("a dict changes size while it is looped over")
-    return len(keys)
+def _over_keys(reader: Interpreter, mapping: Any, keys: list[Any]) -> Cursor:
+    world, is_real = reader.world, type(mapping) is Outside
+
+    def size() -> int:
+        return len({*keys, *mapping.changes} if is_real else mapping)
+
+    def unchanged_length() -> int:
+        if size() != len(keys) or (not is_real and list(mapping) != keys):
+            raise Stop("a dict changes size while it is looped over")
+        return len(keys)
+
+    item = _picker([world.from_key(key) for key in keys])
+    return Cursor(unchanged_length, item, False, mapping, reader.trace.scope)
 
 
 def _over_real_sequence(reader: Interpreter, x: Outside) -> Cursor:
@@ -201,3 +210,75 @@ def backwards(reader: Interpreter, sequence: Any) -> Cursor:
     inner = _cursor(reader, sequence)
     length = inner.length()
     return replace(inner, length=lambda: length, item=lambda k: inner.item(length - 1 - k))
+
+
+def _over_sequence(reader: Interpreter, x: Any) -> Cursor:
+    if type(x) in (Cursor, Generator) or objects.special_method(reader, x, "__iter__"):
+        raise Stop("it combines iterators")
+    return _cursor(reader, x)
+
+
+def product(reader: Interpreter, *sequences: Any, repeat: Any = 1) -> Cursor:
+    """It reads all of its operands at once, which changes nothing for a range."""
+    pools = [x if type(x) is Range else tuple(listed(reader, x)) for x in sequences]
+    cursors = [_cursor(reader, x) for x in pools] * operator.index(repeat)
+    lengths = [cursor.length() for cursor in cursors]
+    if not all(reader.trace.sizes.at_most(1, n) for n in lengths):
+        raise NothingToCompile("a sequence is empty")
+
+    def item(k: Size) -> tuple[Any, ...]:
+        places = (k // volume(lengths[j + 1 :]) % n for j, n in enumerate(lengths))
+        return tuple(cursor.item(at) for cursor, at in zip(cursors, places, strict=True))
+
+    is_uniform = all(cursor.is_uniform for cursor in cursors)
+    if not is_uniform:
+        lengths = [reader.trace.sizes.pin(n) for n in lengths]
+    return Cursor(lambda: volume(lengths), item, is_uniform, pools, reader.trace.scope)
+
+
+def coordinates(reader: Interpreter, *shape: Any) -> Cursor:
+    first = reader.world.opened(shape[0])
+    lengths = first if len(shape) == 1 and type(first) is tuple else shape
+    if not all(numbers.kind_of(n) is int for n in lengths):
+        raise Stop("a shape needs integers")
+    return product(reader, *(Range(0, n, 1) for n in lengths))
+
+
+def elements(reader: Interpreter, x: Any, /) -> Cursor:
+    if not is_lazy(x):
+        raise Stop(objects.reason_for(x))
+    inner = coordinates(reader, x.shape)
+    return replace(inner, item=lambda k: (at := inner.item(k), x[at]), holds=x)
+
+
+def _rearranged(function: Any, reader: Interpreter, sequences: Sequence[Any]) -> Cursor:
+    """For a function of `itertools` that is lazy, so the sequences must stay as they are."""
+
+    def current() -> list[list[Any]]:
+        if any(isinstance(x, Arraylike) for x in sequences):
+            raise NotUniform("it combines the elements of arrays")
+        return [listed(reader, _over_sequence(reader, x)) for x in sequences]
+
+    def length() -> int:
+        if not is_same(tuple(map(tuple, pools)), tuple(map(tuple, current()))):
+            raise Stop("a sequence changes while it is looped over")
+        return len(items)
+
+    pools = current()
+    items = list(function(*pools))
+    return Cursor(length, _picker(items), False, items, reader.trace.scope)
+
+
+def pairwise(reader: Interpreter, sequence: Any, /) -> Cursor:
+    return _rearranged(itertools.pairwise, reader, [sequence])
+
+
+def chain(reader: Interpreter, *sequences: Any) -> Cursor:
+    return _rearranged(itertools.chain, reader, sequences)
+
+
+def combinations(reader: Interpreter, iterable: Any, r: Any) -> Cursor:
+    pool = listed(reader, iterable)
+    if math.comb(len(pool), operator.index(r)) > _LONGEST_LIST_OF_NUMBERS:
+        raise NothingToCompile("it loops over many combinations")
+    return _cursor(reader, tuple(itertools.combinations(pool, r)))

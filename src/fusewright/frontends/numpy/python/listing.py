@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -268,12 +269,13 @@ class Listing:
 
     @cached_property
     def entries(self) -> frozenset[int]:
-        """Where a region may start: with a statement or an argument list, or after a call."""
+        """Where a region may start: with a statement or arguments, or after a call or an index."""
         start = next(k for k, step in enumerate(self.steps) if step.instruction.name == "RESUME")
 
         def is_entry(at: int) -> bool:
             kind, _, pops, pushes = self.steps[at].operation
-            if self.steps[at - 1].operation.kind.startswith("call"):
+            before = self.steps[at - 1].operation
+            if before.kind.startswith("call") or before.argument is operator.getitem:
                 return bool(pushes) and not kind.startswith("call")
             return bool(pushes) and not pops and not self.loose_values(at)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
-from fusewright.frontends.numpy.python import forms
+from fusewright.frontends.numpy.python import flags, forms
 from fusewright.frontends.numpy.python.branches import (
     EXIT,
     Outcome,
@@ -180,6 +180,7 @@ class _Reading:
             work = trace.work, trace.operations
             symbol, parameters, native = self._read_body()
             if self._is_settled():
+                flags.require_none_in_body(self.reader, native, trace.scope)
                 self._close(symbol, parameters)
                 return lambda: self._leave(native.exits)
             trace.work, trace.operations = work

@@ -269,6 +269,14 @@ def _grown(trace: Trace, function: Any, a: Node, b: Node, first: int, second: in
     return _made(trace, apply("pow" if function is operator.pow else "shl", a, b), bound)
 
 
+def common_divisor(trace: Trace, *pair: Any) -> Lazy:
+    if not all(np.dtype(kind_of(x) or float).kind == "i" for x in pair):
+        raise Stop("gcd needs signed integers")
+    a, b = (common.node(trace, x, DType.int64) for x in pair)
+    trace.refuse_if(equal(a, -ANY_INT64) | equal(b, -ANY_INT64))
+    return _made(trace, arithmetic.greatest_common_divisor(a, b))
+
+
 def element(trace: Trace, x: Any) -> Node:
     """The value of a scalar, or of an array without dimensions."""
     if x.ndim:

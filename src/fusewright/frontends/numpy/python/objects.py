@@ -7,8 +7,10 @@ from types import (
     DynamicClassAttribute,
     FunctionType,
     MemberDescriptorType,
+    MethodDescriptorType,
     ModuleType,
     SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +27,11 @@ from fusewright.frontends.numpy.python.values import (
     Super,
     Wrapper,
 )
-from fusewright.frontends.numpy.python.world import DICTS, has_type
+from fusewright.frontends.numpy.python.world import DICTS, has_type, package_of
+from fusewright.frontends.numpy.rules import masks
 from fusewright.frontends.numpy.scalars import compute, current, is_host_number
 from fusewright.frontends.numpy.stops import Stop
-from fusewright.frontends.numpy.trees import is_tuple
+from fusewright.frontends.numpy.trees import is_named_tuple, is_tuple
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.python.interpreter import Interpreter
@@ -74,9 +77,13 @@ def load(reader: Interpreter, owner: Any, name: str) -> Any:
     if type(owner) is Super:
         kind: Any = owner.owner if has_type(owner.owner, type) else class_of(owner.owner)
         return _bound_member(reader, kind, lookup(kind, name, owner.after), name, owner)
+    if is_named_tuple(class_of(owner) or object) and name == "_replace":
+        member = lookup(class_of(owner) or object, name)
+        if type(member) is FunctionType and package_of(member) == "collections":
+            return Bound(name, owner)
     kind = class_of(owner) or type(owner)
     if kind in (list, tuple, str, *DICTS) and hasattr(kind, name):
-        return Bound(name, owner)
+        return _method_of(kind, name, owner)
     if class_of(owner) is None or lookup(kind, "__getattribute__") not in _PLAIN_READERS:
         if issubclass(kind, np.ndarray):
             raise Stop(reason_for(owner))
@@ -94,14 +101,26 @@ def reason_for(x: Any) -> str:
     return f"an operand is of type {kind.__name__}" if kind else "an operand is no array or number"
 
 
+def _method_of(kind: type, name: str, owner: Any) -> Any:
+    """For a built-in type."""
+    if name == "__class__":
+        return kind
+    if not has_type(getattr(kind, name), MethodDescriptorType | WrapperDescriptorType):
+        raise Stop(f"it reads .{name} of a {kind.__name__}")
+    return Bound(name, owner)
+
+
 def _of_array(reader: Interpreter, x: Any, name: str) -> Any:
     kind = type(current(x)) if is_host_number(x) else x._kind or np.ndarray
     if isinstance(x, Arraylike) and x._has_attributes_of_its_own and name not in _MEASURES[:3]:
         raise Stop(f".{name} is not compiled for a {x._class.__name__}")
     if not hasattr(kind, name):
         raise NoAttribute(f"there is no attribute {name!r}")
-    if callable(getattr(kind, name, None)):
-        return Bound(name, x)
+    if callable(getattr(kind, name)):
+        return _method_of(kind, name, x)
+    if (selection := masks.selection_of(x)) and name in ("shape", "size") and x.ndim == 1:
+        length = masks.length(reader.trace, selection)
+        return length if name == "size" else (length,)
     if is_host_number(x):
         if name in ("real", "imag"):
             return compute(getattr(np, name), x)
@@ -136,22 +155,23 @@ def _of_object(reader: Interpreter, owner: Any, kind: type, name: str) -> Any:
         return kind
     if type(member) is _FIELD and not is_real:
         return member.__get__(owner)
+    # The guard reads the attribute of other objects too, which must run no code if one lacks it.
+    has_fallback = lookup(kind, "__getattr__") is not MISSING
     if type(member) in (MemberDescriptorType, _FIELD) and (is_real or name in own):
+        if is_real and has_fallback and type(member) is not _FIELD:
+            raise Stop(f"{kind.__name__} computes its attributes")
         return world.part(owner, name) if is_real else own[name]
     if not hasattr(type(member), "__set__"):
         if name in own:
             return own[name]
         if is_real and lookup(kind, "__dict__") is not MISSING:
-            is_data = member is not MISSING and not hasattr(type(member), "__get__")
-            if is_data or name in vars(owner.value):
-                return world.part(owner, name)
+            is_computed = has_fallback if member is MISSING else hasattr(type(member), "__get__")
+            if name in vars(owner.value) or not (is_computed or member is MISSING):
+                return world.part(owner, name, from_dict=is_computed)
             world.script.require(f"{world.script.constant(name)} not in {owner.source}.__dict__")
     if member is MISSING:
-        if lookup(kind, "__getattr__") is not MISSING:
+        if has_fallback:
             raise Stop(f"{kind.__name__} computes its attribute {name!r}")
-        world.script.require(
-            f"not {world.script.call(hasattr, *map(world.script.constant, (kind, name)))}"
-        )
         raise NoAttribute(f"there is no attribute {name!r}")
     return _bound_member(reader, kind, member, name, owner)
 
@@ -170,6 +190,8 @@ def _bound_member(reader: Interpreter, kind: Any, member: Any, name: str, owner:
     def function(value: Any) -> Any:
         return world.load(value, script.constant(value), id(value))
 
+    if has_type(member, Wrapper) and not member.binds:
+        return function(member)
     if type(member) is FunctionType or has_type(member, Wrapper):
         return Bound(function(member), owner)
     if type(member) is property or (has_type(member, DynamicClassAttribute) and member.fget):
@@ -225,13 +247,13 @@ def store(reader: Interpreter, owner: Any, name: str, value: Any, is_raw: bool =
 
 def construct(reader: Interpreter, kind: type, args: list[Any], kwargs: dict[str, Any]) -> Any:
     new = lookup(kind, "__new__")
+    reader.world.guard_class(kind)
     if lookup(type(kind), "__call__") is not lookup(type, "__call__"):
         raise Stop(f"{kind.__name__} has a metaclass that makes its objects")
     if kind is SimpleNamespace and not args:
         return reader.own(Instance(kind, dict(kwargs)))
     if (
-        issubclass(kind, tuple)
-        and hasattr(kind, "_fields")
+        is_named_tuple(kind)
         and type(new) is staticmethod
         and lookup(kind, "__init__") is object.__init__
     ):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from fusewright.frontends.numpy.python.instructions import is_in, is_not_in
 from fusewright.frontends.numpy.python.values import (
     Bound,
     Choice,
+    Cursor,
     Function,
     Instance,
     Outside,
@@ -86,7 +88,10 @@ def operate(reader: Interpreter, function: Any, operands: list[Any]) -> Any:
 
 def _with_sequence(reader: Interpreter, function: Any, operands: list[Any]) -> Any:
     world = reader.world
-    opened = [world.opened(x) for x in operands]
+    opened, name = [world.opened(x) for x in operands], OPERATORS[function]
+    for x, method in itertools.product(opened, (f"__{name}__", f"__r{name}__")):
+        if is_tuple(x) and objects.lookup(type(x), method) is not objects.lookup(tuple, method):
+            raise Stop(objects.reason_for(x))
     if (
         function in (operator.add, operator.mul)
         and any(type(x) is list or is_tuple(x) for x in opened)
@@ -106,12 +111,14 @@ def _with_sequence(reader: Interpreter, function: Any, operands: list[Any]) -> A
         ):
             return _are_identical(reader, *operands) == (function is operator.eq)
     plain = world.plain(opened)
+    if function is operator.mod and type(plain[0]) is str:
+        containers.printable(reader, leaves(plain))
     for x in leaves(plain):
         if not is_constant(x):
             raise Stop(objects.reason_for(x))
     if any(has_type(x, np.generic) for x in pinned(opened) if not isinstance(x, list | tuple)):
         return reader.call_library(function, operands, {})
-    is_comparison = OPERATORS[function] in COMPARISONS
+    is_comparison = name in COMPARISONS
     return reader.own(function(*(plain if is_comparison else pinned(plain))))
 
 
@@ -186,12 +193,14 @@ def truth(reader: Interpreter, x: Any) -> Any:
         return truth(reader, reader.call_library(operator.ne, [x, 0], {}))
     if type(x) is Range:
         return truth(reader, containers.length(reader, x))
+    if type(x) is Cursor:
+        raise Stop("it takes the truth of an iterator or of a dict's view")
     kind = objects.class_of(x)
     if kind is None or is_tuple(x):
         return type(x) in (Function, Bound) or bool(x)
     if kind in (list, tuple, str, set, *DICTS) and not x.has_grown:
         reader.world.script.require(x.source if x.value else f"not {x.source}")
-        return bool(x.value)
+        return reader.world.note_read(bool(x.value), is_flag=False)
     for name in ("__bool__", "__len__"):
         if method := objects.special_method(reader, x, name):
             return truth(reader, reader.call(method, [], {}))

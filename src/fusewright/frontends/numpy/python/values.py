@@ -16,6 +16,7 @@ from fusewright.frontends.numpy.lazy import Lazy
 from fusewright.frontends.numpy.python.listing import Listing
 from fusewright.frontends.numpy.scopes import Scope
 from fusewright.graph.index import Size
+from fusewright.graph.nodes import Node
 
 
 class Absent(enum.Enum):
@@ -26,6 +27,13 @@ class Absent(enum.Enum):
 
 
 NULL, KEPT, DEAD, LOST = Absent
+
+
+class Quiet(enum.Enum):
+    """An `np.errstate` that only ignores errors, as a kernel does anyway."""
+
+    MANAGER = enum.auto()
+    METHOD = enum.auto()  # its `__enter__` or its `__exit__`
 
 
 @dataclass(eq=False)
@@ -61,6 +69,7 @@ class Frame:
     loop: NativeLoop | None = None
     rounds: dict[int, int] = field(default_factory=dict)  # how many were unrolled, by loop
     reads: int = 0  # of the world, at the latest statement
+    flags: int = 0
     real_cells: dict[str, str] | None = None  # their sources, if the region is part of this frame
 
 
@@ -70,6 +79,8 @@ class NativeLoop:
     depth: int  # of the stack
     flags: int  # how many the world had read before it
     exits: dict[int, int] = field(default_factory=dict)  # with how many inner loops each leaves
+    tests: list[Node] = field(default_factory=list)  # the conditions on which it ends
+    tests_variable: bool = False
 
 
 @dataclass(eq=False)
@@ -155,3 +166,4 @@ class Wrapper:
     """A compiled function. The interpreter reads its `__wrapped__` instead."""
 
     __wrapped__: Callable[..., Any]
+    binds: bool  # whether it is a method when it stands in a class

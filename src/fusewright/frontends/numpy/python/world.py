@@ -7,7 +7,13 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 from enum import Enum
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -25,6 +31,7 @@ DICTS = (dict, OrderedDict, defaultdict)
 _MOST_ITEMS = 256  # of a container that is read whole, since each needs a guard
 _SINGLETONS = (type(None), type(...), type(NotImplemented), *BOOL_TYPES)
 _FIXED = (type, ModuleType, np.ufunc, np.dtype, np.finfo, np.iinfo, type(np.sum))
+_IS_IMMUTABLE = 1 << 8  # among the flags of a type
 _KEYS = (str, int, bytes, float, *_SINGLETONS)
 
 
@@ -59,6 +66,7 @@ class World:
         self.effects: list[tuple[str, tuple[Any, ...]]] = []  # a format, and its values
         self.reads = self.flags = 0
         self._objects: dict[int, tuple[Any, str, Any]] = {}
+        self._members: dict[int, Any] = {}
         self._changed: list[Outside] = []
         self._holders: list[Any] = []  # of real objects
 
@@ -84,6 +92,7 @@ class World:
             return known
         if script.constants.get(source) is not value:
             script.require_type(source, value)
+        self.guard_class(kind)
         self._holders.append(outside := Outside(value, source, path, is_captured))
         made = self._stand_for(outside)
         self._objects[id(value)] = made, source, value
@@ -133,16 +142,29 @@ class World:
         known: Outside = self._objects[id(value)][0]
         return known if type(known) is Outside else Outside(value, source, id(value), True)
 
-    def part(self, x: Outside, name: str) -> Any:
+    def guard_class(self, kind: type) -> None:
+        """What the class lacks counts as much as what it has, so it must gain no member."""
+        for base in kind.__mro__:
+            if not base.__flags__ & _IS_IMMUTABLE:
+                members = self.script.constant(self._members.setdefault(id(base), vars(base)))
+                self.script.require(f"len({members}) == {len(vars(base))}")
+
+    def part(self, x: Outside, name: str, from_dict: bool = False) -> Any:
         """An attribute that is known to be read without running any of the user's code."""
         if name in x.changes:
             return x.changes[name]
-        value = self.note_read(getattr(x.value, name))
-        return self.load(value, self.script.attribute(x.source, name), (x.path, name))
+        value, source = (
+            self.note_read(getattr(x.value, name)),
+            self.script.attribute(x.source, name),
+        )
+        if from_dict:
+            source = f"{x.source}.__dict__[{self.script.constant(name)}]"
+        return self.load(value, source, (x.path, name))
 
-    def note_read(self, value: Any) -> Any:
-        self.reads += has_type(value, (*_KEYS, list, dict, set))
-        self.flags += type(value) in BOOL_TYPES
+    def note_read(self, value: Any, is_flag: bool = True) -> Any:
+        is_code = has_type(value, (*_FIXED, FunctionType, BuiltinFunctionType, np.ndarray))
+        self.reads += not is_code
+        self.flags += is_flag and type(value) in BOOL_TYPES
         return value
 
     # Containers
@@ -160,11 +182,16 @@ class World:
                 raise NotUniform("a key is not a constant")
         return key
 
+    def from_key(self, key: Any) -> Any:
+        """The reverse of `key`."""
+        is_plain = type(key) in (*_KEYS, tuple)
+        return key if is_plain else self.load(key, self.script.constant(key), id(key))
+
     def has(self, x: Outside, key: Any) -> bool:
         """For a dict or a set."""
         if key in x.changes:
             return True
-        found = key in x.value
+        found: bool = self.note_read(key in x.value, is_flag=False)
         self.script.require(f"{self.script.constant(key)} {'in' if found else 'not in'} {x.source}")
         return found
 
@@ -184,7 +211,7 @@ class World:
     def length(self, x: Outside) -> Any:
         if x.has_grown:
             raise NothingToCompile("it reads a container that it has added to")
-        return self.load(len(x.value), f"len({x.source})", (x.path, len))
+        return self.load(self.note_read(len(x.value)), f"len({x.source})", (x.path, len))
 
     def opened(self, x: Any) -> Any:
         """A real string, tuple, list or dict as one of the interpreter's own. Else `x` itself."""
@@ -200,7 +227,7 @@ class World:
             self.script.require(f"len({x.source}) > {_MOST_ITEMS}")
             raise NothingToCompile(f"a {kind.__name__} has more than {_MOST_ITEMS} items")
         if kind in DICTS:
-            keys = [self.key(key) for key in value]
+            keys = [self.key(self.from_key(key)) for key in value]
             self.script.require_equal(self.script.assign(f"[*{x.source}]"), keys)
             return {key: self.item(x, key) for key in (*keys, *x.changes)}
         items = [self.item(x, k) for k in range(pinned(self.length(x)))]
@@ -229,12 +256,24 @@ class World:
 
     def guard_identities(self) -> None:
         """A change to one object must not show in another that is then read."""
-        kinds = {type(x.value) for x in self._changed}
+        constants = self.script.constants
         known = [x for x, _, _ in self._objects.values() if type(x) is Outside]
-        for kind in kinds:
-            alike = [x.source for x in known if type(x.value) is kind]
-            if len(alike) > 1 and (
-                kind is CellType or not set(alike) <= self.script.constants.keys()
-            ):
+        if not any(type(x.value) in DICTS for x in self._changed):
+            known = [x for x in known if type(x.value) is not dict or x.source not in constants]
+        states = [_state_of(x) for x in known]
+        for kind in {type(_state_of(x)[1]) for x in self._changed}:
+            alike = {source: state for source, state in states if type(state) is kind}
+            if len(set(map(id, alike.values()))) < len(alike):
+                raise NothingToCompile("it changes an object whose attributes another one shares")
+            if len(alike) > 1 and not alike.keys() <= constants.keys():
                 identities = ", ".join(f"id({source})" for source in alike)
                 self.script.require(f"len({{{identities}}}) == {len(alike)}")
+
+
+def _state_of(x: Outside) -> tuple[str, Any]:
+    """The object that changes when x does, and its source. Two objects may have one `__dict__`."""
+    kind = type(x.value)
+    is_plain = kind.__dictoffset__ and type(kind.__getattribute__) is WrapperDescriptorType
+    if is_plain and not has_type(x.value, (type, FunctionType, *DICTS)):
+        return f"{x.source}.__dict__", vars(x.value)
+    return x.source, x.value

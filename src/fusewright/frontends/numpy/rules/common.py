@@ -40,7 +40,7 @@ def rule(*functions: Any, takes_empty: bool = False) -> Callable[[_Rule], _Rule]
 
 def require(condition: object, what: str) -> None:
     if not condition:
-        raise UnsupportedError(f"{what} is not supported")
+        raise UnsupportedError(f"{what} is not compiled")
 
 
 def is_number(x: Any) -> bool:

@@ -14,6 +14,7 @@ from fusewright.frontends.numpy.complexes import DTYPES, Complex, is_complex, pa
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.rules import common, ufuncs
 from fusewright.frontends.numpy.rules.common import element_type, require
+from fusewright.frontends.numpy.rules.making import array
 from fusewright.frontends.numpy.rules.masks import on_selections
 from fusewright.frontends.numpy.scalars import OUT_OF_PLACE, current
 from fusewright.frontends.numpy.stops import Stop
@@ -92,6 +93,8 @@ _FORMULAS: dict[Any, Callable[..., Node | Pair]] = {
     np.angle: lambda a, b: apply("atan2", b, a),
     np.exp: _exponential,
     np.log: _logarithm,
+    np.sin: lambda a, b: (apply("sin", a) * apply("cosh", b), apply("cos", a) * apply("sinh", b)),
+    np.cos: lambda a, b: (apply("cos", a) * apply("cosh", b), -apply("sin", a) * apply("sinh", b)),
     np.sqrt: _root,
     np.equal: lambda a, b, c, d: equal(a, c) & equal(b, d),
     np.not_equal: lambda a, b, c, d: not_equal(a, c) | not_equal(b, d),
@@ -133,14 +136,24 @@ def _apply(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[str, A
         require(kwargs.keys() <= {"axis", "axes", "keepdims", "k", "shift"}, "this option")
         require(not any(map(_is_complex_type, given)), "`dtype`")
         return _on_each_part(trace, function, args[0], args[1:], kwargs)
+    if function is np.linalg.norm and len(args) == 1 and kwargs.keys() <= {"axis", "keepdims"}:
+        real, imaginary = parts(trace, args[0])
+        return np.sqrt(np.sum(real * real + imaginary * imaginary, **kwargs))
+    if function in _FORMULAS and kwargs.keys() == {"out"}:
+        return _assign(trace, kwargs["out"][0], _elementwise(trace, function, args))
     require(not kwargs, "this option for complex numbers")
+    if function is np.array and len(args) == 1 and type(args[0]) in (list, tuple):
+        dtype = np.result_type(*(np.asarray(common.sample(x)).dtype for x in given))
+        both = (map_leaves(lambda x, k=k: parts(trace, x)[k], args[0]) for k in (0, 1))  # type: ignore[misc]
+        real, imaginary = (array(trace, x, np.finfo(dtype).dtype) for x in both)
+        return _alike(trace, real, imaginary, None)
     if function in ("real", "imag", np.real, np.imag):
         part = parts(trace, args[0])[name_of(function) == "imag"]
         return trace.scalar(trace.read(part), part._kind) if part._kind else part[...]
     if function is operator.setitem:
         return _store(trace, *args)
     if function in OUT_OF_PLACE:
-        return _update(trace, OUT_OF_PLACE[function], *args)
+        return _assign(trace, args[0], trace.dispatch(OUT_OF_PLACE[function], args, {}))
     if function in _PRODUCTS:
         return _product(trace, function, *args)
     if function is np.where and not is_complex(args[0]):
@@ -202,10 +215,10 @@ def _elementwise(trace: Trace, function: Any, args: Sequence[Any]) -> Any:
         formula = functools.partial(_whole_power, int(exponent))
     split = [part for x in operands for part in parts(trace, x)]
     result, *other = _evaluate(trace, formula, element_type(_part_type(*operands)), *split)
-    if formula is _FORMULAS[np.power] or (
+    if formula in (_FORMULAS[f] for f in (np.power, np.sin, np.cos)) or (
         is_python and ufunc in (np.divide, np.power, np.absolute)
     ):
-        # Python raises an error for these, and NumPy's powers have many special cases.
+        # Python raises an error for these, and NumPy's functions have many special cases.
         for part in (result, *other):
             trace.refuse_if(~isfinite(trace.read(part)))
     if other:
@@ -272,9 +285,8 @@ def _store(trace: Trace, target: Any, key: Any, value: Any) -> None:
     target._real[key], target._imaginary[key] = real, imaginary
 
 
-def _update(trace: Trace, function: Any, target: Any, value: Any) -> Any:
-    result = trace.dispatch(function, (target, value), {})
-    require(type(target) is Complex, "a complex result in a real array")
+def _assign(trace: Trace, target: Any, result: Any) -> Any:
+    require(type(target) is type(result) is Complex, "a mix of real and complex results")
     for own, new in zip(parts(trace, target), parts(trace, result), strict=True):
         np.positive(new, out=own)
     return target

@@ -125,17 +125,27 @@ def correlate(trace: Trace, a: Any, v: Any, mode: Any = "valid") -> Any:
     return sliding_window_view(np.pad(a, widths), taps) @ v
 
 
+@rule(np.corrcoef)
+def correlation(trace: Trace, x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    products = covariance(trace, x, y, rowvar)
+    require(products.ndim, "a single variable")
+    deviations = np.sqrt(products.diagonal())
+    return np.clip(products / deviations[:, None] / deviations[None, :], -1, 1)
+
+
 @rule(np.cov)
 def covariance(
-    trace: Trace, m: Any, *, rowvar: Any = True, bias: Any = False, ddof: Any = None
+    trace: Trace, m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None
 ) -> Any:
-    require(m.ndim == 2 and (ddof is None or type(ddof) is int), "this case")
-    require(all(trace.sizes.at_most(2, n) for n in shape_of(trace, m)), "so small a matrix")
-    rows = (m if rowvar else m.T).astype(float)
+    tables = [trace.lazy(x) for x in (m, y) if x is not None]
+    require(all(x.ndim in (1, 2) for x in tables) and type(ddof) in (int, type(None)), "this case")
+    require(all(trace.sizes.at_most(2, n) for x in tables for n in x._shape), "so small a matrix")
+    parts = [np.atleast_2d(x if rowvar else x.T).astype(float) for x in tables]
+    rows = parts[0] if y is None else np.vstack(parts)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
     require(freedom > 0, "so few observations")
     centred = rows - rows.mean(1, keepdims=True)
-    return np.dot(centred, centred.T) * (1 / freedom)
+    return (np.dot(centred, centred.T) * (1 / freedom)).squeeze()
 
 
 @rule(np.polyval)

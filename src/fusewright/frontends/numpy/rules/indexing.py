@@ -128,7 +128,8 @@ def _positions(trace: Trace, index: Any, size: Size) -> Node:
     if not _is_array(index) and trace.known_size(index) is not None:
         return size_value(_position(trace, index, size))
     x = trace.read(index)
-    require(x.dtype is not DType.bool, "a boolean mask")
+    if x.dtype is DType.bool:
+        return trace.true_positions(trace.sizes.conform(x, [size]))
     require(x.dtype.is_integer, "an index that is no integer")
     require(trace.sizes.expect(1, size), "an index into an empty axis")
     x = cast(x, DType.int64)
@@ -195,8 +196,9 @@ def _spread(trace: Trace, value: Node, shape: Shape) -> Node:
 
 @rule(operator.getitem, takes_empty=True)
 def get(trace: Trace, a: Lazy, key: Any) -> Any:
-    if _is_mask(key):
-        return masks.select(trace, a, key)
+    key = masks.as_mask(trace, a, key)
+    if _is_mask(key) and masks.is_worth_selecting(trace, a, key.ndim):
+        return masks.select(trace, trace.read(a), key)
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
     if all(common.is_number(x) or (is_lazy(x) and x._is_scalar) for x in items):
@@ -218,7 +220,9 @@ def _is_mask(item: Any) -> bool:
 
 
 def _refuse_masks(key: Any) -> None:
-    require(not any(map(_is_mask, key if type(key) is tuple else (key,))), "a boolean mask")
+    """One of a single dimension serves as the positions at which it is true."""
+    items = key if type(key) is tuple else (key,)
+    require(all(x.ndim == 1 for x in items if _is_mask(x)), "this use of a boolean mask")
 
 
 @rule(operator.setitem, takes_empty=True)
@@ -227,9 +231,10 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
     if type(value) in (list, tuple, range):
         value = trace.holding(nested(trace, value, element_type(a.dtype)))
     value = common.operand(trace, value)
+    key = masks.as_mask(trace, a, key)
     *before, last = key if type(key) is tuple and key else (key,)
-    if _is_mask(last) and all(type(item) is slice for item in before):
-        _put_under_mask(trace, a[(*before, ...)], last, len(before), value)
+    is_masked = _is_mask(last) and all(type(item) is slice for item in before)
+    if is_masked and _put_under_mask(trace, a[(*before, ...)], last, len(before), value):
         return
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
@@ -244,17 +249,20 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
         trace.write(view, _spread(trace, _stored(trace, value, a), shape_of(trace, view)))
 
 
-def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) -> None:
+def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) -> bool:
+    """False unless the value is the same for all positions, or comes from under the same mask."""
     end, chosen = first + mask.ndim, trace.read(mask)
     if selection := masks.selection_of(value):
         spelled = trace.sizes.conform(chosen, selection.mask._shape)
-        require(selection.is_under(trace, spelled, a.ndim - end), "a boolean mask")
+        if not selection.is_under(trace, spelled, a.ndim - end):
+            return False
         value = selection.values
-    else:
-        require(common.is_number(value) or value.ndim <= a.ndim - end, "a boolean mask")
+    elif not common.is_number(value) and value.ndim > a.ndim - end:
+        return False
     chosen = trace.sizes.conform(chosen, shape_of(trace, a)[first:end])
     spread = trace.new(reshape(chosen, (*chosen.shape, *[1] * (a.ndim - end))))
     common.assign(trace, a, _stored(trace, value, a), spread)
+    return True
 
 
 def _stored(trace: Trace, value: Any, target: Lazy) -> Node:
@@ -296,6 +304,7 @@ def take_from(
     if axis is None:
         x, axis = reshape(x, [x.size]), 0
     (k,) = axes_of(operator.index(axis), x.rank)
+    require(not _is_mask(trace.lazy(indices)), "a bool as an index")
     if mode != "raise":
         indices = trace.lazy(indices).astype(np.int64, casting="safe")
         length: Any = trace.new(size_value(x.shape[k]), scalar=True)
@@ -306,6 +315,7 @@ def take_from(
 
 def _positions_along(trace: Trace, x: Node, indices: Any, axis: int) -> Node:
     """With x's own lengths on the other axes."""
+    require(not _is_mask(trace.lazy(indices)), "a bool as an index")
     positions = _positions(trace, indices, x.shape[axis])
     require(positions.rank == x.rank, "indices of another rank")
     return trace.sizes.stretch(positions, common.with_length(x.shape, axis, positions.shape[axis]))

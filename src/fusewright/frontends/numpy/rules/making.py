@@ -106,12 +106,14 @@ def evenly_spaced(
     trace: Trace, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
 ) -> Lazy:
     ends = [common.operand(trace, x) for x in (start, stop)]
-    is_double = np.result_type(*map(common.sample, ends), 1.0) == np.float64
-    require(is_double and not any(is_lazy(x) and x.ndim for x in ends), "this kind of ends")
-    (length,), element = _shape(trace, num), element_type(float if dtype is None else dtype)
+    require(not any(is_lazy(x) and x.ndim for x in ends), "an array as an end")
+    samples = [x._kind(1) if is_lazy(x) and x._kind else common.sample(x) for x in ends]
+    working = element_type(np.linspace(*samples).dtype)
+    (length,), element = _shape(trace, num), working if dtype is None else element_type(dtype)
+    require(not working.is_half, "this type")
     require(trace.sizes.expect(2, length) and element.is_float, "this length or type")
-    first, last = (common.node(trace, x, DType.float64) for x in ends)
-    parts, at = size_value(length - bool(endpoint), DType.float64), iota([length], 0, DType.float64)
+    first, last = (common.node(trace, x, working) for x in ends)
+    parts, at = size_value(length - bool(endpoint), working), iota([length], 0, working)
     step = (last - first) / parts
     values = where(equal(step, 0), at / parts * (last - first), at * step) + first
     return trace.new(cast(where(equal(at, parts), last, values), element))

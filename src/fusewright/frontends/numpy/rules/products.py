@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -15,12 +14,9 @@ from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size, coordinates, volume
-from fusewright.graph.nodes import Node, cast, view
-from fusewright.graph.reductions import reduce
-from fusewright.operators.products import labelled_product
-
-Term = tuple[Node, list[Hashable]]
+from fusewright.graph.index import Size
+from fusewright.graph.nodes import cast
+from fusewright.operators import einsum as sums
 
 
 def _product(
@@ -40,7 +36,7 @@ def _product(
         for name, size in zip(names, x.shape, strict=True):
             if name not in extents or (name in stretches and sizes.value(extents[name]) == 1):
                 extents[name] = size
-    terms: list[Term] = []
+    terms = []
     for x, names in zip(nodes, labels, strict=True):
         shape = [
             1
@@ -49,40 +45,8 @@ def _product(
             for name, size in zip(names, x.shape, strict=True)
         ]
         require(len(set(names)) == len(names) or 1 not in shape, "a diagonal that broadcasts")
-        is_long = [size == extents[name] for name, size in zip(names, shape, strict=True)]
-        own = [name if long else object() for name, long in zip(names, is_long, strict=True)]
-        terms.append(
-            _arranged(
-                (sizes.conform(x, shape), own), [n for n in dict.fromkeys(own) if n in extents]
-            )
-        )
-    while len(terms) > 1:
-        terms = _with_cheapest_pair_multiplied(trace, terms, kept, extents)
-    x, names = _arranged(terms[0], list(dict.fromkeys([*kept, *terms[0][1]])))
-    total = reduce("add", x, range(len(kept), len(names))) if len(names) > len(kept) else x
-    return trace.new(cast(total, dtype), scalar=True)
-
-
-def _arranged(term: Term, order: list[Hashable]) -> Term:
-    """A label that occurs twice gives a diagonal, and one left out has a single element."""
-    x, names = term
-    shape = [x.shape[names.index(name)] for name in order]
-    at = dict(zip(order, coordinates(shape), strict=True))
-    return view(x, shape, [at.get(name, 0) for name in names]), order
-
-
-def _with_cheapest_pair_multiplied(
-    trace: Trace, terms: list[Term], kept: Sequence[Hashable], extents: dict[Hashable, Size]
-) -> list[Term]:
-    def work(pair: tuple[int, int]) -> int:
-        names = {name for k in pair for name in terms[k][1]}
-        return trace.sizes.value(volume(extents[name] for name in names))
-
-    i, j = min(((i, j) for j in range(len(terms)) for i in range(j)), key=work)
-    rest = [term for k, term in enumerate(terms) if k not in (i, j)]
-    needed = dict.fromkeys([*kept, *(name for _, names in rest for name in names)])
-    names = [name for name in needed if name in terms[i][1] or name in terms[j][1]]
-    return [*rest, (labelled_product(*terms[i], *terms[j], names), names)]
+        terms.append((sizes.conform(x, shape), names))
+    return trace.new(cast(sums.einsum(terms, kept), dtype), scalar=True)
 
 
 @rule(np.matmul, operator.matmul, takes_empty=True)
@@ -165,15 +129,6 @@ def cross(trace: Trace, a: Any, b: Any) -> Any:
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in turns], -1)
 
 
-def _labels(text: str, rank: int) -> list[Hashable]:
-    """The dimensions under an ellipsis are numbered from the last."""
-    before, dots, after = text.partition("...")
-    hidden = rank - len(before + after)
-    require((before + after).isalpha() or not before + after, "this subscript")
-    require(hidden >= 0 if dots else not hidden, "this number of subscripts")
-    return [*before, *range(-hidden, 0), *after]
-
-
 @rule(np.einsum)
 def einsum(
     trace: Trace,
@@ -185,14 +140,9 @@ def einsum(
 ) -> Any:
     require(isinstance(subscripts, str), "subscripts as lists")
     operands = [trace.lazy(x) for x in arrays]
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    labels = [_labels(text, x.ndim) for text, x in zip(inputs.split(","), operands, strict=True)]
-    counts = Counter(name for names in labels for name in names)
-    hidden = sum(isinstance(name, int) for name in counts)
-    if not arrow:
-        output = "..." + "".join(sorted(n for n in counts if isinstance(n, str) and counts[n] == 1))
-    kept = _labels(output, len(output.replace("...", "")) + hidden)
-    require(len(set(kept)) == len(kept) and counts.keys() >= set(kept), "this output")
+    labels, kept = sums.read_equation(subscripts, [x.ndim for x in operands])
+    counts = {name: None for names in labels for name in names}
+    require(all(name in kept for name in counts if isinstance(name, int)), "this output")
     if len(operands) == 1 and len(kept) == len(counts):  # NumPy returns a view
         require(kept and len(kept) == len(labels[0]), "a diagonal view")
         require(out is None and dtype is None, "this option")

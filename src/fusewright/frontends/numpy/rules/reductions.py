@@ -253,10 +253,10 @@ def _of_selection(
 ) -> Any:
     """`x[mask].sum()` is `x.sum(where=mask)`."""
     selection = masks.selection_of(a)
-    if selection is None:
+    (axis, *others) = rest or [named.get("axis")]
+    if not selection or others or axis not in (None, 0) or named.keys() - {"axis", "dtype", "ddof"}:
         return meaning(trace, a, *rest, **named)
-    (axis,) = rest or [named.pop("axis", None)]
-    require(axis in (None, 0) and named.keys() <= {"dtype", "ddof"}, "this option after a mask")
+    named.pop("axis", None)
     values, mask = selection.values, selection.mask
     if function in ("max", "min", np.max, np.min, np.amax, np.amin):
         trace.refuse_if(trace.read(~mask.any()))

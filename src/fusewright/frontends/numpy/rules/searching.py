@@ -19,12 +19,21 @@ from fusewright.operators.arithmetic import equal, isfinite, isnan
 from fusewright.operators.indexing import in_range
 from fusewright.operators.shapes import select
 
+_SPARE_BINS = 1 << 16  # `bincount` is left to NumPy if it needs more than this beyond its input
+
+
+def _halvings(trace: Trace, length: Size) -> int:
+    most = trace.sizes.upper_bound(length)
+    require(most is not None, "a table of any length")
+    steps = trace.sizes.value(most or 0).bit_length()
+    require(trace.sizes.at_most(length, (1 << steps) - 1), "this table")
+    return steps
+
 
 def _count_before(trace: Trace, table: Node, x: Node, counts_equal: bool) -> Node:
     """A binary search, in which NaN comes last. NumPy is left a table that is not in order."""
     (length,), sizes = table.shape, trace.sizes
-    steps = sizes.value(length).bit_length()
-    require(sizes.at_most(length, (1 << steps) - 1), "this table")
+    steps = _halvings(trace, length)
     if sizes.at_most(2, length):
         earlier, later = (narrow(table, 0, start, length - 1) for start in (0, 1))
         trace.refuse_if(~(earlier <= later))
@@ -41,13 +50,35 @@ def _count_before(trace: Trace, table: Node, x: Node, counts_equal: bool) -> Nod
 def search(trace: Trace, a: Any, v: Any, side: Any = "left") -> Any:
     a, v = trace.lazy(a), trace.lazy(v)
     require(a.ndim == 1 and side in ("left", "right"), "this case")
-    # Checking the table's order takes a pass over it, which a few keys do not pay for.
-    require(
-        trace.sizes.value(trace.read(v).size) * 16 >= trace.sizes.value(a._shape[0]), "so few keys"
-    )
     dtype = element_type(np.result_type(a.dtype, v.dtype))
     table, x = (cast(trace.read(y), dtype) for y in (a, v))
-    return trace.new(_count_before(trace, table, x, side == "right"), scalar=True)
+    if not x.rank:
+        return trace.new(_bisect(trace, table, x, side == "right"), scalar=True)
+    # Checking the table's order takes a pass over it, which a few keys do not pay for.
+    has_many = trace.sizes.value(x.size) * 16 >= trace.sizes.value(table.size)
+    require(has_many or trace.strict, "a search for so few keys")
+    return trace.new(_count_before(trace, table, x, side == "right"))
+
+
+def _bisect(trace: Trace, table: Node, x: Node, counts_equal: bool) -> Node:
+    """For one key, which is not worth a check of the table's order."""
+    low, high = constant(0, DType.int64), size_value(table.size)
+    for _ in range(_halvings(trace, table.size)):
+        middle = apply("shr", low + high, 1)
+        entry = take(table, middle, 0)
+        goes_up = (low < high) & (~_is_less(x, entry) if counts_equal else _is_less(entry, x))
+        low, high = where(goes_up, middle + 1, low), where(goes_up, high, middle)
+    return low
+
+
+def _is_less(a: Node, b: Node) -> Node:
+    return (a < b) | (isnan(b) & ~isnan(a))
+
+
+@rule(np.digitize)
+def digitize(trace: Trace, x: Any, bins: Any, right: Any = False) -> Any:
+    require(trace.lazy(x).ndim, "a single number")
+    return search(trace, bins, x, "left" if right else "right")
 
 
 @rule(np.interp)
@@ -82,8 +113,11 @@ def _totals(bins: Node, weights: Node | None, count: Size) -> Node:
 def count_values(trace: Trace, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     bins, count = trace.read(x), trace.size(minlength)
     require(bins.rank == 1 and np.can_cast(bins.dtype.numpy, np.intp), "this operand")
-    require(trace.sizes.at_most(1, count), "a length that depends on data")
     bins = cast(bins, DType.int64)
+    if not trace.sizes.at_most(1, count):
+        trace.require_sizes_from_data()
+        needed = apply("max", reduce("max", bins, [0]) + 1, size_value(count))
+        count = trace.bind(needed, bins.size + count + _SPARE_BINS)
     trace.refuse_if(~in_range(bins, count))
     if weights is not None:
         weights = trace.sizes.conform(cast(trace.read(weights), DType.float64), bins.shape)
@@ -92,35 +126,55 @@ def count_values(trace: Trace, x: Any, /, weights: Any = None, minlength: Any = 
 
 @rule(np.histogram)
 def histogram(
-    trace: Trace, a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None
+    trace: Trace,
+    a: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: Any = None,
+    weights: Any = None,
 ) -> Any:
     x = trace.read(a)
-    require(x.dtype is DType.float64 and common.is_number(bins), "this type, or these bins")
-    count = trace.size(bins)
-    require(trace.sizes.at_most(1, count), "this number of bins")
+    require(x.dtype.kind != "b" and not x.dtype.is_half, "this type")
     if weights is not None:
         weights = reshape(trace.sizes.conform(trace.read(weights), x.shape), [x.size])
         require(weights.dtype is DType.float64, "this type of weights")
     x = reshape(x, [x.size])
-    if range is None:
-        low, high = (reduce(name, x, [0]) for name in ("min", "max"))
+    if common.is_number(bins):
+        k, edges = _in_equal_bins(trace, x, trace.size(bins), range)
     else:
-        require(
-            all(np.can_cast(np.float64, np.result_type(common.sample(y), 1.0)) for y in range),
-            "this range",
-        )
-        low, high = (common.node(trace, y, DType.float64) for y in range)
-    ends = (trace.scalar(y, np.float64) for y in (low, high))
-    edges = evenly_spaced(trace, *ends, trace.integer(count + 1))  # type: ignore[call-arg]
+        edges = trace.lazy(bins)
+        require(edges.ndim == 1 and range is None, "this kind of bins")
+        dtype = element_type(np.result_type(x.dtype.numpy, edges.dtype))
+        x, table = cast(x, dtype), cast(trace.read(edges), dtype)
+        is_last = equal(x, select(table, 0, table.size - 1))
+        k = _count_before(trace, table, x, True) - 1 - cast(is_last, DType.int64)
+    require(trace.sizes.at_most(2, edges._shape[0]), "a single edge")
+    totals: Any = trace.new(_totals(k, weights, edges._shape[0] - 1))
+    return totals / np.diff(edges).astype(float) / totals.sum() if density else totals, edges
+
+
+def _in_equal_bins(trace: Trace, x: Node, count: Size, limits: Any) -> tuple[Node, Any]:
+    """The bin of each element, which is -1 for those outside, and the edges."""
+    require(trace.sizes.at_most(1, count), "this number of bins")
+    if not x.dtype.is_float:
+        x = cast(x, DType.float64)
+        trace.refuse_if(apply("abs", x) >= 2.0**53)
+    require(x.dtype is DType.float64 or not common.PROMOTES_BY_VALUE, "this type")
+    if limits is None:
+        limits = [trace.new(reduce(name, x, [0]), scalar=True) for name in ("min", "max")]
+    else:
+        is_alike = np.result_type(x.dtype.numpy, *map(common.sample, limits)) == x.dtype.numpy
+        require(is_alike and len(limits) == 2, "this range")
+    number = trace.integer(count + 1)
+    edges = evenly_spaced(trace, limits[0], limits[1], number, dtype=x.dtype.numpy)
     table = trace.read(edges)
-    trace.refuse_if(
-        ~(narrow(table, 0, 0, count) < narrow(table, 0, 1, count)) | ~isfinite(high - low)
-    )
-    last = size_value(count - 1)
-    scaled = (x - low) / (high - low) * size_value(count, DType.float64)
-    is_inside = (x >= low) & (x <= high)
+    low, high = select(table, 0, 0), select(table, 0, count)
+    is_rising = narrow(table, 0, 0, count) < narrow(table, 0, 1, count)
+    trace.refuse_if(~is_rising | ~isfinite(high - low))
+    last, is_inside = size_value(count - 1), (x >= low) & (x <= high)
+    scaled = (x - low) / (high - low) * size_value(count, x.dtype)
     k = apply("min", cast(where(is_inside, scaled, 0), DType.int64), last)
     # Rounding may have put it into a neighbour of its bin.
     k = k - cast(x < take(table, k, 0), DType.int64)
     k = k + cast((x >= take(table, k + 1, 0)) & (k < last), DType.int64)
-    return trace.new(_totals(where(is_inside, k, -1), weights, count)), edges
+    return where(is_inside, k, -1), edges

@@ -205,6 +205,10 @@ _register_numpy()
 
 
 @rule(np.where, takes_empty=True)
+def _where(trace: Trace, *operands: Any) -> Any:
+    return np.nonzero(*operands) if len(operands) == 1 else choose(trace, *operands)
+
+
 @on_selections
 def choose(trace: Trace, condition: Any, x: Any, y: Any, /) -> Lazy:
     operands = [common.operand(trace, value) for value in (condition, x, y)]
@@ -307,6 +311,18 @@ def is_close(
     a, b = common.operand(trace, a), common.operand(trace, b) * 1.0
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@rule(np.allclose)
+def are_close(trace: Trace, *args: Any, **named: Any) -> Lazy:
+    return trace.scalar(trace.read(np.all(is_close(trace, *args, **named))), bool)
+
+
+@rule(np.array_equal)
+def are_equal(trace: Trace, a1: Any, a2: Any) -> Lazy:
+    a, b = trace.lazy(a1), trace.lazy(a2)
+    trace.sizes.conform(trace.read(a), b._shape)
+    return trace.scalar(trace.read(np.all(a == b)), bool)
 
 
 @rule(np.sinc)
