@@ -25,6 +25,7 @@ class SmallCaches(CpuCompilation):
             staged_block_bytes=1024,
             long_running=1000,
             piece_bytes=256,
+            stream_gap_bytes=256,
             parallel_ns=40,
             chunk_ns=15,
         )

@@ -54,6 +54,7 @@ class Processor:
     accumulated_bytes: int = 16 << 10  # the sums of a strip of columns, held in the first cache
     permuted_run_bytes: int = 512  # in a row, where operands lie in different orders
     cached_run_bytes: int = 128  # in a row, for a transposition that fits the caches
+    whole_row_bytes: int = 2 << 10  # a transposition cuts no shorter rows that start within lines
     transposed_side: int = 128  # elements; a larger square and the next outgrow the second cache
 
     # Matrix products and convolutions.
@@ -69,6 +70,7 @@ class Processor:
     product_prefetch_bytes: int = 9 << 10  # the same, for weights that meet only a few rows
     piece_bytes: int = 128 << 10  # a launch that goes backwards still takes so much in order
     prefetch_streams: int = 16  # runs of memory that the hardware follows at once
+    stream_gap_bytes: int = 64 << 10  # from this distance on, two runs are fetched independently
     # Stores bypass the cache if the bytes moved, or those read, times these weights exceed `l3`.
     streaming_moved_weight: float = 0.8
     streaming_read_weight: float = 1.8

@@ -58,7 +58,7 @@ def test_a_transposition_streams_only_rows_that_would_evict_each_other():
 
 
 def test_half_lines_from_memory_are_finished_first():
-    schedule = transposed((32, 676, 520), DType.float16)
+    schedule = transposed((8, 2705, 520), DType.float16)
     assert schedule.outer[-1].axis not in schedule.packed
 
 

@@ -50,6 +50,32 @@ def check_rows(seed):
     )
 
 
+def permuted(x, choose):
+    """With a second result in the operand's order, or without."""
+    order = choose.sample(range(x.rank), x.rank)
+    return [views.transpose(x + x, order), *choose.choice([[], [x * x]])]
+
+
+def columns(x, choose):
+    flat = views.reshape(x, choose.choice([[x.size], [x.shape[0] * x.shape[1], *x.shape[2:]]]))
+    return [reduce(choose.choice(["add", "max"]), cast(flat, DType.float32), [0])]
+
+
+def check_memory(seed):
+    choose, rng = random.Random(seed), np.random.default_rng(seed)
+    shape = choose.sample([2, 3, 4, 5], choose.choice([1, 2])) + choose.sample([32, 49, 64, 85], 2)
+    choose.shuffle(shape)
+    x = parameter(shape, choose.choice([DType.float32, DType.float16, DType.float16, DType.int16]))
+    graph = Graph((x,), tuple([permuted, permuted, columns][seed % 3](x, choose)))
+    case = Case(graph, signature_of(graph), [rng.integers(-9, 9, shape).astype(x.dtype.numpy)])
+    check(case, SmallCaches, processor=choose.choice([*RUNNABLE, "host", "host"]))
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_kernels_that_outgrow_the_caches_agree_with_the_interpreter(seed):
+    check_memory(seed)
+
+
 @pytest.mark.parametrize("seed", range(90))
 def test_rows_agree_with_the_interpreter(seed):
     check_rows(seed)

@@ -9,10 +9,11 @@ from fusewright.llvm.math.lanes import in_registers
 
 _CURRENT_ROUNDING = 4
 _THREE_QUARTERS_UP, _NAN_IF_NEGATIVE = 0b0011, 0b1100
+_LESSER_SIZE = 0b0010  # with the sign of the first operand
 
 
 def available(x: Reg) -> bool:
-    return "avx512vl" in x.fn.module.features
+    return {"avx512vl", "avx512dq"} <= x.fn.module.features
 
 
 def _unmasked(name: str, *operands: Reg, immediate: int | None = None) -> Reg:
@@ -36,6 +37,11 @@ def _unmasked(name: str, *operands: Reg, immediate: int | None = None) -> Reg:
 def scale(x: Reg, exponent: Reg) -> Reg:
     """x * 2**exponent, rounded once."""
     return _unmasked("scalef", x, exponent)
+
+
+def at_most_in_size(x: Reg, bound: float) -> Reg:
+    """x, cut off at `bound` on both sides of zero. A quiet NaN becomes one of the two."""
+    return _unmasked("range", x, x.like(bound), immediate=_LESSER_SIZE)
 
 
 def exponent(x: Reg) -> Reg:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fusewright.llvm.builder import Reg
-from fusewright.llvm.math import coefficients
+from fusewright.llvm.math import avx512, coefficients
 from fusewright.llvm.math.exact import Pair, pieces
 from fusewright.llvm.math.floats import (
     Whole,
@@ -55,6 +55,10 @@ def _reduced_expm1(r: Pair) -> Reg:
 
 
 def exp(x: Reg) -> Reg:
+    if avx512.available(x):  # its scaling takes any exponent, so only r needs a bound
+        whole, ln2 = (x * (1 / _LN2)).intrinsic("roundeven"), ln2_pair(x)
+        r = avx512.at_most_in_size(fma(whole, -ln2.low, fma(whole, -ln2.high, x)), 0.5)
+        return avx512.scale(polynomial(r, coefficients.EXP), whole)
     n, parts = _reduce(_bounded(x))
     r = fma(n.value, -ln2_pair(x).low, parts.high)  # one instruction fewer than adding the parts
     return scale(polynomial(r, coefficients.EXP), n)

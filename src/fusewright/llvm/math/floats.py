@@ -65,7 +65,7 @@ def _extremum(a: Reg, b: Reg, greatest: bool) -> Reg:
     if b.literal is not None and b.literal == b.literal:
         return chosen
     if avx512.available(a):
-        return is_nan(b).select(b, chosen)
+        return b.compare("ord", b).select(chosen, b)  # this way round, it is one masked instruction
     # All ones is a NaN, and an `or` is cheaper than a blend.
     return (bits_of(chosen) | is_nan(b).convert("sext", a.type.as_integer)).bitcast(a.type)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from fusewright.llvm.builder import F32, Reg
 from fusewright.llvm.reducing import Combine, combine_all
@@ -20,6 +21,8 @@ def permute(wanted: Sequence[Lanes]) -> list[Reg]:
     if all(len(_sources([lanes])) <= 3 for lanes in wanted):
         return [_collect(lanes) for lanes in wanted]
     sources = _sources(wanted)
+    if _are_half_filled(sources):
+        return _permute_in_pairs(sources, wanted)
     width, middle = sources[0].type.lanes, len(sources) // 2
     moved: dict[Cell, Cell] = {}
     for half in (set(sources[:middle]), set(sources[middle:])):
@@ -36,6 +39,28 @@ def permute(wanted: Sequence[Lanes]) -> list[Reg]:
         for pack, register in zip(packs, permute(packs), strict=True):
             moved |= {cell: (register, lane) for lane, cell in enumerate(pack)}
     return [_collect([cell and moved[cell] for cell in lanes]) for lanes in wanted]
+
+
+def _are_half_filled(sources: Sequence[Reg]) -> bool:
+    """Whether two would fit a register that any shuffle rearranges in one instruction."""
+    type, features = sources[0].type, sources[0].fn.module.features
+    return type.bits >= 16 and type.bits * type.lanes == 256 and "avx512bw" in features
+
+
+def _permute_in_pairs(sources: Sequence[Reg], wanted: Sequence[Lanes]) -> list[Reg]:
+    """Half as many registers, twice as wide, take less than half as many shuffles."""
+    width = sources[0].type.lanes
+    pairs = zip_longest(sources[::2], sources[1::2])
+    joined = [_sealed(low.shuffle(high or low, range(2 * width))) for low, high in pairs]
+    places = {source: (joined[k // 2], k % 2 * width) for k, source in enumerate(sources)}
+    cells = [
+        cell and (places[cell[0]][0], places[cell[0]][1] + cell[1])
+        for lanes in wanted
+        for cell in (*lanes, *[None] * (width - len(lanes)))
+    ]
+    both = permute([cells[k : k + 2 * width] for k in range(0, len(cells), 2 * width)])
+    halves = range(width), range(width, 2 * width)
+    return [both[k // 2].shuffle(None, halves[k % 2]) for k in range(len(wanted))]
 
 
 def _sources(wanted: Sequence[Lanes]) -> list[Reg]:

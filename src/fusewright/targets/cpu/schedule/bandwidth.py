@@ -9,10 +9,8 @@ from fusewright.graph.index import (
     Size,
     axes_of,
     estimate,
-    exact_quotient,
     minimum,
     stride,
-    substitute,
     total,
     volume,
 )
@@ -23,7 +21,8 @@ from fusewright.llvm.processor import LINE, Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic, walks
 from fusewright.targets.cpu.schedule.model import Schedule, Tail
 from fusewright.targets.cpu.schedule.search import mark_of
-from fusewright.targets.cpu.schedule.transposing import stores_collide
+from fusewright.targets.cpu.schedule.streams import stream_axis
+from fusewright.targets.cpu.schedule.transposing import stores_collide, straddles_lines
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, has_function
 
 
@@ -106,7 +105,7 @@ def stores_to_align(
 
     def qualifies(store: Store) -> bool:
         itemsize = store.buffer.dtype.itemsize
-        straddles = exact_quotient(substitute(store.offset, {along: 0}) * itemsize, LINE) is None
+        straddles = straddles_lines(store, along)
         is_long = estimate(along.extent) * itemsize >= shortest
         is_wide = tile.counts[along] * itemsize % LINE == 0
         return straddles and is_long and is_wide and stride(store.offset, along) == 1
@@ -142,10 +141,15 @@ def prefetches(
     """See `Schedule.prefetches`. Unless the kernel `is_large`, only jumps are worth it."""
     whole = [(k, x) for k, x in enumerate(kernel.accesses) if _is_whole(kernel, x)]
     loads = [(k, x) for k, x in whole if isinstance(x, Load) and not _trails(kernel, x)]
+    bypassing = (*schedule.streamed, *schedule.staged)
     if len(walks(kernel)) > 1:
-        return tuple((k, None) for k, _ in loads if is_large)
+        uncut = [[x.axis] for x in schedule.outer if x.block == x.axis.extent and x.tile > 1]
+        runs = [(k, x) for k, x in whole if x in kernel.stores and contiguous_axes(x)[:1] in uncut]
+        return tuple((k, None) for k, _ in loads + runs if is_large and k not in bypassing)
     # Where results are written as fast as operands are read, the hardware does better unaided.
     needs_help = is_large and bool(kernel.inner or kernel.serial)
+    if stream_axis(kernel, processor) and len(loads) == 1:  # the hardware follows so few runs
+        return ()
     found: list[tuple[int, Size | None]] = []
     for k, load in loads:
         ahead = processor.prefetch_bytes // load.dtype.itemsize
@@ -155,7 +159,6 @@ def prefetches(
             found.append((k, jump or ahead))
     if len(passes := sweeps(kernel)) > 1 and has_function(kernel):
         # A short last sweep would wait for the lines that it writes, so a long one asks for them.
-        bypassing = (*schedule.streamed, *schedule.staged)
         found += [(k, 0) for k, x in whole if x in passes[-1].stores and k not in bypassing]
     return tuple(found)
 
@@ -194,7 +197,7 @@ def reversible_pieces(steps: Sequence[tuple[Kernel, Schedule]], processor: Proce
     for kernel, schedule in steps:
         # Searches are meant to go in order, and the others leave too little of use in the cache.
         bypasses = (schedule.streamed or schedule.staged) and not schedule.streams_from
-        if mark_of(kernel) or bypasses or len(walks(kernel)) > 1:
+        if mark_of(kernel) or bypasses or (len(walks(kernel)) > 1 and 2 * moved > processor.l3):
             return 0
     work = total(schedule.work for _, schedule in steps)
     pieces = work // max(1, estimate(work) * processor.piece_bytes // moved)

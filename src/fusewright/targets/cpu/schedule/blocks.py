@@ -7,7 +7,7 @@ import math
 from fusewright.graph.index import Axis, Size, estimate, maximum, volume
 from fusewright.kernel.ir import Kernel, Total
 from fusewright.kernel.sweeps import sweeps
-from fusewright.llvm.processor import Processor
+from fusewright.llvm.processor import LINE, Processor
 from fusewright.schedule.tiling import (
     Constraint,
     contiguous_axes,
@@ -18,6 +18,7 @@ from fusewright.schedule.tiling import (
 )
 from fusewright.targets.cpu.schedule.model import Schedule
 from fusewright.targets.cpu.schedule.search import is_search, mark_of
+from fusewright.targets.cpu.schedule.transposing import whole_rows
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, is_long_running
 
 _SUM_BYTES = 4  # of a typical accumulator
@@ -65,6 +66,8 @@ def outer_blocks(
                     math.isqrt(kernel.points // processor.wanted_chunks),
                 ),
             )
+        if rows := whole_rows(kernel, tile, processor):
+            sizes[rows], length = rows.extent, LINE // itemsize
         for access in orders:
             sizes = _lengthened(sizes, contiguous_axes(access), min(capacity, length))
     row = volume(axis.extent for axis in (*kernel.inner, *kernel.serial))

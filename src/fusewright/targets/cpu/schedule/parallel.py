@@ -19,6 +19,7 @@ from fusewright.targets.cpu.schedule.scans import (
 )
 from fusewright.targets.cpu.schedule.search import can_split_search, split_search
 from fusewright.targets.cpu.schedule.solver import work
+from fusewright.targets.cpu.schedule.streams import stream_axis, with_streams
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, choose_tile
 
 # With this many rows in a chunk, its partial results are a small part of the bytes moved.
@@ -36,6 +37,7 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
         return [kernel]
     if kernel.is_scan:
         return _split_scan(kernel, processor)
+    kernel = with_streams(kernel, processor)
     tile = choose_tile(kernel, processor)
     nanoseconds = estimate(work(kernel, tile, processor))
     is_static = isinstance(kernel.points, int)
@@ -47,6 +49,7 @@ def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
     tasks = _tasks(kernel, tile)
     # Chunks of a slow axis leave the runs of memory whole.
     slow_first = loop_order(kernel, tile, kernel.inner)
+    slow_first = [a for a in slow_first if a != stream_axis(kernel, processor)]
     ample = (a for a in slow_first if estimate(a.extent) * tasks >= processor.wanted_chunks)
     axis = next(ample, longest(kernel.inner))
     is_single_pass = len(sweeps(kernel)) == 1
@@ -102,9 +105,10 @@ def _walks_columns(
     others = estimate(volume(axis.extent for axis in kernel.outer if axis not in tile.packed))
     # Rows that are counted only at launch may well outgrow the cache.
     is_known = all(isinstance(axis.extent, int) for axis in kernel.inner)
-    stays_cached = is_known and traffic(kernel) // max(1, others) <= processor.l2 // 4
+    room = processor.l1 // 2 if is_single_pass else processor.l2 // 4
+    stays_cached = is_known and traffic(kernel) // max(1, others) <= room
     has_rows = all(at_most(1, axis.extent) for axis in kernel.inner)
-    return has_rows and not (stays_cached and not is_single_pass)
+    return has_rows and not stays_cached
 
 
 def _rows(axes: tuple[Axis, ...], axis: Axis) -> int:

@@ -26,6 +26,7 @@ from fusewright.targets.cpu.schedule.overrides import band
 from fusewright.targets.cpu.schedule.parallel import split_for_threads
 from fusewright.targets.cpu.schedule.scheduled import LazyBand, ScheduledProgram, ScheduledStep
 from fusewright.targets.cpu.schedule.solver import call_schedule, plain_schedule, solve
+from fusewright.targets.cpu.schedule.transposing import with_merged_rows
 
 # In a body, a kernel of fewer points than this is never worth sharing out.
 _SMALL_KERNEL = 1 << 14
@@ -87,7 +88,7 @@ class _Scheduler:
     def _parts(self, kernel: Kernel) -> list[Kernel]:
         if self.is_serial or (self.is_body and is_below(kernel.points, _SMALL_KERNEL)):
             return [kernel]
-        return list(split_for_threads(kernel, self.processor))
+        return list(split_for_threads(with_merged_rows(kernel), self.processor))
 
     def _kernel(self, kernel: Kernel, company: int) -> list[ScheduledStep]:
         if self.is_body and (inlined := inlined_schedule(kernel, self.processor)):

@@ -22,7 +22,7 @@ from fusewright.targets.cpu.schedule.blocks import (
 from fusewright.targets.cpu.schedule.model import Loop, Schedule, Tail
 from fusewright.targets.cpu.schedule.overrides import cut_axes, outer_tiles, with_inner_tiles
 from fusewright.targets.cpu.schedule.row_buffers import kept_values
-from fusewright.targets.cpu.schedule.transposing import should_run_across
+from fusewright.targets.cpu.schedule.transposing import fit_to_lines, should_run_across
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, choose_tile
 
 # From this many instructions on, masks cost less than compiling the body twice.
@@ -63,6 +63,7 @@ def solve(
     streams_from = bandwidth.streams_from(kernel, tile, processor, company)
     streamable = [] if at_most(streams_from, -1) else bandwidth.streamable(kernel, processor)
     bandwidth.widen_to_lines(tile, streamable)
+    fit_to_lines(kernel, tile, streamable, processor)
     tile = with_inner_tiles(kernel, tile, tiles) if tiles else tile
     aligned = bandwidth.stores_to_align(kernel, tile, streamable, processor)
     direct = aligned or [store for store in streamable if bandwidth.fills_lines(store, tile)]

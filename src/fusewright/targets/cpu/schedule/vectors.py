@@ -22,13 +22,14 @@ from fusewright.schedule.tiling import (
 )
 from fusewright.targets.cpu.schedule.scans import scans_in_lanes, scans_of
 from fusewright.targets.cpu.schedule.search import mark_of
+from fusewright.targets.cpu.schedule.streams import stream_axis
 
 # Rows up to this long are reduced many to a register. Longer ones need too many shuffles.
 _SHORT_ROW = 15
 _FUNCTION = 10  # from this many instructions on, an operation is one long chain of them
 _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
-_TRANSPOSED_ROWS = 16
+TRANSPOSED_ROWS = 16
 _SMALLEST_STENCIL = 1 << 14  # points, for a second row to be worth compiling
 
 
@@ -74,7 +75,7 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
     others = filter(None, map(contiguous_axes, leading_accesses(kernel)))
     across = next((other for other in others if _crosses(kernel, other[0], run[0])), [])
     if across:
-        lanes = min(lanes, 2 * _TRANSPOSED_ROWS)
+        lanes = min(lanes, 2 * TRANSPOSED_ROWS)
         if across[0] in run and estimate(across[0].extent) > lanes:
             run = run[: run.index(across[0])]
     elif not kernel.inner and not kernel.serial:
@@ -116,7 +117,7 @@ def _cross(kernel: Kernel, tile: RegisterTile, run: list[Axis]) -> None:
     tile.crossing, rows = run[0], 1
     for axis in run:
         is_short = isinstance(axis.extent, int) and rows * axis.extent <= tile.lanes
-        count = estimate(axis.extent) if is_short else min(tile.lanes, _TRANSPOSED_ROWS) // rows
+        count = estimate(axis.extent) if is_short else min(tile.lanes, TRANSPOSED_ROWS) // rows
         if rows > 1 and (count < 2 or kernel.inner or kernel.serial):
             return
         tile.counts[axis], rows = count, rows * count
@@ -157,7 +158,8 @@ def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) 
         return 1
     most = processor.registers // (4 if is_chained and run >= 5 * processor.long_running else 8)
     most = min(most, _INTERLEAVED_CODE // instructions)
-    if traffic(kernel) > processor.l3:  # it waits for memory in any case
+    memory_ns = traffic(kernel) / processor.memory_bytes_per_cycle / processor.cycles_per_ns
+    if traffic(kernel) > processor.l3 and memory_ns > run / processor.instructions_per_ns:
         most = min(most, 2)
     fits = (n for n in (8, 4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
     return next((n for n in fits if n <= most), 1)
@@ -213,6 +215,10 @@ def _unroll(kernel: Kernel, tile: RegisterTile, processor: Processor) -> None:
     is_heavy = body_cost(kernel) > processor.heavy_body
     totals = sum(isinstance(value, Total) for value in kernel.values)
     chains = 2 if is_heavy or totals * most > processor.registers // 2 else most
+    streams = None if is_heavy else stream_axis(kernel, processor)
+    if streams and streams not in tile.counts:
+        tile.counts[streams] = estimate(streams.extent)
+        chains = max(1, chains // tile.counts[streams])
     if not kernel.inner:
         _unroll_rows(kernel, tile, chains, processor)
         return
@@ -245,8 +251,8 @@ def _unroll_rows(kernel: Kernel, tile: RegisterTile, chains: int, processor: Pro
     # From memory, long runs are fetched faster than pieces of several rows of many operands.
     is_cached = 2 * traffic(kernel) <= processor.l3
     if kernel.serial:
-        streams = sum(axes_of(x.offset) == set(kernel.axes) for x in kernel.accesses)
-        has_room = is_cached or streams * chains <= processor.prefetch_streams // 4
+        runs = sum(axes_of(x.offset) == set(kernel.axes) for x in kernel.accesses)
+        has_room = is_cached or runs * chains <= processor.prefetch_streams // 4
         if has_room and (rows := longest(kernel.serial)) not in tile.counts:
             tile.counts[rows] = min(chains, estimate(rows.extent))
         return
