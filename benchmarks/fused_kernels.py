@@ -1,4 +1,4 @@
-"""Times fused kernels beside the peers that are installed, and writes docs/performance.md."""
+"""Times fused kernels beside the peers that are installed."""
 
 import importlib.metadata
 import itertools
@@ -6,13 +6,12 @@ import statistics
 
 import click
 import harness
-import numpy as np
 from kernel_engines import ENGINES, INSTALLED
 from kernel_workloads import DTYPES, SIZES, WORKLOADS
 
 from fusewright.system.timing import format_seconds
 
-OURS, CHART = "fusewright", "performance.svg"
+OURS = "fusewright"
 CASES = list(itertools.product(WORKLOADS, DTYPES, SIZES))
 
 
@@ -73,31 +72,9 @@ def by_case(times):
     return harness.markdown_table(header, map(row, measured))
 
 
-def draw(ratios, path):
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    figure = Figure((8, 3.6), layout="constrained")
-    panels = figure.subplots(1, len(DTYPES), sharex=True, sharey=True)
-    for panel, dtype in zip(panels, DTYPES, strict=True):
-        for size, marker in zip(SIZES, "os^", strict=True):
-            points = [ratios.get(f"{workload} {dtype} {size}", np.nan) for workload in WORKLOADS]
-            panel.plot(points, list(WORKLOADS), marker, label=size)
-        panel.axvline(1, color="black", linewidth=0.8)
-        panel.set_xscale("log", base=2)
-        panel.xaxis.set_major_formatter("{x:g}")
-        panel.grid(color="0.9")
-        panel.set(title=dtype, xlabel="best peer's time over fusewright's")
-    panels[0].invert_yaxis()
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": CHART}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
-
-
 def report(times):
     parts = [
         f"Measured on {harness.machine()}.",
-        f"![The best peer's time over fusewright's, for each case]({CHART})",
         summary(times),
         by_engine(times),
         "Microseconds a call. A loss is in bold, and a dash is a failure or a wrong result.",
@@ -110,9 +87,8 @@ def report(times):
 @click.option("--engine", multiple=True, default=tuple(INSTALLED), help="The engines to time.")
 @click.option("--only", multiple=True, help="A workload, type or size to keep to.")
 @harness.keep_option
-@harness.write_option
 @harness.worker_option
-def main(engine, only, keep, write, worker):
+def main(engine, only, keep, worker):
     cases = [case for case in CASES if set(only) <= set(case)]
     if not cases or not set(engine) <= set(INSTALLED):
         raise click.BadParameter(f"choose among {INSTALLED} and {[*WORKLOADS, *DTYPES, *SIZES]}")
@@ -127,9 +103,6 @@ def main(engine, only, keep, write, worker):
     if OURS not in times:
         return
     print(report(times))
-    if write:
-        draw(gains(times), harness.DOCS / CHART)
-        harness.write_section("performance.md", "kernels", report(times))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""What benchmarks share: a process for each engine, and the writing of results into the docs."""
+"""What benchmarks share: a process for each engine, and tables of results."""
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,6 @@ import click
 from fusewright import get_num_threads
 from fusewright.runtime.system import host_processor
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-
 _CACHES = ("FUSEWRIGHT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "MS_COMPILER_CACHE_PATH")
 # The heap keeps its pages, so that engines which allocate their results pay no page faults.
 _HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
@@ -23,7 +20,6 @@ _RESULTS = "results.jsonl"
 keep_option = click.option(
     "--keep", type=click.Path(path_type=Path), help="A file of times to read and add to."
 )
-write_option = click.option("--write", is_flag=True, help="Write the results into the docs.")
 worker_option = click.option("--worker", is_flag=True, hidden=True)
 
 
@@ -72,10 +68,3 @@ def machine():
 def markdown_table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
-
-
-def write_section(page, name, text):
-    """Replaces what lies between `<!-- name -->` and `<!-- /name -->` in a page of the docs."""
-    path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- /{name} -->"
-    before, _, after = re.split(f"{re.escape(start)}|{re.escape(end)}", path.read_text())
-    path.write_text(f"{before}{start}\n\n{text}\n\n{end}{after}")

@@ -1,4 +1,4 @@
-"""Times each feature through each interface beside its peers, and writes docs/interfaces.md."""
+"""Times each feature through each interface beside its peers."""
 
 import sys
 from itertools import chain
@@ -108,10 +108,9 @@ def report(times):
 @click.option("--only", multiple=True, help="A feature, a size, both, or 'folder'.")
 @click.option("--mindspore", default=sys.executable, help="A Python for MindSpore.")
 @harness.keep_option
-@harness.write_option
 @harness.worker_option
 @click.option("--folder", is_flag=True, hidden=True)
-def main(engine, only, mindspore, keep, write, worker, folder):
+def main(engine, only, mindspore, keep, worker, folder):
     names = [name for name in ENGINES if not engine or {name, *name.split("/")} & {*engine}]
     cases = [case for case in CASES if not only or {case, *case.split()} & {*only}]
     if not names or not (cases or FOLDER in only):
@@ -127,8 +126,6 @@ def main(engine, only, mindspore, keep, write, worker, folder):
         if name.split("/")[0] in COMMANDS and (shared := cases_for_folder(name, times)):
             times.add(name, __file__, "--folder", *_only(shared))
     print(report(times))
-    if write:
-        harness.write_section("interfaces.md", "interfaces", report(times))
 
 
 if __name__ == "__main__":

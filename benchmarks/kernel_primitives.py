@@ -50,14 +50,11 @@ def row(name, function, array):
 
 
 @click.command(help=__doc__)
-@harness.write_option
-def main(write):
+def main():
     header = ["Operation", "fusewright", "NumPy", "NumPy's time over ours"]
     table = harness.markdown_table(header, [row(*case) for case in cases()])
     text = f"{table}\n\nMeasured on {harness.machine()}."
     click.echo(text)
-    if write:
-        harness.write_section("performance.md", "primitives", text)
 
 
 if __name__ == "__main__":

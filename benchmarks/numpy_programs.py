@@ -82,9 +82,8 @@ def report(times):
 @click.option("--engine", multiple=True, default=tuple(ENGINES), help="The engines to time.")
 @click.option("--size", multiple=True, default=SIZES, help="The element counts to time.")
 @harness.keep_option
-@harness.write_option
 @harness.worker_option
-def main(engine, size, keep, write, worker):
+def main(engine, size, keep, worker):
     if worker:
         measure(engine[0], size[0])
         return
@@ -93,9 +92,7 @@ def main(engine, size, keep, write, worker):
         times.add(name, __file__, f"--size={count}")
     timed = {(name, int(case.split()[2])) for name, cases in times.items() for case in cases}
     if timed >= set(itertools.product(ENGINES, SIZES)):
-        print(table := report(times))
-        if write:
-            harness.write_section("numpy.md", "programs", table)
+        print(report(times))
 
 
 if __name__ == "__main__":

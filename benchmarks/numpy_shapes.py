@@ -4,7 +4,7 @@ import statistics
 
 import click
 import numpy as np
-from harness import markdown_table, write_option, write_section
+from harness import markdown_table
 from numpy_cases import gelu, heat_step, layer_norm, softmax, standardise_columns
 
 import fusewright as fw
@@ -62,8 +62,7 @@ def call_costs():
 
 
 @click.command()
-@write_option
-def main(write):
+def main():
     rows = [
         [
             program.__name__,
@@ -73,9 +72,7 @@ def main(write):
         for program in (gelu, softmax, layer_norm, heat_step, standardise_columns)
     ]
     shapes = markdown_table(["Program", "Rows change", "Rows and columns change"], rows)
-    print(tables := f"{shapes}\n\n{call_costs()}")
-    if write:
-        write_section("numpy.md", "shapes", tables)
+    print(f"{shapes}\n\n{call_costs()}")
 
 
 if __name__ == "__main__":
