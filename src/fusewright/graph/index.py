@@ -25,6 +25,9 @@ Shape: TypeAlias = "tuple[Size, ...]"
 Product: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "dict[Product, int]"
 
+# A model's layers ask the same questions, and an answer that is shared keeps its own properties.
+_REMEMBERED = 4096
+
 
 class Expr:
     def __init__(self, terms: Terms, key: str) -> None:
@@ -49,12 +52,7 @@ class Expr:
     def __mul__(self, other: Index) -> Index:
         if isinstance(other, int) and other in (0, 1):
             return self if other else 0
-        terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                product = tuple(sorted(left + right, key=_key)) if right else left
-                terms[product] = terms.get(product, 0) + a * b
-        return _from_terms(terms)
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -88,6 +86,11 @@ class Expr:
     @cached_property
     def axes(self) -> frozenset[Axis]:
         return frozenset(leaf for leaf in self.leaves if isinstance(leaf, Axis))
+
+    @cached_property
+    def typical(self) -> int:
+        """See `estimate`."""
+        return evaluate(self, {s: s.hint for s in self.leaves if isinstance(s, Symbol)})
 
     @cached_property
     def parts(self) -> dict[Product, Size]:
@@ -186,6 +189,10 @@ class Binary(Atom):
         self.name, self.left, self.right = name, left, right
         self.leaves = leaves_of(left) | leaves_of(right)
 
+    @cached_property
+    def sorted_leaves(self) -> list[Atom]:
+        return sorted(self.leaves, key=_key)
+
     def arguments(self) -> tuple[object, ...]:
         return self.name, self.left, self.right
 
@@ -231,10 +238,21 @@ def axes_of(index: Index) -> frozenset[Axis]:
 
 
 def total(indices: Iterable[Index]) -> Index:
-    return _weighted_sum([(index, 1) for index in indices])
+    return _weighted_sum(tuple([(index, 1) for index in indices]))
 
 
-def _weighted_sum(addends: Sequence[tuple[Index, Size]]) -> Index:
+@lru_cache(_REMEMBERED, typed=True)
+def _product(first: Expr, second: Index) -> Index:
+    terms: Terms = {}
+    for left, a in first.terms.items():
+        for right, b in terms_of(second).items():
+            product = tuple(sorted(left + right, key=_key)) if right else left
+            terms[product] = terms.get(product, 0) + a * b
+    return _from_terms(terms)
+
+
+@lru_cache(_REMEMBERED)
+def _weighted_sum(addends: tuple[tuple[Index, Size], ...]) -> Index:
     """Sorts the terms once, where multiplying and adding would do so at each step."""
     terms: Terms = {}
     for index, weight in addends:
@@ -255,10 +273,12 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
 
+@lru_cache(_REMEMBERED, typed=True)
 def minimum(a: Index, b: Index) -> Index:
     return a if at_most(a, b) else b if at_most(b, a) else Binary("min", *sorted((a, b), key=_key))
 
 
+@lru_cache(_REMEMBERED, typed=True)
 def maximum(a: Index, b: Index) -> Index:
     return b if at_most(a, b) else a if at_most(b, a) else Binary("max", *sorted((a, b), key=_key))
 
@@ -279,8 +299,9 @@ def substitute(index: Index, values: Mapping[Atom, Index] | Mapping[Axis, Index]
         return BINARY[index.name](substitute(index.left, values), substitute(index.right, values))
     if isinstance(index, Atom):
         return values[index]  # type: ignore[index]
+    terms = index.terms.items()
     return _weighted_sum(
-        [(volume([substitute(x, values) for x in atoms]), k) for atoms, k in index.terms.items()]
+        tuple([(volume([substitute(x, values) for x in atoms]), k) for atoms, k in terms])
     )
 
 
@@ -292,9 +313,7 @@ def evaluate(size: Size, values: Mapping[Atom, int]) -> int:
 
 def estimate(size: Size) -> int:
     """A typical value, from the symbols' hints."""
-    if isinstance(size, int):
-        return size
-    return evaluate(size, {s: s.hint for s in size.leaves if isinstance(s, Symbol)})
+    return size if isinstance(size, int) else size.typical
 
 
 def binaries(index: Index) -> tuple[Binary, ...]:
@@ -307,6 +326,7 @@ def stride(index: Index, axis: Axis) -> Size | None:
     return index.strides.get(axis, 0) if isinstance(index, Expr) else 0
 
 
+@lru_cache(_REMEMBERED, typed=True)
 def bounds(index: Index) -> tuple[Size, Size] | None:
     """The least and greatest value over all axes, or something wider."""
     if not axes_of(index):
@@ -321,7 +341,7 @@ def bounds(index: Index) -> tuple[Size, Size] | None:
             span = span[1], span[0]
         lows.append((span[0], factor))
         highs.append((span[1], factor))
-    return _weighted_sum(lows), _weighted_sum(highs)
+    return _weighted_sum(tuple(lows)), _weighted_sum(tuple(highs))
 
 
 def _atom_bounds(atom: Atom) -> tuple[Size, Size] | None:
@@ -445,6 +465,7 @@ def _split_multiples(index: Index, divisor: Size) -> tuple[Index, Index]:
     return total(quotient), total(rest)
 
 
+@lru_cache(_REMEMBERED, typed=True)
 def _divide(index: Index, divisor: Size) -> tuple[Index, Index]:
     if divisor == 1:
         return index, 0
@@ -514,7 +535,7 @@ def flatten(position: Sequence[Index], shape: Sequence[Size]) -> Index:
     for coordinate, size in zip(reversed(position), reversed(shape), strict=True):
         offsets.append((coordinate, step))
         step = step * size
-    return rejoin(_weighted_sum(offsets))
+    return rejoin(_weighted_sum(tuple(offsets)))
 
 
 def unflatten(offset: Index, shape: Sequence[Size]) -> tuple[Index, ...]:

@@ -7,6 +7,7 @@ forms are named. Python numbers stand for constants of the other operand's type.
 
 from __future__ import annotations
 
+import copy
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -309,6 +310,12 @@ class Function:
             self._known[instruction] = self.emit(type, instruction)
         return self._known[instruction]
 
+    def shared(self, key: str, make: Callable[[], Reg]) -> Reg:
+        """Like `pure`, for the result of several instructions that `key` stands for."""
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
     def call(
         self, callee: str | Reg, result: Type, arguments: Sequence[Reg], pure: bool = False
     ) -> Reg:
@@ -433,6 +440,20 @@ class Function:
             with self.when(first < end, likely=True), body() as position:
                 yield position
 
+    @property
+    def lines(self) -> int:
+        return len(self._lines)
+
+    @property
+    def declaration(self) -> str:
+        types = ", ".join(str(parameter.type) for parameter in self.parameters)
+        return f"declare {self.result} @{self.name}({types})"
+
+    def exported(self) -> Function:
+        other = copy.copy(self)
+        other.prefix = ""
+        return other
+
     def __str__(self) -> str:
         parameters = ", ".join(
             f"{p.type} {self.parameter_attributes.get(k, '')} {p.ref}"
@@ -456,6 +477,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.optimised: set[str] = set()  # the functions that LLVM's own passes work on
+        self.separable: list[str] = []  # the functions that may go into another object file
         self.globals: dict[str, str] = {}  # name: everything after "@name ="
 
     def function(

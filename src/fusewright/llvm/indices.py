@@ -51,6 +51,11 @@ def _is_at_least(index: Index, least: int) -> bool:
 def _emit_atom(fn: Function, atom: Atom, bound: Mapping[Atom, Reg], type: Type) -> Reg:
     if not isinstance(atom, Binary):
         return bound[atom].splat(type.lanes)
+    key = " ".join([atom.key, str(type), *[bound[leaf].ref for leaf in atom.sorted_leaves]])
+    return fn.shared(key, lambda: _emit_binary(fn, atom, bound, type))
+
+
+def _emit_binary(fn: Function, atom: Binary, bound: Mapping[Atom, Reg], type: Type) -> Reg:
     left, right = (emit_index(fn, side, bound, type) for side in (atom.left, atom.right))
     if atom.name in ("min", "max"):
         return left.intrinsic("s" + atom.name, right)
