@@ -43,7 +43,7 @@ def _library_with_weights(unit: Unit, compilation: FrozenCompilation) -> Files:
     slots = list(zip(writer.arrays, ports, strict=True))[len(kept) :]
     if prepared := [array.view(port.dtype) for array, port in slots]:
         once.load(_for_this_machine(once).artefact())(*unit.weights, out=prepared)
-    weights = writer.finish(binary.code + unit.signature.name.encode())
+    weights = writer.finish(b"".join([*binary.code, unit.signature.name.encode()]))
     return {SUFFIX: weights.content, **library_files(binary, weights, unit.size_names)}
 
 

@@ -62,14 +62,14 @@ def using_llvm() -> Iterator[None]:
 @using_llvm()
 def compile_module(module: Module, processor: Processor) -> bytes:
     """A position-independent object file. Malformed IR raises RuntimeError."""
-    with _parsed(module, processor) as (parsed, machine):
-        return bytes(machine.emit_object(parsed))
+    with parsed(module, processor) as source:
+        return bytes(_machine(processor)[0].emit_object(source))
 
 
 @using_llvm()
 def assembly(module: Module, processor: Processor) -> str:
-    with _parsed(module, processor) as (parsed, machine):
-        return str(machine.emit_assembly(parsed))
+    with parsed(module, processor) as source:
+        return str(_machine(processor)[0].emit_assembly(source))
 
 
 @functools.cache
@@ -79,9 +79,7 @@ def target(triple: str) -> llvm.Target:
     return llvm.Target.from_triple(triple)
 
 
-@functools.cache
-def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
-    """The code generator, and the lines that tell a module about it."""
+def new_machine(processor: Processor) -> llvm.TargetMachine:
     features = [f"+{feature}" for feature in sorted(processor.features)]
     if processor.triple.startswith("x86"):
         features.append("-prefer-256-bit")
@@ -92,9 +90,15 @@ def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
         features += [f"-{feature}" for feature in sorted(hidden - processor.features)]
     elif processor.triple.startswith("aarch64") and "sve" not in processor.features:
         features.append("-sve")
-    machine = target(processor.triple).create_target_machine(
+    return target(processor.triple).create_target_machine(
         processor.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
     )
+
+
+@functools.cache
+def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
+    """The code generator, and the lines that tell a module about it."""
+    machine = new_machine(processor)
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{processor.triple}"\n'
     if "windows" in processor.triple:
         llvm.initialize_native_asmparser()
@@ -103,21 +107,19 @@ def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
 
 
 @contextmanager
-def _parsed(
-    module: Module, processor: Processor
-) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+def parsed(module: Module, processor: Processor) -> Iterator[llvm.ModuleRef]:
     text = str(module)
     # A context never frees its constants, so each module gets its own.
     with llvm.create_context() as context:
         machine, header = _machine(processor)
-        with llvm.parse_assembly(header + text + _NO_STUBS, context) as parsed:
-            parsed.verify()
+        with llvm.parse_assembly(header + text + _NO_STUBS, context) as source:
+            source.verify()
             for name in module.declarations.keys() - module.functions.keys():
                 if not name.startswith("llvm."):
-                    parsed.get_function(name).add_function_attribute("nonlazybind")
+                    source.get_function(name).add_function_attribute("nonlazybind")
             for name in sorted(module.optimised):
-                _optimise(parsed.get_function(name), machine)
-            yield parsed, machine
+                _optimise(source.get_function(name), machine)
+            yield source
 
 
 def _optimise(function: llvm.ValueRef, machine: llvm.TargetMachine) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fusewright.graph.index import Size, Symbol
 from fusewright.graph.signature import Port, Signature
-from fusewright.llvm.objects import compile_module
+from fusewright.llvm.parallel import Objects, compile_pieces
 from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import RUN, CpuModule
 
@@ -16,9 +16,9 @@ _SPARE_STACK = 64 << 10
 
 @dataclass(frozen=True)
 class Binary:
-    """`code` is an object file. `symbols` and the fields after it are those of `CpuModule`."""
+    """`symbols` and the fields after it are those of `CpuModule`."""
 
-    code: bytes = field(repr=False)
+    code: Objects = field(repr=False)
     signature: Signature
     processor: Processor = field(repr=False)
     stack: int  # the bytes that each thread needs
@@ -29,9 +29,13 @@ class Binary:
 
     @staticmethod
     def of(module: CpuModule, signature: Signature, processor: Processor) -> Binary:
-        code = compile_module(module.ir, processor)
+        binary = Binary.without_code(module, signature, processor)
+        return replace(binary, code=compile_pieces(module.ir, processor))
+
+    @staticmethod
+    def without_code(module: CpuModule, signature: Signature, processor: Processor) -> Binary:
         return Binary(
-            code,
+            (),
             signature,
             processor,
             module.ir.stack_bytes(RUN) + _SPARE_STACK,

@@ -77,6 +77,11 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     return artefact
 
 
+def is_cached(key_parts: object) -> bool:
+    path = folder() / _name(key_parts)
+    return path in _recent or _read(path) is not None
+
+
 def mapped(key_parts: object, size: int, make: Callable[[], Iterable[memoryview]]) -> memoryview:
     """The `size` bytes that `make` yielded for an equal key, mapped from a file that all processes
     share. Without a cache to write to, they are kept in memory. They start at a page."""

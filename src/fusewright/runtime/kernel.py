@@ -54,7 +54,7 @@ class Kernel(_Entry, Portable):
         _check_processor(binary)
         base: type = cls
         self: Self = object.__new__(with_native_methods(base))
-        self.binary, self.library = binary, Library(binary.code)
+        self.binary, self.library = binary, Library(*binary.code)
         measure = self.library.address(MEASURE) if binary.symbols else None
         polls, stacks = POLL in self.library.imports, runtime().stacks
         with using_llvm():  # as a lock

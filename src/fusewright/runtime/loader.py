@@ -25,9 +25,10 @@ class Library:
     """Loaded code, which is freed with this object. It may call the C library and Python's."""
 
     @using_llvm()
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, *objects: bytes) -> None:
         require_running()
-        self.imports = {s.name for s in read_symbols(code) if s.name and not s.section}
+        symbols = [symbol for code in objects for symbol in read_symbols(code) if symbol.name]
+        self.imports = {s.name for s in symbols} - {s.name for s in symbols if s.section}
         for name in self.imports - _provided:
             if not (address := SYSTEM.function_address(name)):  # LLVM would abort
                 raise RuntimeError(f"generated code calls {name}, which this process lacks")
@@ -38,7 +39,8 @@ class Library:
             machine = target(host_processor().triple).create_target_machine()
             self._engine = llvm.create_mcjit_compiler(nothing, machine, use_lmm=True)
             self._engine.remove_module(nothing)  # or the code generator would start up for it
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            for code in objects:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
         # Other threads may still be running the code while the interpreter exits.
         weakref.finalize(self, _unload, self._engine).atexit = False

@@ -29,6 +29,9 @@ class System(Protocol):
     def prefer_huge_pages(self, address: int, size: int) -> None:
         """Advises that fresh memory will be used whole, so that it takes fewer page faults."""
 
+    def release_free_memory(self) -> None:
+        """Gives the system back the pages of the C heap that nothing uses."""
+
     def user_id(self) -> int: ...
 
     def is_private(self, file: Path | int) -> bool:

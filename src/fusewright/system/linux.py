@@ -77,6 +77,11 @@ def prefer_huge_pages(address: int, size: int) -> None:
     _PROCESS.madvise(start, ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
+def release_free_memory() -> None:
+    with suppress(AttributeError):  # only glibc has it
+        _PROCESS.malloc_trim(ctypes.c_size_t(0))
+
+
 def user_id() -> int:
     return os.geteuid()
 

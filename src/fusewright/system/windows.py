@@ -116,6 +116,10 @@ def _user() -> str:
     return _spelled(user[0])
 
 
+def release_free_memory() -> None:
+    """Windows' heap does so by itself."""
+
+
 def user_id() -> int:
     return int(_user().rsplit("-", 1)[1])
 

@@ -77,7 +77,7 @@ def test_a_worker_compiles_for_its_own_processor(client):
 
     kernel = fw.build(described("Neg"))
     saved = pickle.dumps(kernel)
-    assert kernel.binary.code not in saved
+    assert kernel.binary.code[0] not in saved
     cpu, code, result = client.submit(on_an_older_processor, saved).result()
     assert cpu == "generic" and code != kernel.binary.code
     np.testing.assert_array_equal(result, -X)

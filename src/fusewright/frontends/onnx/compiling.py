@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from fusewright.compiler.debugging.switches import dump
 from fusewright.compiler.frozen import FrozenCompilation, in_batches, without_unread
@@ -15,8 +16,11 @@ from fusewright.frontends.onnx.reader import Model
 from fusewright.frontends.onnx.sizes import NeedsFeeds
 from fusewright.frontends.onnx.stages import Piece, translate
 from fusewright.graph.primitives import Array
+from fusewright.llvm.parallel import Compilers
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.cache import cached
+from fusewright.runtime.cache import cached, is_cached
+from fusewright.runtime.system import host_processor
+from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
 from fusewright.targets.reproducer import reproducible
 
@@ -36,29 +40,49 @@ def compile_plan(
         translation = translate(model, interface, named_sizes, feeds, observed)
     except NeedsFeeds:
         return None
-    return Plan(translation.feeds, tuple(map(_stage, translation.pieces)), translation.outputs)
+    with Compilers(host_processor()) as compilers:
+        ends = [_start(piece, compilers) for piece in translation.pieces]
+        return Plan(translation.feeds, tuple(end() for end in ends), translation.outputs)
 
 
-def _stage(piece: Piece) -> Stage:
+def _start(piece: Piece, compilers: Compilers) -> Callable[[], Stage]:
+    """LLVM works on one stage while the next is planned."""
     first, options = len(piece.arguments), Options()
     frozen = tuple(range(first, first + len(piece.weights)))
-    untuned = FrozenCompilation(piece.graph, piece.signature, options, frozen=frozen)
 
-    def compiled() -> list[tuple[Binary, list[int]]]:
-        """The code for each call and then for each batch, with the weights that it reads."""
-        compilation = with_tilings(untuned)
-        with reproducible(compilation, "binaries"):
-            once, always = compilation.halves()
-            always, kept = without_unread(always, frozen)
-            parts = [(always, [k - first for k in kept])]
-            size = max(_LEAST_BATCH_BYTES, sum(x.nbytes for x in piece.weights) // _MOST_BATCHES)
-            parts += [without_unread(x, range(len(frozen))) for x in in_batches(once, size)]
-            return [(part.artefact(), numbers) for part, numbers in parts]
+    def compilation() -> FrozenCompilation:
+        untuned = FrozenCompilation(piece.graph, piece.signature, options, frozen=frozen)
+        return with_tilings(untuned)
 
-    dump(lambda: with_tilings(untuned))
-    key = "stage", graph_key(piece.graph, piece.signature), first, untuned.machine(options)
-    main, *preparations = (
-        Code(binary, tuple(piece.weights[k] for k in numbers))
-        for binary, numbers in cached((key, tilings(options)), compiled)
-    )
-    return Stage(main, piece.arguments, tuple(preparations), piece.probe)
+    def start() -> Callable[[], list[tuple[Binary, list[int]]]]:
+        whole, started = compilation(), []
+        with reproducible(whole, "binaries"):
+            for part, numbers in _parts(whole, sum(x.nbytes for x in piece.weights)):
+                binary = Binary.without_code(part.module, part.signature, part.processor)
+                started.append((binary, compilers.start(part.module.ir), numbers))
+        return lambda: [(replace(x, code=code()), numbers) for x, code, numbers in started]
+
+    dump(compilation)
+    graph = graph_key(piece.graph, piece.signature)
+    key = "stage", graph, first, host_processor(), tilings(options)
+    compiled = (lambda: start()()) if is_cached(key) else start()
+
+    def end() -> Stage:
+        main, *preparations = (
+            Code(binary, tuple(piece.weights[k] for k in numbers))
+            for binary, numbers in cached(key, compiled)
+        )
+        return Stage(main, piece.arguments, tuple(preparations), piece.probe)
+
+    return end
+
+
+def _parts(whole: FrozenCompilation, weight_bytes: int) -> list[tuple[CpuCompilation, list[int]]]:
+    """What each call runs and then each batch of packing, with the weights that it reads."""
+    once, always = whole.halves()
+    always, kept = without_unread(always, whole.frozen)
+    batches = in_batches(once, max(_LEAST_BATCH_BYTES, weight_bytes // _MOST_BATCHES))
+    return [
+        (always, [k - whole.frozen[0] for k in kept]),
+        *(without_unread(batch, range(len(whole.frozen))) for batch in batches),
+    ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import importlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from fusewright.runtime.system import host_processor
 from fusewright.runtime.threads import num_threads
 from fusewright.system.collector import collector_paused
 from fusewright.system.forks import cached_property
+from fusewright.system.host import SYSTEM
 from fusewright.targets.options import Options
 
 if TYPE_CHECKING:
@@ -164,7 +166,11 @@ class InferenceSession:
         self, feeds: Mapping[str, Array] | None = None, observed: Mapping[str, Array] | None = None
     ) -> Plan | None:
         compile_plan: Callable[..., Plan | None] = _with_onnx("compiling").compile_plan
-        return compile_plan(self._model, self._interface, self._named_sizes, feeds, observed or {})
+        plan = compile_plan(self._model, self._interface, self._named_sizes, feeds, observed or {})
+        # What compiling has left behind goes before the weights come.
+        gc.collect(1)
+        SYSTEM.release_free_memory()
+        return plan
 
     @cached_property
     def _model(self) -> Model:

@@ -49,10 +49,10 @@ def _look_up(fn: Function, callee: ExternalCall) -> Reg:
     """The first call finds the function by name, so that the code holds no address."""
     name = f"external{len(fn.module.globals)}"
     fn.module.globals[name] = "internal global ptr null, align 8"
-    found = Variable(fn.emit(PTR, f"load atomic ptr, ptr @{name} acquire, align 8"))
+    found = Variable(fn.emit(PTR, f"load atomic ptr, {fn.symbol(name)} acquire, align 8"))
     with fn.when(found.value.eq(0), likely=False):
         found.value = system_of(fn).find_function(fn, callee.library, callee.symbol)
-        fn.do(f"store atomic {found.value}, ptr @{name} release, align 8")
+        fn.do(f"store atomic {found.value}, {fn.symbol(name)} release, align 8")
     return found.value
 
 

@@ -163,6 +163,8 @@ class PhaseEmitter:
             self.functions[key] = name = f"kernel{len(self.functions)}"
             types = [I64, I64, PTR, *(word.type for word in (*words, *launch))]
             own = self.module.function(name, VOID, types)
+            if scope.table is not None:
+                self.module.separable.append(name)
             first, last, sizes, *given = own.parameters
             inner = scope.moved(sizes, used, given[: len(words)])
             if is_nest:

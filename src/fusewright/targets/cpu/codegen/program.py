@@ -15,6 +15,11 @@ from fusewright.targets.cpu.codegen.phases import PhaseEmitter
 from fusewright.targets.cpu.codegen.scopes import Layout, Scope
 from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram
 
+# With more kernels than this, all have functions of their own.
+_MANY_KERNELS = 8
+# A line that is not optimised takes up to a nanosecond more, which should not show.
+_NS_FOR_EACH_LINE = 100
+
 
 def emit_program(
     scheduled: ScheduledProgram, signature: Signature, processor: Processor, polls: bool = True
@@ -40,7 +45,19 @@ def emit_program(
     if symbols:
         _emit_measure(module, layout, scheduled, measured)
     work = sum(estimate(schedule.work) for schedule in scheduled.schedules)
+    _skip_optimising_calls(module, work)
     return CpuModule(module, symbols, measured, arena.size, min(work, 1 << 40))
+
+
+def _skip_optimising_calls(module: Module, work: int) -> None:
+    """The code that only shares out and calls a model's kernels is a fifth of LLVM's work."""
+    callers = [fn for fn in module.functions.values() if not fn.prefix]
+    tasks = {name for fn in callers for name in fn.symbols & module.functions.keys()}
+    callers += [module.functions[name] for name in tasks.difference(module.separable)]
+    lines = sum(fn.lines for fn in callers)
+    if len(module.separable) > _MANY_KERNELS and work > _NS_FOR_EACH_LINE * lines:
+        for fn in callers:
+            fn.attributes += " noinline optnone"
 
 
 def _emit_measure(

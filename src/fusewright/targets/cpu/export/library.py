@@ -31,7 +31,7 @@ def library_files(
 ) -> dict[str, bytes]:
     """`size_names` say what the source program calls the run-time sizes."""
     processor, interface = binary.processor, Interface(binary, weights)
-    objects = [binary.code, entries_object(interface), threads.pool_object(processor)]
+    objects = [*binary.code, entries_object(interface), threads.pool_object(processor)]
     library = link(objects, [*interface.exports, threads.LAUNCH], unique=[threads.LAUNCH])
     sizes = [
         {"name": str(symbol), "input": k, "axis": axis, "least": symbol.least}
