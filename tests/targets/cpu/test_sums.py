@@ -9,9 +9,10 @@ import fusewright as fw
 from fusewright.compiler import compile_graph
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Symbol
-from fusewright.graph.nodes import Graph, parameter
+from fusewright.graph.nodes import Graph, apply, parameter
 from fusewright.graph.reductions import reduce
 from fusewright.targets.options import Options
+from tests.support.processors import RUNNABLE, kernel_of
 from tests.support.random_graphs import signature_of
 
 SUMS = [
@@ -82,3 +83,15 @@ def test_the_cache_does_not_mix_kernels_scheduled_for_other_sizes():
         return compile_graph(graph, signature_of(graph), Options()).binary.code
 
     assert code(2) != code(4096)
+
+
+@pytest.mark.parametrize("processor", RUNNABLE)
+@pytest.mark.parametrize("hint", [5, 16, 50])
+def test_rows_of_any_length_where_short_ones_were_expected(hint, processor):
+    x = parameter([Symbol(0, 0, 9999), Symbol(1, 1, hint)], DType.float32)
+    powers = apply("exp", x - reduce("max", x, [1], True))
+    kernel = kernel_of([x], [powers / reduce("add", powers, [1], True)], processor=processor)
+    for length in (1, 4, 5, 8, 9, 16, 17, 50, 64, 65, 1100):
+        array = np.random.default_rng(length).standard_normal((37, length), np.float32)
+        expected = np.exp(array - array.max(1, keepdims=True))
+        np.testing.assert_allclose(kernel(array)[0], expected / expected.sum(1)[:, None], 2e-6)

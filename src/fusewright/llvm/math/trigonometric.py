@@ -30,7 +30,7 @@ _SHORT_REDUCTIONS = {
 # The widths of the pieces of 2 / pi for any float32. They cover its 128 bits before the point, the
 # 30 that can cancel after it, and those of the result.
 _SINGLE_PIECES = (27,) * 7
-_SINGLE_LANES = 8
+_SINGLE_LANES = 16
 
 
 def _quarter_turns(size: Reg) -> Reg:
@@ -74,9 +74,24 @@ def _reduce_huge(x: Reg) -> list[Reg]:
 
 
 def _reduce_singles(x: Reg) -> list[Reg]:
-    """Like `_reduce`, for float32 lanes of any size.
+    """Like `_reduce`, for float32 lanes of any size. A lane's own size decides the formula."""
+    limit, (first, second, _) = _SHORT_REDUCTIONS[64, True]
+    if not has_fma(x):
+        return _reduce_huge_singles(x)
+    wide, (high, low) = x.convert("fpext", F64), pieces(_HALF_PI, first, second)
+    n = nearest_whole(wide, float(1 / _HALF_PI))
+    r = fma(n.value, -low, fma(n.value, -high, wide))
+    usual = [n.bits.convert("trunc", x.type.as_integer).bitcast(x.type), *_as_singles(r, x.type)]
+    return redo_rare_lanes(absolute(x) > limit, usual, _reduce_huge_singles, x, width=x.type.lanes)
 
-    In float64 their product with each piece of 2 / pi is exact. So is the sum of those products,
+
+def _as_singles(x: Reg, type: Type) -> Pair:
+    rounded = x.convert("fptrunc", type)
+    return Pair(rounded, (x - rounded.convert("fpext", F64)).convert("fptrunc", type))
+
+
+def _reduce_huge_singles(x: Reg) -> list[Reg]:
+    """In float64 the product with each piece of 2 / pi is exact. So is the sum of those products,
     for as long as later ones could cancel it, if whole numbers are taken off at each step.
     """
     wide = x.convert("fpext", F64)
@@ -85,10 +100,7 @@ def _reduce_singles(x: Reg) -> list[Reg]:
         sums = fma(wide, piece / 4, turns), fma(wide, piece, fraction)
         turns, fraction = (total - total.intrinsic("roundeven") for total in sums)
     n = nearest_whole(fma(turns, 4, -fraction).convert("fptrunc", x.type), 1)
-    r = fraction * float(_HALF_PI)
-    rounded = r.convert("fptrunc", x.type)
-    rest = (r - rounded.convert("fpext", F64)).convert("fptrunc", x.type)
-    return [n.bits.bitcast(x.type), rounded, rest]
+    return [n.bits.bitcast(x.type), *_as_singles(fraction * float(_HALF_PI), x.type)]
 
 
 def _reduce(x: Reg) -> tuple[Reg, Pair]:

@@ -96,18 +96,29 @@ class Sweeper:
         live = place.live[axis].intrinsic("smin", count) if axis in place.live else count
         batch = place if self.schedule.by_block else self.buffers.starting_at(place, {})
         group = self.schedule.rows_at_once
-        with fn.loop(0, live, group) as step:
-            rows = batch.at(axis, place.bound[axis] + step, group if group > 1 else None)
-            rows = replace(rows, packed=self.schedule.packed)
-            for value, spill in scalars.items():
-                type = memory_type(value.dtype)
-                loaded = (spill.offset(type, step + k).load(type) for k in range(group))
-                own = (from_memory(scalar, value.dtype) for scalar in loaded)
-                rows.known[value] = Tile.of(rows.layout({axis}), own)
-            compute_ready(rows, row_values)
-            for total, tile in self._pass(rows, sweep).items():
-                for k, partial in enumerate(_partial_totals(total, tile, axis, group)):
-                    spills[total].offset(partial.type, step + k).store(partial)
+
+        def each_row(batch: Place) -> None:
+            with fn.loop(0, live, group) as step:
+                rows = batch.at(axis, place.bound[axis] + step, group if group > 1 else None)
+                rows = replace(rows, packed=self.schedule.packed)
+                for value, spill in scalars.items():
+                    type = memory_type(value.dtype)
+                    loaded = (spill.offset(type, step + k).load(type) for k in range(group))
+                    own = (from_memory(scalar, value.dtype) for scalar in loaded)
+                    rows.known[value] = Tile.of(rows.layout({axis}), own)
+                compute_ready(rows, row_values)
+                for total, tile in self._pass(rows, sweep).items():
+                    for k, partial in enumerate(_partial_totals(total, tile, axis, group)):
+                        spills[total].offset(partial.type, step + k).store(partial)
+
+        if most := self.schedule.short_row:
+            (along,) = self.kernel.inner
+            length = place.index(along.extent)
+            short = batch.at(along, place.index(0), most, length)
+            is_short = (length - 1).compare("ult", most)
+            fn.branch(is_short, lambda: each_row(short), lambda: each_row(batch))
+        else:
+            each_row(batch)
         return {total: self._gathered(place, total, spill) for total, spill in spills.items()}
 
     def _gathered(self, place: Place, total: Total, spill: Reg) -> Tile:
@@ -130,7 +141,9 @@ class Sweeper:
         computed = [value for value in values if value not in self.saved]
         to_save = [value for value in computed if value in self.buffers.kept]
         layouts = self._accumulator_layouts(place, sweep)
-        divided = [loop for loop in loops if not at_most(loop.axis.extent, loop.block)]
+        divided = [
+            x for x in loops if x.axis not in place.bound and not at_most(x.axis.extent, x.block)
+        ]
         sums = {
             total: CompensatedSum(
                 fn, total, _one_register(layout, kernel.inner), _is_long(place, divided)
@@ -191,7 +204,7 @@ class Sweeper:
 
     def _accumulator_layouts(self, place: Place, sweep: Sweep) -> dict[Total, Layout]:
         for loop in self.schedule.inner:
-            if loop.tile > 1 or loop.axis in place.packed:
+            if loop.axis not in place.bound and (loop.tile > 1 or loop.axis in place.packed):
                 place = place.at(loop.axis, place.index(0), loop.tile)
         return {total: place.layout({*total.axes, *self.kernel.inner}) for total in sweep.totals}
 

@@ -54,6 +54,7 @@ class Schedule:
     work: Size = 0  # about the nanoseconds that one core needs
     by_row: bool = False  # sweep the last outer tile row by row; only totals share registers
     rows_at_once: int = 1  # of those, so many are swept side by side; it divides their number
+    short_row: int = 0  # rows whose length comes with the call need no loop up to this length
     by_block: bool = False  # each sweep covers a whole block of rows before the next one starts
     joined: float = 1  # a thread runs up to so many of its blocks as one; all if it is infinite
     aligned: int | None = None  # the store on whose cache lines whole tiles start
@@ -83,6 +84,7 @@ class Schedule:
         notes = {
             "row by row": self.by_row,
             f"{self.rows_at_once} rows at once": self.rows_at_once > 1,
+            f"rows of up to {self.short_row} in one step": self.short_row,
             "each sweep covers a block": self.by_block,
             "a thread joins its blocks": self.joined == math.inf,
             f"a thread joins up to {self.joined} blocks": 1 < self.joined < math.inf,

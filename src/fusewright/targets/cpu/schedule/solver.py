@@ -23,7 +23,7 @@ from fusewright.targets.cpu.schedule.model import Loop, Schedule, Tail
 from fusewright.targets.cpu.schedule.overrides import cut_axes, outer_tiles, with_inner_tiles
 from fusewright.targets.cpu.schedule.row_buffers import kept_values
 from fusewright.targets.cpu.schedule.transposing import fit_to_lines, should_run_across
-from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, choose_tile
+from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, choose_tile, short_row
 
 # From this many instructions on, masks cost less than compiling the body twice.
 _MASKED_FROM_COST = 40
@@ -92,6 +92,7 @@ def solve(
         nanoseconds,
         tile.by_row,
         rows_at_once=tile.rows_at_once,
+        short_row=short_row(kernel, tile, processor),
         by_block=swept_bytes is not None,
         aligned=kernel.stores.index(aligned[0]) if aligned else None,
         kept=kept_values(kernel, tile),

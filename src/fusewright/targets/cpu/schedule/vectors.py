@@ -30,7 +30,7 @@ _FUNCTION = 10  # from this many instructions on, an operation is one long chain
 _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 TRANSPOSED_ROWS = 16
-_SMALLEST_STENCIL = 1 << 14  # points, for a second row to be worth compiling
+_WORTH_A_COPY = 1 << 14  # points, for a second copy of the body to be worth compiling
 
 
 @dataclass
@@ -257,7 +257,7 @@ def _unroll_rows(kernel: Kernel, tile: RegisterTile, chains: int, processor: Pro
             tile.counts[rows] = min(chains, estimate(rows.extent))
         return
     is_narrow = len(tile.packed) == 1 and 4 * tile.lanes <= processor.vector_bytes
-    if is_cached and is_narrow and estimate(kernel.points) >= _SMALLEST_STENCIL:
+    if is_cached and is_narrow and estimate(kernel.points) >= _WORTH_A_COPY:
         others = [axis for axis in fastest_first(kernel) if axis not in tile.counts]
         if others and others[0] not in kernel.limiting and _shares_loads(kernel, others[0]):
             tile.counts[others[0]] = 2
@@ -270,6 +270,17 @@ def _shares_loads(kernel: Kernel, axis: Axis) -> bool:
     steps = ((load, stride(load.offset, axis)) for load in loads)
     shared = sum(bool(step and (x.buffer, x.offset + step) in offsets) for x, step in steps)
     return shared >= 2 and 3 * shared >= len(kernel.loads)
+
+
+def short_row(kernel: Kernel, tile: RegisterTile, processor: Processor) -> int:
+    """See `Schedule.short_row`. Over a few registers, entering the loops takes most of the time."""
+    if not tile.by_row or len(kernel.inner) != 1 or kernel.limits or kernel.serial:
+        return 0
+    length = kernel.inner[0].extent
+    registers = -(-estimate(length) // tile.lanes)
+    is_open = not isinstance(length, int) and registers <= processor.accumulators
+    is_worth_compiling = estimate(kernel.points) >= _WORTH_A_COPY
+    return registers * tile.lanes if is_open and is_worth_compiling else 0
 
 
 def _rows_at_once(kernel: Kernel, tile: RegisterTile, processor: Processor) -> int:
