@@ -1,6 +1,7 @@
 """Cases that run several times slower if the schedule or the code takes its plainer form."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -72,3 +73,10 @@ def test_two_rows_of_a_stencil_share_their_loads(rows):
     shape = (rows if isinstance(rows, int) else 77, 150)
     values = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
     Case(graph, compilation.signature, [values]).check(compilation.load(compilation.artefact()))
+
+
+def test_rows_that_a_tile_lacks_are_not_addressed():
+    """Even a move that is all masked is slow where its page is not mapped."""
+    shape = (Symbol(0, 1, 64), Symbol(1, 1, 64))
+    compilation = compiled(lambda x: views.transpose(x, [1, 0]), shape)
+    assert len(re.findall(r"select i1 \S+, ptr", str(compilation.module.ir))) >= 2 * 7

@@ -19,6 +19,7 @@ from fusewright.llvm.builder import I32, I64, VOID, Module, Reg
 from fusewright.llvm.processor import LINE
 from fusewright.llvm.reducing import combine_all
 from fusewright.llvm.scalar import from_memory, memory_type, to_memory
+from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.codegen.masked import masked
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.shuffles import fenced, opaque_bytes, permute
@@ -27,6 +28,7 @@ from fusewright.targets.cpu.codegen.tiles import Layout, Point, Slot, Tile
 # With fewer useful elements a window than this, moving them one by one is quicker.
 _SPARSEST = 2
 _MOST_SCALAR_MOVES = 32  # in place of gathers or scatters; more would take long to compile
+_PAGE = 4096  # bytes
 
 
 @dataclass(frozen=True)
@@ -220,7 +222,6 @@ class Access:
         if not self.guarded:
             return [self._load_window(window) for window in windows]
         fn, lanes = self.fn, self.type.lanes
-        nowhere = fn.alloca(lanes * self.type.bits // 8)
 
         def whole() -> list[Reg]:
             return [self._pointer(window.offset).load(self.type) for window in windows]
@@ -229,7 +230,7 @@ class Access:
             # Even lanes that are off cost hundreds of cycles on a page that is not mapped.
             reach = self.place.index(self.buffer.size + lanes - 1)
             is_near = (window.offset + (lanes - 1)).compare("ult", reach)
-            pointer = is_near.select(self._pointer(window.offset), nowhere)
+            pointer = is_near.select(self._pointer(window.offset), self._nowhere)
             if lanes == 1:
                 return pointer.load(self.type)
             mask = self._is_inside(window.offset.splat(lanes) + fn.vector(I64, range(lanes)))
@@ -254,7 +255,23 @@ class Access:
             return pointer.load(self.type)
         if lanes == 1:
             return mask.select(pointer, self.fn.alloca(8)).load(self.type)
-        return masked("load", self.type, pointer, mask)
+        return masked("load", self.type, self._mapped(window, pointer), mask)
+
+    def _mapped(self, window: Window, pointer: Reg) -> Reg:
+        """A window in a row past the tile's last is all masked, and may lie far outside the buffer.
+
+        That costs hundreds of cycles on a page that is not mapped, so it goes to the stack instead.
+        """
+        for k, (axis, step) in enumerate(zip(self.layout.axes, self.strides, strict=True)):
+            row = min(point[k] for point in window.points if point)
+            is_far = not isinstance(step, int) or abs(step) * row * self.type.bits >= 8 * _PAGE
+            if axis in self.place.live and row and is_far:
+                pointer = (self.place.live[axis] > row).select(pointer, self._nowhere)
+        return pointer
+
+    @cached_property
+    def _nowhere(self) -> Reg:
+        return self.fn.alloca(self.type.lanes * self.type.bits // 8)
 
     def _store_window(self, window: Window, register: Reg) -> None:
         pointer, count = self._pointer(window.offset), len(window.points)
@@ -268,7 +285,7 @@ class Access:
                 register.shuffle(None, range(count)) if count > 1 else register.extract(0)
             )
         else:
-            masked("store", self.type, pointer, mask, register)
+            masked("store", self.type, self._mapped(window, pointer), mask, register)
 
     def _addresses(self, slot: Slot) -> tuple[Reg, Reg]:
         points = self.layout.points[slot]
