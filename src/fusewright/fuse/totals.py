@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fusewright.graph.index import Shape, estimate
-from fusewright.graph.nodes import Contract, Graph, Node, Reduce, with_operands
+from fusewright.graph.nodes import Contract, Graph, Node, Reduce
 from fusewright.graph.reductions import reduce
 
 # In elements. A pass over fewer costs less than one more kernel, and shorter rows fill no vector.
@@ -26,12 +26,12 @@ def total_by_rows(graph: Graph) -> Graph:
     stepped = {node for node in totals if node.operands[0].shape in rows}
     if not stepped:
         return graph
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        if isinstance(node, Reduce) and node in stepped:
-            x = new[node.operands[0]]
-            partial = reduce(node.reducer, x, rows[x.shape], keepdims=True)
-            new[node] = reduce(node.reducer, partial, node.axes, keepdims=True)
-        else:
-            new[node] = with_operands(node, (new[operand] for operand in node.operands))
-    return graph.remapped(new)
+
+    def in_steps(old: Node, node: Node) -> Node:
+        if not isinstance(node, Reduce) or old not in stepped:
+            return node
+        (x,) = node.operands
+        partial = reduce(node.reducer, x, rows[x.shape], keepdims=True)
+        return reduce(node.reducer, partial, node.axes, keepdims=True)
+
+    return graph.mapped(in_steps)

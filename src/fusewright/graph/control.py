@@ -212,15 +212,11 @@ def nested_in(graph: Graph) -> list[Nested]:
 
 def map_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
     """Rewrites the bodies of the graph's own nested nodes."""
-    nodes = graph.nodes()
-    if not any(isinstance(node, Nested) for node in nodes):
+    if not any(isinstance(node, Nested) for node in graph.nodes()):
         return graph
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        made = new[node] = with_operands(node, (new[operand] for operand in node.operands))
-        if isinstance(made, Nested):
-            new[node] = replace(made, bodies=tuple(map(rewrite, made.bodies)))
-    return graph.remapped(new)
+    return graph.mapped(
+        lambda _, x: replace(x, bodies=(*map(rewrite, x.bodies),)) if isinstance(x, Nested) else x
+    )
 
 
 def base_of(node: Node) -> Node | None:

@@ -8,7 +8,7 @@ Build them with the functions here and in `views` and `reductions`, which check 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
@@ -290,6 +290,13 @@ class Graph:
             tuple(new[check] for check in self.checks),
             origins,
         )
+
+    def mapped(self, rewrite: Callable[[Node, Node], Node]) -> Graph:
+        """`rewrite` takes each node, and the same operation on the rewritten operands."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes():
+            new[node] = rewrite(node, with_operands(node, (new[x] for x in node.operands)))
+        return self.remapped(new)
 
     def with_all_origins(self) -> Graph:
         """A node without an origin is a part of the operator that reads it."""

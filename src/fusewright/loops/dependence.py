@@ -42,15 +42,36 @@ def is_changed_in_place(loop: OpenLoop, number: int) -> bool:
 
 def rounds_are_apart(loop: OpenLoop, number: int) -> bool:
     """Whether no round touches an element of the carried array that another one writes."""
+    pairs = _conflicts(loop, number)
+    return pairs is not None and all(_never_meet(a, b, loop.counter) for a, b in pairs)
+
+
+def can_jam(loop: OpenLoop, inner: Bounded, rows: int, skew: int) -> bool:
+    """Whether that many rounds can run their inner loops together, each `skew` behind the last."""
+    lead = Bounded(_TWINS + inner.number, None)
+    overtaken: list[dict[Atom, Index]] = [
+        {loop.counter: loop.counter + distance, inner: inner - distance * skew - 1 - lead}
+        for distance in range(1, rows)
+    ]
+    conflicts = [_conflicts(loop, number) for number in range(len(loop.carried))]
+    return None not in conflicts and all(
+        any(map(differ, first.position, with_own_axes(second.position, {**moves})))
+        for pairs in conflicts
+        for pair in pairs or ()
+        for first, second in (pair, pair[::-1])
+        for moves in overtaken
+    )
+
+
+def _conflicts(loop: OpenLoop, number: int) -> list[tuple[Access, Access]] | None:
+    """Each write to a carried array with each access to it, unless there are too many."""
     array = loop.carried[number]
     if not is_changed_in_place(loop, number):
-        return False
+        return None
     others = [x for k, x in enumerate(loop.following) if k != number]
     found = set(_accesses(loop.nodes, others, array, loop.following[number], array.shape))
     writes = [access for access in found if access.is_write]
-    if len(writes) * len(found) > _MOST_PAIRS:
-        return False
-    return all(_never_meet(a, b, loop.counter) for a, b in itertools.product(writes, found))
+    return None if len(writes) * len(found) > _MOST_PAIRS else [*itertools.product(writes, found)]
 
 
 def _accesses(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fusewright.graph.control import Block, Loop, loop, opened, stored_nodes
-from fusewright.graph.index import Bounded, Index, Size, at_most, estimate
+from fusewright.graph.control import Block, Loop, counter, loop, opened, stored_nodes
+from fusewright.graph.index import Bounded, Index, Size, at_most, estimate, maximum
 from fusewright.graph.nodes import Input, Node, parameter, topological
-from fusewright.loops.symbols import depends_on, moved
+from fusewright.loops.symbols import depends_on, moved, sizes_depend_on
 from fusewright.system.forks import cached_property
 
 
@@ -42,6 +43,17 @@ class OpenLoop:
         parts = self.counter, self.carried, self.initial, block, self.outside, self.is_conditional
         return loop(*parts, keeps_order=self.keeps_order, is_parallel=is_parallel)
 
+    def finish(self, results: list[Node], width: int, is_parallel: bool = False) -> list[Node]:
+        """Given the results of all whole groups of `width` rounds, runs those left over."""
+        assert self.count is not None
+        count, carried = maximum(self.count, 0), len(self.carried)
+        if count % width == 0:
+            return results
+        left = counter(self.counter.number, count % width)
+        rest = self.at_round(count // width * width + left, self.carried)
+        last = replace(rest, counter=left, initial=results[:carried]).close(is_parallel)
+        return [*last[:carried], *map(operator.or_, results[carried:], last[carried:])]
+
     @property
     def count(self) -> Size | None:
         return None if self.counter.most is None else self.counter.most + 1
@@ -49,6 +61,11 @@ class OpenLoop:
     @property
     def surely_runs(self) -> bool:
         return not self.is_conditional and self.count is not None and at_most(1, self.count)
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all rounds have the same shapes, and their inner loops the same counts."""
+        return not any(sizes_depend_on(node, self.counter) for node in self.nodes)
 
     @property
     def roots(self) -> list[Node]:
@@ -91,7 +108,7 @@ class OpenLoop:
     ) -> OpenLoop:
         """With a body that has these for the counter, the carried values and the `known` nodes.
 
-        No size may depend on the counter.
+        The loop must be uniform.
         """
         new: dict[Node, Node] = dict(zip(self.carried, carried, strict=True))
         new |= known or {}

@@ -14,6 +14,7 @@ from fusewright.graph.control import (
     branch,
     counter,
     opened,
+    results_of,
     stored_nodes,
     versions,
     with_sizes,
@@ -34,12 +35,14 @@ from fusewright.graph.nodes import (
 from fusewright.graph.simplify import simplify
 from fusewright.loops.branches import as_selections
 from fusewright.loops.cpu import Cpu
+from fusewright.loops.forwarding import forward_stores
+from fusewright.loops.jamming import jam
 from fusewright.loops.layouts import choose_layouts
 from fusewright.loops.open_loop import OpenLoop
 from fusewright.loops.precomputing import with_formulas_in_strips, with_products_before
 from fusewright.loops.promotion import promote
 from fusewright.loops.pruning import prune
-from fusewright.loops.symbols import is_always_inside, sizes_depend_on
+from fusewright.loops.symbols import is_always_inside
 from fusewright.loops.time_tiling import tile_in_time
 from fusewright.loops.vectorising import vectorise
 
@@ -55,7 +58,22 @@ def optimise_loops(graph: Graph, cpu: Cpu | None = None) -> Graph:
     values: dict[Node, Node] = dict(pruned.updates)
     updates = tuple((target, values.get(target, target)) for target, _ in graph.updates)
     graph = _optimised(replace(pruned, updates=updates), cpu)
-    return choose_layouts(graph) if cpu else graph
+    return _forwarded(choose_layouts(graph)) if cpu else graph
+
+
+def _forwarded(graph: Graph) -> Graph:
+    """It comes last, since the scalars that it adds would hide a loop's plain form."""
+
+    def rewritten(node: Nested, operands: Sequence[Node]) -> list[Node]:
+        node = replace(node, bodies=tuple(map(_forwarded, node.bodies)), operands=tuple(operands))
+        if isinstance(node, Loop) and not node.is_parallel:
+            loop = OpenLoop.of(node, operands)
+            if (forwarding := forward_stores(loop)) is not loop:
+                results = forwarding.close()
+                return [*results[: node.carried], *results[len(forwarding.carried) :]]
+        return results_of(node)
+
+    return _map_nests(graph, rewritten)
 
 
 def _optimised(graph: Graph, cpu: Cpu | None) -> Graph:
@@ -126,7 +144,7 @@ def _as_loop(loop: OpenLoop, cpu: Cpu | None, is_parallel: bool) -> list[Node]:
     loop = with_products_before(_hoisted(loop))
     if is_parallel or cpu is None:
         return loop.close(is_parallel)
-    return tile_in_time(loop, cpu) or with_formulas_in_strips(loop).close()
+    return tile_in_time(loop, cpu) or jam(loop) or with_formulas_in_strips(loop).close()
 
 
 def _swaps_arrays(loop: OpenLoop) -> bool:
@@ -139,23 +157,17 @@ def _swaps_arrays(loop: OpenLoop) -> bool:
 
 def _in_pairs(loop: OpenLoop, cpu: Cpu | None) -> list[Node]:
     assert loop.count is not None
-    count, carried = maximum(loop.count, 0), len(loop.carried)
-    pair, left = (counter(loop.counter.number, n) for n in (count // 2, count % 2))
+    pair = counter(loop.counter.number, maximum(loop.count, 0) // 2)
     first = loop.at_round(2 * pair, loop.carried)
     second = loop.at_round(2 * pair + 1, first.following)
     both = replace(
         second, counter=pair, checks=list(map(operator.or_, first.checks, second.checks))
     )
-    results = _as_loop(both, cpu, is_parallel=False)
-    last = replace(loop.at_round(count - 1, loop.carried), counter=left, initial=results[:carried])
-    if count % 2 == 0:
-        return results
-    ends = _unrolled(last) if last.count == 1 else last.close()
-    return [*ends[:carried], *map(operator.or_, results[carried:], ends[carried:])]
+    return loop.finish(_as_loop(both, cpu, is_parallel=False), 2)
 
 
 def _can_unroll(loop: OpenLoop) -> bool:
-    return not loop.is_conditional and not any(sizes_depend_on(x, loop.counter) for x in loop.nodes)
+    return not loop.is_conditional and loop.is_uniform
 
 
 def _is_short(loop: OpenLoop) -> bool:

@@ -46,7 +46,7 @@ from fusewright.graph.ranges import is_below
 from fusewright.graph.reductions import contract
 from fusewright.loops.lanes import Lanes
 from fusewright.loops.open_loop import OpenLoop
-from fusewright.loops.symbols import holds, is_always_inside, sizes_depend_on
+from fusewright.loops.symbols import holds, is_always_inside
 
 _FEWEST_ROUNDS = 8
 _SMALLEST_PRODUCT = 256  # points in one round
@@ -147,7 +147,7 @@ def with_formulas_in_strips(loop: OpenLoop) -> OpenLoop:
         loop.following
     )
     formulas = [x for x in loop.nodes if x in free and x in used and _cost(x, loop) >= _COSTLY]
-    if not formulas or any(sizes_depend_on(node, loop.counter) for node in loop.nodes):
+    if not formulas or not loop.is_uniform:
         return loop
     tested = [check for check in loop.checks if check in free]
     strip = counter(loop.counter.number + _STRIP_NUMBERS, ceil_div(loop.count, _STRIP))

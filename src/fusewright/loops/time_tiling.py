@@ -41,7 +41,7 @@ from fusewright.graph.nodes import (
 from fusewright.graph.views import as_write, overwrite, window
 from fusewright.loops.cpu import Cpu
 from fusewright.loops.open_loop import OpenLoop
-from fusewright.loops.symbols import holds, sizes_depend_on
+from fusewright.loops.symbols import holds
 
 _MOST_STATEMENTS, _MOST_TERMS, _FARTHEST = 12, 400, 8
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 64  # of a band at a time
@@ -75,9 +75,7 @@ def tile_in_time(given: OpenLoop, cpu: Cpu) -> list[Node] | None:
     """The loop's results, if it only applies stencils, to arrays that outgrow a cache."""
     if given.is_conditional or given.checks or given.count is None:
         return None
-    if not all(x.rank for x in given.carried) or any(
-        sizes_depend_on(x, given.counter) for x in given.nodes
-    ):
+    if not all(x.rank for x in given.carried) or not given.is_uniform:
         return None
     try:
         stencils = _read_stencils(given)

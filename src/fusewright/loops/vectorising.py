@@ -6,7 +6,6 @@ a strip of rounds at a time, in vector lanes. Any other is left for threads to s
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -49,7 +48,6 @@ from fusewright.loops.symbols import (
     inner_nodes,
     is_always_inside,
     positions_of,
-    sizes_depend_on,
     step_of,
 )
 
@@ -80,7 +78,7 @@ def vectorise(loop: OpenLoop, vector_bytes: int) -> list[Node] | bool:
     roles = _roles(loop)
     if roles is None:
         return False
-    if not any(sizes_depend_on(node, loop.counter) for node in loop.nodes):
+    if loop.is_uniform:
         try:
             if (results := _in_lanes(loop, roles, vector_bytes)) is not None:
                 return results
@@ -234,14 +232,6 @@ def _in_long_strips(loop: OpenLoop, roles: _Roles) -> list[Node]:
 def _in_strips(loop: OpenLoop, roles: _Roles, width: int) -> list[Node]:
     """Whole strips, and then the rounds that are left over, one by one."""
     assert loop.count is not None
-    count, carried = maximum(loop.count, 0), loop.carried
-    strip = counter(loop.counter.number, count // width)
+    strip = counter(loop.counter.number, maximum(loop.count, 0) // width)
     results = _strips(loop, roles, strip, Lanes(loop.counter, strip * width, width))
-    if count % width == 0:
-        return results
-    left = counter(loop.counter.number, count % width)
-    rest = loop.at_round(count // width * width + left, loop.carried)
-    rest = replace(rest, counter=left, initial=results[: len(carried)])
-    last = rest.close(roles.is_parallel)
-    checks = map(operator.or_, results[len(carried) :], last[len(carried) :])
-    return [*last[: len(carried)], *checks]
+    return loop.finish(results, width, roles.is_parallel)

@@ -13,6 +13,7 @@ from fusewright.errors import UnsupportedError
 from fusewright.fuse.joins import fuse_joins
 from fusewright.fuse.mosaics import flatten_mosaics
 from fusewright.fuse.planner import Plan, plan
+from fusewright.fuse.products import rewrite_products
 from fusewright.fuse.totals import total_by_rows
 from fusewright.fuse.writes import prepare_writes
 from fusewright.graph.control import Nested, map_bodies
@@ -131,7 +132,7 @@ class Compilation(ABC):
     def simplified(self) -> Graph:
         graph = self.graph
         if self.options.simplify:
-            graph = _rewritten(optimise_loops(graph, self.cpu))
+            graph = _rewritten(optimise_loops(graph, self.cpu), self.cpu)
         return _with_all_origins(graph)
 
     @cached_property
@@ -151,9 +152,10 @@ class Compilation(ABC):
         yield from self.generated()
 
 
-def _rewritten(graph: Graph) -> Graph:
+def _rewritten(graph: Graph, cpu: Cpu | None) -> Graph:
     graph = simplify(prepare_writes(graph))
-    return map_bodies(total_by_rows(fuse_joins(flatten_mosaics(graph))), _rewritten)
+    graph = flatten_mosaics(rewrite_products(graph) if cpu else graph)
+    return map_bodies(total_by_rows(fuse_joins(graph)), lambda body: _rewritten(body, cpu))
 
 
 def _with_all_origins(graph: Graph) -> Graph:
