@@ -175,3 +175,18 @@ def test_a_count_from_data_needs_no_limit():
     size = Bounded(0, None)
     total = repeat(size, n, lambda k, s: s + view(n, (), ()) * 3, 1)
     assert loops(compiled([n], control.with_sizes({size: n * 2000}, [total])))
+
+
+@pytest.mark.parametrize("rounds", [8, 11])
+@pytest.mark.parametrize("is_periodic", [False, True])
+def test_a_stencil_is_not_copied_back_in_each_round(rounds, is_periodic):
+    def step(k, u):
+        if is_periodic:
+            return (u + view(u, u.shape, [(coordinates(u.shape)[0] + 1) % 1500])) * 0.5
+        inner = overwrite(u, (narrow(u, 0, 0, 1498) + narrow(u, 0, 2, 1498)) * 0.5, [1], [1])
+        return put(inner, [0], at(inner, 1))
+
+    (u,) = arrays([1500])
+    pairs = loops(compiled([u], updates=[(u, repeat(rounds, u, step))]))[0]
+    assert pairs.counter.most + 1 == rounds // 2
+    assert sum(step.points > 1000 for step in pairs.bodies[0].steps) == 2

@@ -48,7 +48,7 @@ def _sharing_a_matrix(products: list[Contract]) -> set[Node]:
         for first, second in itertools.pairwise(alike):
             # A row's total can be used in the same pass. A column's is whole only after it.
             is_chain = _sums_rows(first, matrix) and not _sums_rows(second, matrix)
-            if is_chain or first not in topological([second]):
+            if is_chain or first not in topological(second.operands):
                 found |= {first, second}
     return found
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusewright.graph.control import versions
-from fusewright.graph.index import Index, substitute, within
+from fusewright.graph.index import Atom, Index, substitute, within
 from fusewright.graph.nodes import Node, View, parameter, view, with_operands
 from fusewright.graph.views import as_write, reshape
 from fusewright.loops.dependence import differ, with_own_axes
@@ -25,6 +25,7 @@ def forward_stores(loop: OpenLoop) -> OpenLoop:
         for own, last in zip(loop.carried, loop.following, strict=True)
         if versions(last)[-1] is own and len(versions(last)) <= _MOST_VERSIONS
     }
+    turns: list[dict[Atom, Index]] = [{loop.counter: 0}, {loop.counter: loop.counter + 1}]
     new: dict[Node, Node] = {}
     carried, initial, following = list(loop.carried), list(loop.initial), list(loop.following)
     for node in loop.nodes:
@@ -34,10 +35,7 @@ def forward_stores(loop: OpenLoop) -> OpenLoop:
         array = _last_change(node.operands[0], node.position)
         if array not in lasts:
             continue
-        first, later = (
-            [substitute(index, {loop.counter: turn}) for index in node.position]
-            for turn in (0, loop.counter + 1)
-        )
+        first, later = ([substitute(index, turn) for index in node.position] for turn in turns)
         write = as_write(_last_change(lasts[array], later))
         is_safe = loop.surely_runs or all(map(within, first, array.shape))
         if write and write.value.size == 1 and list(write.starts) == later and is_safe:

@@ -12,14 +12,12 @@ from fusewright.graph.control import (
     Loop,
     Nested,
     branch,
-    counter,
     opened,
     results_of,
     stored_nodes,
-    versions,
     with_sizes,
 )
-from fusewright.graph.index import at_most, estimate, maximum
+from fusewright.graph.index import at_most, estimate
 from fusewright.graph.nodes import (
     Compound,
     Constant,
@@ -39,6 +37,7 @@ from fusewright.loops.forwarding import forward_stores
 from fusewright.loops.jamming import jam
 from fusewright.loops.layouts import choose_layouts
 from fusewright.loops.open_loop import OpenLoop
+from fusewright.loops.pairing import double_buffered, in_pairs, swaps_arrays
 from fusewright.loops.precomputing import with_formulas_in_strips, with_products_before
 from fusewright.loops.promotion import promote
 from fusewright.loops.pruning import prune
@@ -126,8 +125,8 @@ def _reopened(node: Nested, operands: Sequence[Node], may_select: bool = False) 
 
 
 def _loop(loop: OpenLoop, cpu: Cpu | None) -> list[Node]:
-    if _swaps_arrays(loop):
-        return _in_pairs(loop, cpu)
+    if _can_unroll(loop) and swaps_arrays(loop):
+        return in_pairs(loop, lambda pairs: _as_loop(pairs, cpu, is_parallel=False))
     finishing = {}
     for number in range(len(loop.carried)):
         if promoted := promote(loop, number):
@@ -144,26 +143,11 @@ def _as_loop(loop: OpenLoop, cpu: Cpu | None, is_parallel: bool) -> list[Node]:
     loop = with_products_before(_hoisted(loop))
     if is_parallel or cpu is None:
         return loop.close(is_parallel)
-    return tile_in_time(loop, cpu) or jam(loop) or with_formulas_in_strips(loop).close()
-
-
-def _swaps_arrays(loop: OpenLoop) -> bool:
-    """As `u, v = v, u` does. After two rounds, each array is back in its own memory."""
-    sources = [versions(last)[-1] for last in loop.following]
-    pairs = {pair for pair in zip(loop.carried, sources, strict=True) if pair[0] is not pair[1]}
-    swaps = any(own.size != 1 and (source, own) in pairs for own, source in pairs)
-    return swaps and _can_unroll(loop)
-
-
-def _in_pairs(loop: OpenLoop, cpu: Cpu | None) -> list[Node]:
-    assert loop.count is not None
-    pair = counter(loop.counter.number, maximum(loop.count, 0) // 2)
-    first = loop.at_round(2 * pair, loop.carried)
-    second = loop.at_round(2 * pair + 1, first.following)
-    both = replace(
-        second, counter=pair, checks=list(map(operator.or_, first.checks, second.checks))
-    )
-    return loop.finish(_as_loop(both, cpu, is_parallel=False), 2)
+    if results := tile_in_time(loop, cpu) or jam(loop):
+        return results
+    if _can_unroll(loop) and (buffered := double_buffered(loop)):
+        return in_pairs(buffered, OpenLoop.close)[: len(loop.carried)]
+    return with_formulas_in_strips(loop).close()
 
 
 def _can_unroll(loop: OpenLoop) -> bool:

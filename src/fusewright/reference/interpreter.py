@@ -155,7 +155,8 @@ class Interpreter:
         shape, dtype = self.shape(node.shape), self.storage(node.dtype)
         if 0 in shape:
             return np.empty(shape, dtype.numpy)
-        return np.broadcast_to(_rounded(self._value(node, operands, shape), dtype), shape)
+        value = _rounded(self._value(node, operands, shape), dtype)
+        return value if value.shape == shape else np.broadcast_to(value, shape)
 
     def storage(self, dtype: DType) -> DType:
         return DType.float64 if self.wide and dtype.is_float else dtype
@@ -209,6 +210,10 @@ class Interpreter:
         return compute(node.primitive, arrays, self.storage(node.dtype))
 
     def _view(self, node: View, source: Array, shape: tuple[int, ...]) -> Array:
+        if node.size == 1:  # loops on scalars spend their time here
+            element = tuple(int(index_value(index, self.sizes)) for index in node.position)
+            assert min(element, default=0) >= 0, f"{node.position} leaves {source.shape}"
+            return source[(*element, ...)]
         grid = self._grid(node.shape)
         position = [index_value(index, grid) for index in node.position]
         for at, size in zip(position, source.shape, strict=True):

@@ -192,10 +192,10 @@ def test_function(build, function, dynamic):
 
 def test_maps_and_reductions_become_ordinary_nodes():
     assert [type(node) for node in calls(matmul)] == [Contract]
-    assert not any(map(calls, (softmax, stencil, histogram, flattened, functions)))
+    assert not any(map(calls, (softmax, stencil, histogram, flattened, functions, first_maximum)))
 
 
-@pytest.mark.parametrize("function, points", [(sort_rows, 5), (first_maximum, 7), (ragged, 13)])
+@pytest.mark.parametrize("function, points", [(sort_rows, 5), (ragged, 13)])
 def test_independent_loops_run_in_parallel(function, points):
     (loop,) = calls(function)
     assert loop.is_parallel and loop.counter.most + 1 == points
