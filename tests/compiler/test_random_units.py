@@ -2,6 +2,7 @@
 
 import json
 import platform
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from fusewright.api.exporting import export_unit
 from fusewright.compiler.unit import Unit
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.explaining.report import Report
+from fusewright.reference.interpreter import interpret
 from fusewright.targets.options import Options
 from fusewright.tuning.kernels import tune_kernels
 from fusewright.verify import Reference
@@ -42,7 +44,13 @@ def check_export(seed, folder):
         library(*inputs[: unit.frozen.start], out=out)
 
     inputs = [*unit.example, *unit.weights]
-    assert Reference(unit.graph, unit.signature, inputs).mismatch(kernel) is None
+    reference = Reference(unit.graph, unit.signature, inputs)
+    if any(failed := interpret(unit.graph, inputs, unit.signature.sizes(inputs)).checks):
+        with pytest.raises(subprocess.CalledProcessError) as stop:
+            reference.mismatch(kernel)
+        assert failed[stop.value.returncode - 1]
+    else:
+        assert reference.mismatch(kernel) is None
 
 
 def check_report(seed):
