@@ -40,6 +40,7 @@ class Processor:
     long_running: int = 200_000  # instructions run, from which a tenth off is worth more code
 
     # Threads.
+    line_transfer_ns: int = 20  # for each of many cache lines that another core has written
     parallel_ns: int = 1600  # work below which waking a second thread does not pay
     launch_cycles: int = 1500  # a step of its own, and the wait for all threads after it
     chunk_ns: int = 600  # work that makes a chunk of a reduction worth its partial results

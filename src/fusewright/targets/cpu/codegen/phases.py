@@ -20,6 +20,7 @@ from fusewright.targets.cpu.codegen.search import is_settled
 from fusewright.targets.cpu.codegen.steps import Share, buffers_of, emit_step, may_inline, step_key
 from fusewright.targets.cpu.schedule.bandwidth import reversible_pieces
 from fusewright.targets.cpu.schedule.model import Schedule
+from fusewright.targets.cpu.schedule.nests import handover_ns
 from fusewright.targets.cpu.schedule.scheduled import NestSchedule, ScheduledProgram, ScheduledStep
 from fusewright.targets.cpu.schedule.search import mark_of
 
@@ -52,6 +53,7 @@ class PhaseEmitter:
     def program(self, scope: Scope, scheduled: ScheduledProgram) -> None:
         """Returns from the function as soon as a check fails, or a loop is interrupted."""
         pairs = scheduled.pairs
+        least = self.parallel_ns + (0 if scope.table else handover_ns(pairs, self.processor))
         for phase in phases(scheduled.program):
             steps = [pairs[k] for k in phase]
             for step, _ in steps if scope.table else ():
@@ -59,22 +61,22 @@ class PhaseEmitter:
                     scope.pointer(flag).store(scope.fn.const(I8, 0))
             leading = [pair for pair in steps if scope.launch and _launches_itself(pair)]
             shared = [pair for pair in steps if not (scope.launch and _launches_itself(pair))]
-            called = self._phase(scope, shared) if shared else []
+            called = self._phase(scope, shared, least) if shared else []
             called += [pair for pair in leading if self._step(scope, pair, None)]
             self._stop_if_failed(scope, scheduled, steps, called)
 
-    def _phase(self, scope: Scope, steps: list[ScheduledStep]) -> list[ScheduledStep]:
-        """Gives the steps that run in another function."""
+    def _phase(self, scope: Scope, steps: list[ScheduledStep], least: int) -> list[ScheduledStep]:
+        """Shares out work of `least` nanoseconds or more. Gives the steps that it has called."""
         work = total(schedule.work for _, schedule in steps)
         is_divisible = len(steps) > 1 or steps[0][1].blocks != 1
-        if scope.launch is None or not is_divisible or is_below(work, self.parallel_ns):
+        if scope.launch is None or not is_divisible or is_below(work, least):
             return [pair for pair in steps if self._step(scope, pair, None)]
         if scope.table is None:  # scalars would leave their registers for the sake of a launch
             small = [pair for pair in steps if is_below(pair[1].work, self.parallel_ns // 8)]
             if small and len(small) < len(steps):
                 large = [pair for pair in steps if not any(pair is x for x in small)]
                 return [pair for pair in small if self._step(scope, pair, None)] + self._phase(
-                    scope, large
+                    scope, large, least
                 )
         self._launch(scope, scope.launch, steps, work)
         return steps

@@ -15,6 +15,7 @@ from fusewright.graph.index import (
     estimate,
     maximum,
     minimum,
+    stride,
     substitute,
     total,
     within,
@@ -22,7 +23,7 @@ from fusewright.graph.index import (
 from fusewright.graph.ranges import bounded_in, greatest, is_below
 from fusewright.kernel.axes import symbols
 from fusewright.kernel.ir import BindStep, Buffer, IfStep, Kernel, LoopStep, Nest, Step, cost
-from fusewright.llvm.processor import Processor
+from fusewright.llvm.processor import LINE, Processor
 from fusewright.targets.cpu.schedule.scheduled import NestSchedule, ScheduledProgram, ScheduledStep
 
 _STACK_BYTES = 1024  # a buffer up to this size may end up in registers
@@ -50,6 +51,26 @@ def shares_rounds(nest: Nest, processor: Processor) -> bool:
         or (isinstance(step, Kernel) and estimate(step.points) > large)
         for step in _steps(nest)
     )
+
+
+def handover_ns(body: Sequence[ScheduledStep], processor: Processor) -> int:
+    """What sharing out a body's large kernels adds, if one thread then works on their results.
+
+    A boundary column takes a cache line from another core for each of its elements.
+    """
+    small, written = list[Kernel](), set[Buffer]()
+    for step, schedule in body:
+        if isinstance(step, Kernel) and is_below(schedule.work, processor.parallel_ns):
+            small.append(step)
+        else:
+            written.update(step.writes)
+    lines = 0
+    for kernel in small:
+        for access in (x for x in kernel.accesses if x.buffer in written):
+            is_dense = any(stride(access.offset, axis) in (1, -1) for axis in kernel.axes)
+            step_bytes = access.buffer.dtype.itemsize if is_dense else LINE
+            lines += estimate(kernel.points) * step_bytes // LINE
+    return lines * processor.line_transfer_ns
 
 
 def invariant_buffers(nest: Nest, constants: Collection[Buffer]) -> set[Buffer]:
