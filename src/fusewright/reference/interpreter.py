@@ -211,7 +211,7 @@ class Interpreter:
 
     def _view(self, node: View, source: Array, shape: tuple[int, ...]) -> Array:
         if node.size == 1:  # loops on scalars spend their time here
-            element = tuple(int(index_value(index, self.sizes)) for index in node.position)
+            element: list[Any] = [int(index_value(index, self.sizes)) for index in node.position]
             assert min(element, default=0) >= 0, f"{node.position} leaves {source.shape}"
             return source[(*element, ...)]
         grid = self._grid(node.shape)

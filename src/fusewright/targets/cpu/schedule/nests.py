@@ -53,17 +53,19 @@ def shares_rounds(nest: Nest, processor: Processor) -> bool:
     )
 
 
-def handover_ns(body: Sequence[ScheduledStep], processor: Processor) -> int:
+def handover_ns(body: ScheduledProgram, processor: Processor) -> int:
     """What sharing out a body's large kernels adds, if one thread then works on their results.
 
     A boundary column takes a cache line from another core for each of its elements.
     """
     small, written = list[Kernel](), set[Buffer]()
-    for step, schedule in body:
-        if isinstance(step, Kernel) and is_below(schedule.work, processor.parallel_ns):
-            small.append(step)
+    for phase in phases(body.program):
+        work = total(body.schedules[k].work for k in phase)
+        steps = [body.program.steps[k] for k in phase]
+        if is_below(work, processor.parallel_ns):
+            small += [step for step in steps if isinstance(step, Kernel)]
         else:
-            written.update(step.writes)
+            written.update(buffer for step in steps for buffer in step.writes)
     lines = 0
     for kernel in small:
         for access in (x for x in kernel.accesses if x.buffer in written):
