@@ -71,9 +71,10 @@ def _with_spare(loop: OpenLoop, change: Node, write: Write) -> OpenLoop:
 
 
 def _reads_moved(loop: OpenLoop, value: Node, array: Node, replaced: Node) -> bool:
-    """Whether the value reads the array anywhere but at the elements that it replaces."""
+    """Whether the value itself reads the array anywhere but at the elements that it replaces."""
     same = replaced.position if isinstance(replaced, View) else None
-    views = [x for x in topological([value], loop.outside) if isinstance(x, View)]
+    stored = {x for last in loop.following for x in versions(last) if x is not value}
+    views = [x for x in topological([value], loop.outside | stored) if isinstance(x, View)]
     return any(
         x.operands[0] is array and x.position != same and without_reshape(x) is x for x in views
     )
