@@ -56,10 +56,9 @@ def clock(monkeypatch):
 @pytest.fixture
 def compiled(monkeypatch):
     """The `dim` of each program that is compiled."""
-    dims, artefact = [], CpuCompilation.artefact
-    monkeypatch.setattr(
-        CpuCompilation, "artefact", lambda x: dims.append(x.options.dim) or artefact(x)
-    )
+    dims, module = [], CpuCompilation.module
+    watched = property(lambda x: dims.append(x.options.dim) or module.__get__(x, type(x)))
+    monkeypatch.setattr(CpuCompilation, "module", watched)
     return dims
 
 
