@@ -256,11 +256,29 @@ def _unroll_rows(kernel: Kernel, tile: RegisterTile, chains: int, processor: Pro
         if has_room and (rows := longest(kernel.serial)) not in tile.counts:
             tile.counts[rows] = min(chains, estimate(rows.extent))
         return
+    if _unrolls_whole(kernel, tile, processor):
+        tile.counts[tile.packed[0]] = estimate(tile.packed[0].extent)
     is_narrow = len(tile.packed) == 1 and 4 * tile.lanes <= processor.vector_bytes
     if is_cached and is_narrow and estimate(kernel.points) >= _WORTH_A_COPY:
         others = [axis for axis in fastest_first(kernel) if axis not in tile.counts]
         if others and others[0] not in kernel.limiting and _shares_loads(kernel, others[0]):
             tile.counts[others[0]] = 2
+
+
+def _unrolls_whole(kernel: Kernel, tile: RegisterTile, processor: Processor) -> bool:
+    """Whether a row is a few whole registers, and so light that a loop over them would show."""
+    along, *others = tile.packed
+    if (
+        others
+        or len(kernel.outer) < 2
+        or along in kernel.limits
+        or not isinstance(along.extent, int)
+    ):
+        return False
+    is_light = body_cost(kernel) <= processor.heavy_body and not has_function(kernel)
+    registers, rest = divmod(along.extent, tile.lanes)
+    is_few = 1 < registers <= processor.accumulators and not rest
+    return is_light and is_few and estimate(kernel.points) >= _WORTH_A_COPY
 
 
 def _shares_loads(kernel: Kernel, axis: Axis) -> bool:
