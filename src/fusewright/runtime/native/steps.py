@@ -20,6 +20,7 @@ from fusewright.llvm.builder import (
     Reg,
     Variable,
 )
+from fusewright.llvm.processor import LINE
 from fusewright.runtime.native import memory, pool, python, signals, stacks
 from fusewright.runtime.native.python import Array, known
 from fusewright.runtime.native.records import Record, return_if
@@ -29,6 +30,7 @@ MEASURE = "measure"  # bool (table, sizes): completes the sizes, and says whethe
 NEW_ARRAY = "new_array"  # array (slot, sizes, int64 *traffic): null with an exception
 EXECUTE = "execute"  # bool (kernel, frame, launch, traffic): false with an exception
 
+_SMALL_SCRATCH = 2 << 10  # bytes; it lies on the stack, since the allocator takes a lock
 _HANDLER_STACK = 256 << 10  # bytes. Python checks its stack, so no handler may run on a lent one.
 
 
@@ -112,9 +114,10 @@ def _emit_execute(fn: Function) -> None:
     block, thread, polls = Variable(null), Variable(null), Variable(table["polls"].ne(0))
     with fn.when(polls.value, likely=False):
         polls.value = ~stacks.lacks(table["stack"] + _HANDLER_STACK)
-    with fn.when(size.ne(0)):
+    is_small = size.compare("ule", _SMALL_SCRATCH)
+    with fn.when(~is_small):
         block.value = _take(memory.BORROW, size, failure)
-    scratch = block.value.offset(I8, stack)
+    scratch = is_small.select(fn.alloca(_SMALL_SCRATCH, LINE), block.value.offset(I8, stack))
     frame.offset(PTR, table["buffers"]).store(scratch)
 
     may_share = traffic >= table["shares_from"]
