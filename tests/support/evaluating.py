@@ -40,7 +40,7 @@ def need(condition):
         raise Unsuitable
 
 
-class Sheet:
+class Builder:
     """Writes tensors down and keeps their values."""
 
     def __init__(self, seed):

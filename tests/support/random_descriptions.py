@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tests.support.evaluating import DTYPES, FLOATS, LARGEST, PANELS, Sheet, Unsuitable, need
+from tests.support.evaluating import DTYPES, FLOATS, LARGEST, PANELS, Builder, Unsuitable, need
 from tests.support.random_graphs import EXTENTS
 
 
@@ -345,7 +345,7 @@ def random_description(seed):
 
     A fake result is the position of the argument that it stands for.
     """
-    s, shape = Sheet(seed), [LARGEST + 1]
+    s, shape = Builder(seed), [LARGEST + 1]
     while math.prod(shape) > LARGEST:
         shape = s.random.choices(EXTENTS, k=s.pick([1, 2, 2, 2, 3, 3, 4, 4]))
     s.pool.append(s.input(shape, s.pick(DTYPES)))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 
 class Cpu(NamedTuple):
-    """All in bytes."""
+    """Sizes are in bytes."""
 
     vector: int
+    registers: int
     l1: int
     l2: int
     l3: int

@@ -12,6 +12,7 @@ from fusewright.graph.control import (
     Loop,
     Nested,
     branch,
+    nested_in,
     opened,
     results_of,
     stored_nodes,
@@ -41,6 +42,7 @@ from fusewright.loops.pairing import double_buffered, in_pairs, swaps_arrays
 from fusewright.loops.precomputing import with_formulas_in_strips, with_products_before
 from fusewright.loops.promotion import promote
 from fusewright.loops.pruning import prune
+from fusewright.loops.register_tiling import tile_in_registers
 from fusewright.loops.symbols import is_always_inside
 from fusewright.loops.time_tiling import tile_in_time
 from fusewright.loops.vectorising import vectorise
@@ -79,12 +81,24 @@ def _optimised(graph: Graph, cpu: Cpu | None) -> Graph:
     graph = _map_nests(simplify(graph), _reopened)
 
     def rewritten(node: Nested, operands: Sequence[Node]) -> list[Node]:
+        if cpu and isinstance(node, Loop) and _holds_two_loops(node):
+            # The middle loop must not be cut into strips before the tiling has seen it.
+            plain = replace(node, bodies=(_optimised(node.bodies[0], None),))
+            if tiled := tile_in_registers(OpenLoop.of(plain, operands), cpu):
+                return tiled
         node = replace(node, bodies=tuple(_optimised(x, cpu) for x in node.bodies))
         if isinstance(node, Loop):
             return _loop(OpenLoop.of(node, operands), cpu)
         return _reopened(node, operands, may_select=True)
 
     return simplify(_map_nests(graph, rewritten))
+
+
+def _holds_two_loops(loop: Loop) -> bool:
+    """One inside the other, and nothing else that nests."""
+    inner = nested_in(loop.bodies[0])
+    is_pair = len(inner) == 2 and all(isinstance(x, Loop) for x in inner)
+    return is_pair and loop.keeps_order and bool(nested_in(inner[0].bodies[0]))
 
 
 def _map_nests(graph: Graph, rewrite: Callable[[Nested, Sequence[Node]], list[Node]]) -> Graph:
@@ -127,6 +141,8 @@ def _reopened(node: Nested, operands: Sequence[Node], may_select: bool = False) 
 def _loop(loop: OpenLoop, cpu: Cpu | None) -> list[Node]:
     if _can_unroll(loop) and swaps_arrays(loop):
         return in_pairs(loop, lambda pairs: _as_loop(pairs, cpu, is_parallel=False))
+    if tiled := cpu and tile_in_registers(loop, cpu):
+        return tiled
     finishing = {}
     for number in range(len(loop.carried)):
         if promoted := promote(loop, number):

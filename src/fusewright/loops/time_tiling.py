@@ -9,7 +9,7 @@ No row is computed twice, and the bands of one pass can run at once.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from fusewright.graph.index import (
     Atom,
     Bounded,
     Index,
-    Shape,
     Size,
     ceil_div,
     coordinates,
@@ -28,11 +27,8 @@ from fusewright.graph.index import (
     substitute,
 )
 from fusewright.graph.nodes import (
-    Constant,
-    Elementwise,
     Iota,
     Node,
-    View,
     constant,
     parameter,
     size_value,
@@ -40,17 +36,14 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.views import as_write, overwrite, window
 from fusewright.loops.cpu import Cpu
+from fusewright.loops.formulas import Formula, NoMatchError
 from fusewright.loops.open_loop import OpenLoop
 from fusewright.loops.symbols import holds
 
-_MOST_STATEMENTS, _MOST_TERMS, _FARTHEST = 12, 400, 8
+_MOST_STATEMENTS, _FARTHEST = 12, 8
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 64  # of a band at a time
 _BAND_BYTES, _FEWEST_BANDS, _WANTED_BANDS = 256 << 10, 4, 64
 _NUMBERS = 1 << 11  # the first of the counters that are added
-
-
-class _NotAStencilError(Exception):
-    pass
 
 
 class _Statement(NamedTuple):
@@ -79,7 +72,7 @@ def tile_in_time(given: OpenLoop, cpu: Cpu) -> list[Node] | None:
         return None
     try:
         stencils = _read_stencils(given)
-    except _NotAStencilError:
+    except NoMatchError:
         return None
     tile = _choose_tile(given, stencils, cpu)
     return _tiled(given, stencils, *tile)[: len(given.carried)] if tile else None
@@ -89,12 +82,12 @@ def _read_stencils(given: OpenLoop) -> _Stencils:
     """Puts the writes in an order in which each reads only the latest versions."""
     chains = [versions(last)[::-1] for last in given.following]
     if any(chain[-1] is not last for chain, last in zip(chains, given.following, strict=True)):
-        raise _NotAStencilError
+        raise NoMatchError
     for chain, carried in zip(chains, given.carried, strict=True):
         chain[:0] = [] if chain[0] is carried else [carried]
     numbers = {version: k for k, chain in enumerate(chains) for version in chain}
     if len(numbers) != sum(map(len, chains)) or len(numbers) > len(chains) + _MOST_STATEMENTS:
-        raise _NotAStencilError
+        raise NoMatchError
     waiting = {x: _statement(given, x, numbers) for chain in chains for x in chain[1:]}
     initial, statements, reach = list(given.initial), list[_Statement](), 1
     while waiting:
@@ -109,7 +102,7 @@ def _read_stencils(given: OpenLoop) -> _Stencils:
             )
         )
         if not (chain := next(ready, [])):
-            raise _NotAStencilError
+            raise NoMatchError
         old, (statement, distances) = chain.pop(0), waiting.pop(chain[0])
         reach = max(reach, *distances.values(), 0)
         if distances.get(old) and statement.value.shape[0] != 1:  # it reads rows that it writes
@@ -131,7 +124,7 @@ def _statement(
     if write and (
         not write.is_contiguous or write.base not in numbers or holds(starts, given.counter)
     ):
-        raise _NotAStencilError
+        raise NoMatchError
     at = coordinates(value.shape)
     distances: dict[Node, int] = {}
 
@@ -139,42 +132,14 @@ def _statement(
         if source in numbers:
             distance = position[0] - at[0] - starts[0]
             if not isinstance(distance, int) or abs(distance) > _FARTHEST:
-                raise _NotAStencilError
+                raise NoMatchError
             distances[source] = max(distances.get(source, 0), abs(distance))
         return view(source, value.shape, position)
 
     leaves = {*given.outside, *numbers} - ({version} if write is None else set())
-    value = _Formula(value.shape, leaves, load).at(value, at)
+    value = Formula(value.shape, leaves, load).at(value, at)
     reads = {source: numbers[source] for source in distances}
     return _Statement(numbers[version], value, starts, reads), distances
-
-
-class _Formula:
-    """Rebuilds an elementwise formula in one shape, so that its only views are of its leaves."""
-
-    def __init__(
-        self, shape: Shape, leaves: Container[Node], load: Callable[[Node, Sequence[Index]], Node]
-    ) -> None:
-        self.shape, self.leaves, self.load = shape, leaves, load
-        self.made: dict[tuple[Node, tuple[Index, ...]], Node] = {}
-
-    def at(self, node: Node, position: tuple[Index, ...]) -> Node:
-        if (node, position) not in self.made:
-            if len(self.made) > _MOST_TERMS:
-                raise _NotAStencilError
-            self.made[node, position] = node  # counts towards the limit while its operands are made
-            self.made[node, position] = self._make(node, position)
-        return self.made[node, position]
-
-    def _make(self, node: Node, position: tuple[Index, ...]) -> Node:
-        if node in self.leaves or isinstance(node, Constant | Iota):
-            return self.load(node, position)
-        if isinstance(node, View):
-            return self.at(node.operands[0], node.source_position(position))
-        if not isinstance(node, Elementwise):
-            raise _NotAStencilError
-        operands = tuple(self.at(operand, position) for operand in node.operands)
-        return replace(node, shape=self.shape, operands=operands)
 
 
 def _choose_tile(given: OpenLoop, stencils: _Stencils, cpu: Cpu) -> tuple[int, int] | None:
@@ -238,7 +203,7 @@ def _in_rows(
         return view(source, shape, [substitute(index, rounds) for index in position])
 
     leaves = {*given.outside, *statement.reads}
-    part = _Formula(shape, leaves, load).at(
+    part = Formula(shape, leaves, load).at(
         value, (first + row if value.shape[0] != 1 else 0, *columns)
     )
     changed = [overwrite(arrays[statement.array], part, [top + first, *others], [1] * len(shape))]

@@ -48,7 +48,9 @@ class CpuCompilation(Compilation):
     @property
     def cpu(self) -> Cpu:
         processor = self.processor
-        return Cpu(processor.vector_bytes, processor.l1, processor.l2, processor.l3)
+        return Cpu(
+            processor.vector_bytes, processor.registers, processor.l1, processor.l2, processor.l3
+        )
 
     def bands(self) -> list[Band]:
         if not self.options.schedule:

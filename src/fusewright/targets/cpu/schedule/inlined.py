@@ -5,7 +5,7 @@ Such a kernel has no blocks for threads, and no second form for data that outgro
 
 from __future__ import annotations
 
-from fusewright.graph.index import Axis, estimate
+from fusewright.graph.index import Axis, estimate, stride
 from fusewright.graph.ranges import greatest
 from fusewright.kernel.ir import Kernel
 from fusewright.llvm.processor import Processor
@@ -19,12 +19,13 @@ from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, cho
 _HINT_MARGIN = 8
 # More lanes would leave too many steps to a scalar tail. Only short loops give any up for that.
 _MOST_LANES, _SHORT = 8, 128
+_HEAVIEST_TILE = 12  # instructions for each vector of a tile that is written out
 
 
 def inlined_schedule(kernel: Kernel, processor: Processor) -> Schedule | None:
-    """None if the kernel may be worth sharing out. A fixed size needs no special schedule."""
+    """None if the kernel may be worth sharing out, or if its size is fixed and it is no tile."""
     if isinstance(kernel.points, int):
-        return None
+        return _register_tile(kernel, processor)
     tile = choose_tile(kernel, processor)
     nanoseconds = work(kernel, tile, processor)
     most = greatest(nanoseconds)
@@ -46,6 +47,25 @@ def inlined_schedule(kernel: Kernel, processor: Processor) -> Schedule | None:
     )
     kept = kept_values(kernel, tile)
     return Schedule(outer, inner, tile.packed, tile.lanes, nanoseconds, tile.by_row, kept=kept)
+
+
+def _register_tile(kernel: Kernel, processor: Processor) -> Schedule | None:
+    """A few rows of whole vectors, with no loop, so that the array can stay in registers."""
+    if kernel.inner or len(kernel.outer) != 2 or len(kernel.stores) != 1:
+        return None
+    (rows, columns), (store,) = kernel.outer, kernel.stores
+    lanes = processor.vector_bytes // store.buffer.dtype.itemsize
+    is_small = 2 * estimate(kernel.points) <= lanes * processor.registers
+    is_plain = not store.revisits and stride(store.offset, columns) == 1
+    if store.buffer not in kernel.reads:  # unless it accumulates, a transposition has better forms
+        is_plain &= all(stride(load.offset, columns) in (0, 1) for load in kernel.loads)
+    is_plain &= store.buffer.dtype.itemsize >= 4
+    if not is_small or not is_plain or columns.extent % lanes or body_cost(kernel) > _HEAVIEST_TILE:
+        return None
+    loops = tuple(Loop(axis, axis.extent, estimate(axis.extent)) for axis in (rows, columns))
+    return Schedule(
+        loops, (), (columns,), lanes, work(kernel, choose_tile(kernel, processor), processor)
+    )
 
 
 def _scalar_tail(kernel: Kernel, tile: RegisterTile, processor: Processor) -> Axis | None:
