@@ -129,6 +129,14 @@ def test_numpy(expression):
         assert_same(*(outcome(f, arguments(shift)) for f in (compiled, function)))
 
 
+@pytest.mark.parametrize("table", [np.linspace(-2, 2, 40), np.geomspace(1e-3, 2, 40), np.ones(40)])
+def test_many_keys_in_even_and_uneven_tables(table):
+    def function(x, table):
+        return np.searchsorted(table, x), np.digitize(x * 1, table), np.interp(x, table, table**2)
+
+    agree(function, np.r_[normal(5000, dtype=float), table, np.nan, np.inf, -np.inf], table)
+
+
 def test_a_short_loop_over_a_large_array_is_soon_left_to_python(monkeypatch):
     def bump(counts, picks):
         for k in picks:

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fusewright.compiler.debugging.programs import reproducible_call
 from fusewright.errors import FusewrightError, InternalError
 from fusewright.frontends.numpy.history import History
@@ -19,8 +21,9 @@ from fusewright.frontends.numpy.python.instructions import IS_KNOWN_VERSION
 from fusewright.frontends.numpy.python.interpreter import Options
 from fusewright.frontends.numpy.python.listing import listing_of
 from fusewright.frontends.numpy.region import Entry, Region, numpy_raises, read_call
-from fusewright.frontends.numpy.script import MISS
+from fusewright.frontends.numpy.script import MISS, Script
 from fusewright.frontends.numpy.stops import Stop, StrictError
+from fusewright.frontends.numpy.trace import ARRAY_OPERATION
 from fusewright.runtime.system import can_run_code
 from fusewright.system.signals import is_from_signal_handler
 
@@ -229,6 +232,7 @@ class CallSite(Site):
         super().__init__(session)
         self.function, self._install = function, install
         self._idle_calls, self._readings_by_types = 0, Counter[tuple[int, ...]]()
+        self._is_trivial = False
 
     def install(self, front: Callable[..., Any]) -> None:
         self._install(front)
@@ -249,6 +253,12 @@ class CallSite(Site):
             site.switch_on()
         with reproducible_call(self.function, args, kwargs):
             region = read_call(self.function, args, kwargs, self.history, self.session.options)
+            # Straight-line code that gets only arrays, and uses single elements, will never pay.
+            self._is_trivial = (
+                not (self.plans or region.stop or region.reader.has_branched or kwargs)
+                and {type(x) for x in args} == {np.ndarray}
+                and region.trace.work < ARRAY_OPERATION
+            )
             refusal = f"python(args, {region.stop is not None})(*args, **kwargs)"
             names = {"function": self.function, "python": self._in_python}
             return self.plan(region, region, "function(*args, **kwargs)", refusal, **names)
@@ -262,30 +272,22 @@ class CallSite(Site):
         self._idle_calls += 1
         is_idle = self._idle_calls >= _MOST_IDLE_VISITS and not self.has_kernel
         if is_idle and not self.session.options.strict:
-            count = min(self._idle_calls, _MOST_UNCHECKED_CALLS)
-            self._idle_calls += count
-            self.install(_shortcut(self.function, target, [*map(type, args)], count, self.serve))
+            self.install(target if self._is_trivial else self._shortcut(target, args))
         return target
 
-
-def _shortcut(function: Any, target: Any, types: list[type], count: int, serve: Any) -> Any:
-    """Passes the next calls to `target` without the guards, which may cost more than they do."""
-    calls = itertools.repeat(True, count)
-    plain = getattr(function, "__func__", function) if target is not function else _shortcut
-    code, defaults, named = plain.__code__, plain.__defaults__, plain.__kwdefaults__
-
-    def front(*args: Any, **kwargs: Any) -> Any:
-        if (
-            next(calls, False)
-            and [*map(type, args)] == types
-            and plain.__code__ is code
-            and plain.__defaults__ is defaults
-            and plain.__kwdefaults__ is named
-        ):
-            return target(*args, **kwargs)
-        return serve(*args, **kwargs)
-
-    return front
+    def _shortcut(self, target: Any, args: tuple[Any, ...]) -> Any:
+        """Passes the next calls to `target` without the guards, which may cost more than they."""
+        script, count = Script(), min(self._idle_calls, _MOST_UNCHECKED_CALLS)
+        self._idle_calls += count
+        script.require(script.call(next, script.constant(itertools.repeat(True, count)), "False"))
+        for k, x in enumerate(args):
+            script.require_type(f"args[{k}]", x)
+        if target is not self.function:  # it is a copy
+            plain = getattr(self.function, "__func__", self.function)
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                script.require_same(f"{script.constant(plain)}.{name}", getattr(plain, name))
+        script.effects.append(f"return {script.call(target, '*args', '**kwargs')}")
+        return script.function(self.parameters, "serve(*args, **kwargs)", serve=self.serve)
 
 
 class HookSite(Site):

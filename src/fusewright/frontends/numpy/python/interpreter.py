@@ -98,7 +98,7 @@ class Interpreter:
         self.trace, self.options = trace, options
         self.world = World(trace, options.freeze)
         self.frames: list[Frame] = []
-        self.start = 0
+        self.start, self.has_branched = 0, False
         self.own_cells: dict[int, tuple[Cell, str]] = {}  # the real frame's, by their ids
         self.lines: dict[str, None] = {}
         self.changes = 0  # to the region's own containers
@@ -161,6 +161,7 @@ class Interpreter:
         operands += frame.stack[len(frame.stack) - pops :]
         del frame.stack[len(frame.stack) - pops :]
         frame.previous, frame.at = frame.at, frame.at + 1
+        self.has_branched |= kind in ("branch", "next")
         if kind in ("branch", "next", "jump", "return", "yield"):
             return getattr(self, f"_{kind}")(frame, step, *operands)  # type: ignore[no-any-return]
         if kind == "shuffle":

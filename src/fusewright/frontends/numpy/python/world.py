@@ -92,9 +92,10 @@ class World:
             return known
         if script.constants.get(source) is not value:
             script.require_type(source, value)
-        self.guard_class(kind)
         self._holders.append(outside := Outside(value, source, path, is_captured))
         made = self._stand_for(outside)
+        if made is outside:
+            self.guard_class(kind)
         self._objects[id(value)] = made, source, value
         return made
 
@@ -107,7 +108,8 @@ class World:
         if kind in (slice, range):
             parts = (self.part(x, name) for name in ("start", "stop", "step"))
             return slice(*parts) if kind is slice else Range(*parts)
-        return labels.read(self.trace, value, x.source, x.path) or x
+        labelled = labels.read(self.trace, value, x.source, x.path)
+        return x if labelled is None else labelled
 
     def _array(self, x: Outside) -> Any:
         is_frozen = self._freeze and x.is_captured

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,19 @@ import numpy as np
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import element_type, require, rule
 from fusewright.frontends.numpy.rules.making import evenly_spaced
+from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trace import Trace
+from fusewright.graph.control import branch
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size
-from fusewright.graph.nodes import Node, apply, cast, constant, size_value, where
+from fusewright.graph.nodes import Node, apply, cast, constant, iota, size_value, where
 from fusewright.graph.reductions import reduce, scatter
 from fusewright.graph.views import narrow, reshape, take
 from fusewright.operators.arithmetic import equal, isfinite, isnan
 from fusewright.operators.indexing import in_range
 from fusewright.operators.shapes import select
 
+_LEAST_HALVINGS, _LEAST_KEYS = 5, 4096  # for which a second kind of search is worth compiling
 _SPARE_BINS = 1 << 16  # `bincount` is left to NumPy if it needs more than this beyond its input
 
 
@@ -30,20 +34,42 @@ def _halvings(trace: Trace, length: Size) -> int:
     return steps
 
 
-def _count_before(trace: Trace, table: Node, x: Node, counts_equal: bool) -> Node:
-    """A binary search, in which NaN comes last. NumPy is left a table that is not in order."""
+def _searched(
+    trace: Trace, table: Node, x: Node, counts_equal: bool, then: Callable[[Node], Node]
+) -> Node:
+    """`then` takes the count of entries before each key. NumPy is left a table out of order."""
     (length,), sizes = table.shape, trace.sizes
-    steps = _halvings(trace, length)
+    trace.refuse_if(isnan(select(table, 0, 0)))
     if sizes.at_most(2, length):
         earlier, later = (narrow(table, 0, start, length - 1) for start in (0, 1))
         trace.refuse_if(~(earlier <= later))
-    trace.refuse_if(isnan(select(table, 0, 0)))
-    found = constant(0, DType.int64, x.shape)
+
+    def is_before(at: Node) -> Node:
+        entry = take(table, at, 0)
+        return ~(x < entry) if counts_equal else ~(x <= entry)
+
+    found, steps = constant(0, DType.int64, x.shape), _halvings(trace, length)
     for step in (1 << k for k in reversed(range(steps))):
-        entry = take(table, found + (step - 1), 0)
-        is_before = ~(x < entry) if counts_equal else ~(x <= entry)
-        found = where(is_before, found + step, found)
-    return apply("min", found, size_value(length))
+        found = where(is_before(found + (step - 1)), found + step, found)
+    searched = then(apply("min", found, size_value(length)))
+    is_long = steps >= _LEAST_HALVINGS and sizes.value(x.size) >= _LEAST_KEYS
+    if not (is_long and table.dtype.is_float) or any(map(moves, (length, *x.shape))):
+        return searched
+
+    # In a table with about even steps, the nearest entry can be computed.
+    first, last = (cast(select(table, 0, k), DType.float64) for k in (0, length - 1))
+    end = size_value(length - 1, DType.float64)
+    scale = end / (last - first)
+
+    def place_of(y: Node) -> Node:
+        return (cast(y, DType.float64) - first) * scale
+
+    is_even = reduce("min", apply("abs", place_of(table) - iota([length], 0, end.dtype)) < 0.4, [0])
+    place = place_of(x)
+    nearest = cast(where(place < end, apply("max", place, 0), end) + 0.5, DType.int64)
+    computed = then(nearest + cast(is_before(nearest), DType.int64))
+    outside = [node for node in trace.scope.contents.values() if node is not x]
+    return branch(is_even, [computed], [searched], outside)[0]
 
 
 @rule(np.searchsorted, "searchsorted")
@@ -57,7 +83,7 @@ def search(trace: Trace, a: Any, v: Any, side: Any = "left") -> Any:
     # Checking the table's order takes a pass over it, which a few keys do not pay for.
     has_many = trace.sizes.value(x.size) * 16 >= trace.sizes.value(table.size)
     require(has_many or trace.strict, "a search for so few keys")
-    return trace.new(_count_before(trace, table, x, side == "right"))
+    return trace.new(_searched(trace, table, x, side == "right", lambda count: count))
 
 
 def _bisect(trace: Trace, table: Node, x: Node, counts_equal: bool) -> Node:
@@ -92,16 +118,20 @@ def interpolate(trace: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right:
 
     slopes = rise(values) / rise(places)
     trace.refuse_if(~(isfinite(slopes) & isfinite(rise(places))))
-    k = _count_before(trace, places, at, True) - 1
-    inside = take(slopes, k, 0) * (at - take(places, k, 0)) + take(values, k, 0)
     first, final = select(values, 0, 0), select(values, 0, last)
     below, above = (
         own if given is None else common.node(trace, given, DType.float64)
         for own, given in ((first, left), (final, right))
     )
     end = select(places, 0, last)
-    result = where(at > end, above, where(equal(at, end), final, inside))
-    return trace.new(where(at < select(places, 0, 0), below, result), scalar=True)
+
+    def value_at(count: Node) -> Node:
+        k = count - 1
+        inside = take(slopes, k, 0) * (at - take(places, k, 0)) + take(values, k, 0)
+        result = where(at > end, above, where(equal(at, end), final, inside))
+        return where(at < select(places, 0, 0), below, result)
+
+    return trace.new(_searched(trace, places, at, True, value_at), scalar=True)
 
 
 def _totals(bins: Node, weights: Node | None, count: Size) -> Node:
@@ -147,7 +177,7 @@ def histogram(
         dtype = element_type(np.result_type(x.dtype.numpy, edges.dtype))
         x, table = cast(x, dtype), cast(trace.read(edges), dtype)
         is_last = equal(x, select(table, 0, table.size - 1))
-        k = _count_before(trace, table, x, True) - 1 - cast(is_last, DType.int64)
+        k = _searched(trace, table, x, True, lambda n: n - 1 - cast(is_last, DType.int64))
     require(trace.sizes.at_most(2, edges._shape[0]), "a single edge")
     totals: Any = trace.new(_totals(k, weights, edges._shape[0] - 1))
     return totals / np.diff(edges).astype(float) / totals.sum() if density else totals, edges
