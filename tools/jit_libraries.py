@@ -45,6 +45,9 @@ def wrap(name):
     package = name.partition(".")[0]
     for other in [x for key, x in sys.modules.items() if key.startswith(package)]:
         vars(other).update({k: wrapped[id(x)] for k, x in vars(other).items() if id(x) in wrapped})
+    if package == "scipy":  # its tests look functions up in this table
+        table = importlib.import_module("scipy._lib._array_api").xp_capabilities_table
+        table.update({wrapped[id(x)]: row for x, row in table.items() if id(x) in wrapped})
     return len(wrapped)
 
 

@@ -100,7 +100,7 @@ def test_a_fault_in_tracing_leaves_a_program_without_array_data(faulty):
     def layer(x, *, scales):
         return squash(x @ weights) * scales[0] + scales[1]
 
-    faulty.setattr("fusewright.frontends.numpy.sites.read_call", lambda *_: {}["lost"])
+    faulty.setattr("fusewright.frontends.numpy.dispatch.read_call", lambda *_: {}["lost"])
     x = np.full((5, 3), 1234.5678, order="F")
     with pytest.warns(UserWarning, match="KeyError: 'lost'; to reproduce: ") as caught:
         assert np.isinf(layer(x, scales=(np.float32(2), np.inf))).all()

@@ -51,7 +51,7 @@ def outcome(function, args):
 
 def is_whole(compiled):
     """Whether some call has been read from its start to its end."""
-    return any(plan.stop is None for plan in compiled.site.plans)
+    return any(plan.graph_break is None for plan in compiled.site.plans)
 
 
 def agree(function, *args, make=None, strict=True, whole=None, calls=2):

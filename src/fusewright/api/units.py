@@ -120,9 +120,9 @@ def _leaves(value: object) -> list[Any]:
 
 
 def _read_function(subject: Any, examples: Sequence[Any], name: str) -> Unit:
-    from fusewright.frontends.numpy.whole import trace_whole
+    from fusewright.frontends.numpy.single_graph import read_single_graph
 
-    graph, signature, weights = trace_whole(subject, examples, name)
+    graph, signature, weights = read_single_graph(subject, examples, name)
     example, original, _ = _as_function(subject, examples)
     # A run-time size may be 1 too, if the function does nothing else for it.
     ports, sizes, calls = signature.inputs[: len(example)], signature.sizes(example), [*examples]
@@ -131,7 +131,7 @@ def _read_function(subject: Any, examples: Sequence[Any], name: str) -> Unit:
         shrunk = (np.resize(x, shape) for x, shape in zip(example, shapes, strict=True))
         with suppress(FusewrightError, ArithmeticError, IndexError, ValueError):
             more = [*calls, _with_arrays(tuple(examples[0]), shrunk)]
-            (graph, signature, weights), calls = trace_whole(subject, more, name), more
+            (graph, signature, weights), calls = read_single_graph(subject, more, name), more
     unit = Unit(graph, signature, tuple(weights), example, (original,))
     return unit.inlined() if unit.has_small_weights else unit
 

@@ -9,7 +9,7 @@ import pytest
 
 import fusewright as fw
 from fusewright.frontends.description.table import OPERATORS
-from fusewright.frontends.numpy import sites
+from fusewright.frontends.numpy import dispatch
 from tests.support.describing import Writer
 
 da = pytest.importorskip("dask.array")
@@ -47,7 +47,7 @@ def test_blocks_may_lie_anywhere_in_a_message(monkeypatch):
         halve(block := received())
         np.testing.assert_array_equal(block, X * 0.5)
         np.testing.assert_array_equal(doubled(received()), 2 * X.T)
-    monkeypatch.delattr(sites, "read_call")  # no call is read from here on
+    monkeypatch.delattr(dispatch, "read_call")  # no call is read from here on
     for block in (received(), X):
         np.testing.assert_array_equal(doubled(block), 2 * X.T)
 

@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 
-from fusewright.frontends.numpy import launch, sites
+from fusewright.frontends.numpy import dispatch, launch
 
 
 @pytest.fixture
@@ -19,8 +19,8 @@ def compiles(monkeypatch):
 @pytest.fixture
 def readings(monkeypatch):
     """The calls for which a function is read during a test."""
-    calls, read_call = [], sites.read_call
-    monkeypatch.setattr(sites, "read_call", lambda *job: calls.append(None) or read_call(*job))
+    calls, read_call = [], dispatch.read_call
+    monkeypatch.setattr(dispatch, "read_call", lambda *job: calls.append(None) or read_call(*job))
     return calls
 
 

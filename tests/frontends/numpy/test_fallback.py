@@ -4,10 +4,9 @@ import hashlib
 
 import numpy as np
 import pytest
-import scipy.ndimage
 
 import fusewright as fw
-from fusewright.frontends.numpy import sites
+from fusewright.frontends.numpy import dispatch
 from fusewright.frontends.numpy.trace import RULES
 from tests.support.jitting import agree, assert_same, normal
 
@@ -23,7 +22,8 @@ def under_a_mask(x):
 
 
 def with_a_library(x):
-    return scipy.ndimage.uniform_filter1d(x * 2, 3) + 1, hashlib.md5(x + 0).hexdigest()
+    ndimage = pytest.importorskip("scipy.ndimage")
+    return ndimage.uniform_filter1d(x * 2, 3) + 1, hashlib.md5(x + 0).hexdigest()
 
 
 def with_a_method_that_writes(x):
@@ -95,7 +95,7 @@ def test_subclasses(subclass):
 
 
 def test_python_serves_values_that_would_be_read_again_and_again(monkeypatch, readings):
-    monkeypatch.setattr(sites, "_MOST_PLANS", 4)
+    monkeypatch.setattr(dispatch, "_MOST_PLANS", 4)
     compiled = fw.jit(lambda x, name: x * len(name.strip()))
     for k in range(9):
         assert_same(compiled(normal(12), "a" * k), normal(12) * k)

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
 import fusewright as fw
@@ -55,7 +54,8 @@ def test_every_ufunc_at_its_edges(dtype):
 
 
 def test_scipy_functions():
-    functions = [getattr(scipy.special, name) for name in SCIPY]
+    special = pytest.importorskip("scipy.special")
+    functions = [getattr(special, name) for name in SCIPY]
     x = np.linspace(0.01, 0.99, 50)
     agree(lambda a, b: [f(*(a, b)[: f.nin]) for f in functions], x, x[::-1].copy())
 

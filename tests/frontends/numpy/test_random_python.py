@@ -49,6 +49,11 @@ VALUES = [
     *("{a} + float({b}[0])", "{a} * max(k, {b}[1] % 3)", "({test}) * {a}", "next(iter(items))"),
 ]
 STATEMENTS = [
+    *(
+        "{a}[np.nonzero({b} > {n})] += 1",
+        "k = len({a}[{a} > {n}]) % 3",
+        "table['k' + str({n})] = {a}",
+    ),
     *["{a} = {value}"] * 8,
     *("{a} += {b} % 5", "{a}[{n}] = k", "{a}[k * 2] -= 1", "{a}, {b} = {b}, {a}", "k += 1"),
     *("box.item = {value}", "other.grow({a})", "box.gain = {n}", "watched.x = {value}"),

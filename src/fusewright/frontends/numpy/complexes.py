@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import Arraylike, Lazy
 from fusewright.frontends.numpy.scalars import compute, current, is_host_number
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.storage import Storage
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
@@ -60,9 +60,9 @@ def is_complex(x: Any) -> bool:
 
 
 def given(trace: Trace, array: Array, source: str, site: Hashable, is_frozen: bool) -> Complex:
-    script, part = trace.script, array.real.dtype
-    script.require(f"{source}.dtype == {script.constant(array.dtype)}")
-    name = script.assign(f"{source}[..., None].view({script.constant(part)})")
+    wrapper, part = trace.wrapper, array.real.dtype
+    wrapper.require(f"{source}.dtype == {wrapper.constant(array.dtype)}")
+    name = wrapper.assign(f"{source}[..., None].view({wrapper.constant(part)})")
     floats = trace.given(array[..., None].view(part), name, site, is_frozen)
     z = Complex(floats[..., 0], floats[..., 1], None, (source, 1))
     z._source = source
@@ -92,7 +92,7 @@ def python_number(trace: Trace, real: Any, imaginary: Any = 0.0) -> Complex:
     if is_complex(imaginary) or (
         is_complex(real) and not (type(imaginary) is float and imaginary == 0)
     ):
-        raise Stop("complex is not compiled for complex parts")
+        raise GraphBreak("complex is not compiled for complex parts")
     both = parts(trace, real) if is_complex(real) else (real, imaginary)
     real, imaginary = (trace.holding(cast(trace.read(x), DType.float64)) for x in both)
     return paired(trace, real, imaginary, complex)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.frontends.numpy.script import Script
-from fusewright.frontends.numpy.stops import NothingToCompile
+from fusewright.frontends.numpy.graph_breaks import NothingToCompile
+from fusewright.frontends.numpy.wrapper import WrapperCode
 
 
 def _error_state_reader() -> Any:
@@ -36,13 +36,13 @@ def _why_errors_matter(strict: bool) -> str | None:
     return None
 
 
-def guard_error_state(script: Script, strict: bool) -> None:
-    reason, ask = _why_errors_matter(strict), script.call(_why_errors_matter, str(strict))
+def guard_error_state(wrapper: WrapperCode, strict: bool) -> None:
+    reason, ask = _why_errors_matter(strict), wrapper.call(_why_errors_matter, str(strict))
     if reason is not None:
-        script.require(ask)
+        wrapper.require(ask)
         raise NothingToCompile(reason)
-    usual = f"{script.call(_error_state)} == {script.constant(_error_state())}"
+    usual = f"{wrapper.call(_error_state)} == {wrapper.constant(_error_state())}"
     if not strict:
-        filters = script.constant(list(warnings.filters))
-        usual += f" and {script.constant(warnings)}.filters == {filters}"
-    script.require(f"({usual}) or not {ask}")
+        filters = wrapper.constant(list(warnings.filters))
+        usual += f" and {wrapper.constant(warnings)}.filters == {filters}"
+    wrapper.require(f"({usual}) or not {ask}")

@@ -15,10 +15,10 @@ from fusewright.compiler import compilation_of
 from fusewright.compiler.frozen import FrozenCompilation
 from fusewright.explaining.model import Fallback, Line
 from fusewright.explaining.outline import Outline, Subject, source
+from fusewright.frontends.numpy.dispatch import CallSite, Event, Session
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.jitted import unbound
 from fusewright.frontends.numpy.launch import Launch
-from fusewright.frontends.numpy.sites import CallSite, Event, Session
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trees import map_leaves
 from fusewright.graph.printing import printable
 from fusewright.targets.options import Options
@@ -30,7 +30,7 @@ def outline_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     events: list[Event] = []
     session = Session(jitted.site.session.options._replace(strict=False), events)
     site = CallSite(session, jitted.__wrapped__, lambda _: None)
-    site.history = copy.deepcopy(jitted.site.history)
+    site.profile = copy.deepcopy(jitted.site.profile)
     args, kwargs = map_leaves(_copied, (args, kwargs))
     try:
         site.serve(*args, **kwargs)
@@ -39,10 +39,10 @@ def outline_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     whole = events[0]
     if whole.launch is not None:
         note = "The function is one region, so later calls skip the Python."
-    elif whole.stop is None:
+    elif whole.graph_break is None:
         note = "Python runs the function, since it has too little work for a kernel."
     else:
-        note = f"Python runs a part of the function: {whole.stop}."
+        note = f"Python runs a part of the function: {whole.graph_break}."
     listing = _listing(inspect.unwrap(jitted.__wrapped__), events)
     return Outline("call", list(_steps(events)), note, listing)
 
@@ -53,13 +53,21 @@ def _copied(value: Any) -> Any:
 
 def _steps(events: list[Event]) -> Iterator[Subject | Fallback]:
     told: set[tuple[str, str]] = set()
-    for launch, _, stop in events[len(events) > 1 :]:
+    for launch, _, graph_break in events[len(events) > 1 :]:
         if launch is not None:
             yield _subject(launch)
-        if stop is not None and str(stop) and (stop.origin, str(stop)) not in told:
-            told.add((stop.origin, str(stop)))
-            runner = "NumPy" if stop.is_array_work else "Python"
-            yield Fallback(runner, source(stop.origin, _line(stop.origin)), printable(str(stop)))
+        if (
+            graph_break is not None
+            and str(graph_break)
+            and (graph_break.origin, str(graph_break)) not in told
+        ):
+            told.add((graph_break.origin, str(graph_break)))
+            runner = "NumPy" if graph_break.is_array_work else "Python"
+            yield Fallback(
+                runner,
+                source(graph_break.origin, _line(graph_break.origin)),
+                printable(str(graph_break)),
+            )
 
 
 def _subject(launch: Launch) -> Subject:
@@ -85,11 +93,16 @@ def _listing(function: Any, events: list[Event]) -> list[Line]:
         return []
     compiled = {origin for event in events for origin in event.lines}
     reasons: dict[str, str] = {}
-    for stop in (event.stop for event in events if isinstance(event.stop, Stop)):
-        for origin in stop.origins if str(stop) else ():
-            own = origin == stop.origin
+    for graph_break in (
+        event.graph_break for event in events if isinstance(event.graph_break, GraphBreak)
+    ):
+        for origin in graph_break.origins if str(graph_break) else ():
+            own = origin == graph_break.origin
             reasons.setdefault(
-                origin, str(stop) if own else f"line {stop.origin.rpartition(':')[2]}: {stop}"
+                origin,
+                str(graph_break)
+                if own
+                else f"line {graph_break.origin.rpartition(':')[2]}: {graph_break}",
             )
     numbers, lines = _numbers(code), []
     for number in range(code.co_firstlineno, max(numbers) + 1):

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile
 from fusewright.frontends.numpy.scalars import Varying, compute
 from fusewright.frontends.numpy.scopes import Scope
-from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.sizes import Sizes
-from fusewright.frontends.numpy.stops import NothingToCompile, Stop
 from fusewright.frontends.numpy.storage import Borrowed
+from fusewright.frontends.numpy.wrapper import WrapperCode
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Index, Shape, Size, coordinates, total
 from fusewright.graph.nodes import Input, Node, constant, parameter, view
@@ -33,11 +33,11 @@ class Feed(NamedTuple):
 
 
 class Inputs:
-    def __init__(self, root: Scope, sizes: Sizes, script: Script) -> None:
+    def __init__(self, root: Scope, sizes: Sizes, wrapper: WrapperCode) -> None:
         self.feeds: dict[Input, Feed] = {}
         self.borrowed: list[Borrowed] = []
         self.sites: dict[str, Hashable] = {}
-        self._root, self._sizes, self._script = root, sizes, script
+        self._root, self._sizes, self._wrapper = root, sizes, wrapper
         self._numbers: dict[tuple[str, type], Input] = {}
         self._written: list[Borrowed] = []
 
@@ -65,13 +65,13 @@ class Inputs:
 
     def borrow(self, array: Array, source: str, is_frozen: bool) -> Borrowed:
         """A storage over the array's own memory, whatever its strides."""
-        script, site = self._script, self.sites[source]
+        wrapper, site = self._wrapper, self.sites[source]
         if not array.size:
-            script.require(f"not {source}.size")
+            wrapper.require(f"not {source}.size")
             raise NothingToCompile("an array is empty")
         if any(step % array.itemsize for step in array.strides):
-            script.require(f"{source}.strides == {array.strides}")
-            raise Stop("an array's strides are no whole elements")
+            wrapper.require(f"{source}.strides == {array.strides}")
+            raise GraphBreak("an array's strides are no whole elements")
         order = layout.memory_order(array.shape, array.strides)
         shape = tuple(
             length
@@ -91,10 +91,10 @@ class Inputs:
         return storage
 
     def _with_gaps(self, storage: Borrowed, site: Hashable) -> Node:
-        script, sizes, memory = self._script, self._sizes, storage.memory
-        name, shape = script.assign(storage.memory_source), storage.anchor.shape
+        wrapper, sizes, memory = self._wrapper, self._sizes, storage.memory
+        name, shape = wrapper.assign(storage.memory_source), storage.anchor.shape
         self.guard(storage)
-        span, whole = script.assign(script.call(layout.span, name)), layout.span(memory)
+        span, whole = wrapper.assign(wrapper.call(layout.span, name)), layout.span(memory)
         offsets: list[Index] = []
         for axis, (i, size) in enumerate(zip(coordinates(shape), shape, strict=True)):
             if sizes.at_most(size, 1):
@@ -105,25 +105,25 @@ class Inputs:
             distance: Size = abs(step)
             if abs(step) > 1:
                 distance = sizes.dimension(abs(step), (site, "stride", axis), source)
-            script.require(f"{name}.strides[{axis}] == ({sizes.spell(distance)}) * {unit}")
+            wrapper.require(f"{name}.strides[{axis}] == ({sizes.spell(distance)}) * {unit}")
             offsets.append((i if step > 0 else size - 1 - i) * distance)
         length = sizes.dimension(whole.size, (site, "span"), f"{span}.size")
         return view(self._feed(Feed(whole, span, storage), (length,)), shape, [total(offsets)])
 
     def guard(self, storage: Borrowed) -> None:
         """For an array whose type and shape no kernel checks."""
-        script, name = self._script, storage.source
+        wrapper, name = self._wrapper, storage.source
         shape = [storage.anchor.shape[k] for k in layout.inverse(storage.order)]
         lengths = "".join(f"{self._sizes.spell(size)}, " for size in shape)
-        script.require(f"{name}.dtype == {script.constant(storage.array.dtype)}")
-        script.require(f"{name}.shape == ({lengths})")
+        wrapper.require(f"{name}.dtype == {wrapper.constant(storage.array.dtype)}")
+        wrapper.require(f"{name}.shape == ({lengths})")
 
     def prepare_to_write(self, storage: Borrowed) -> None:
         """Each storage is modelled apart, so one that is written must share no memory."""
         if storage in self._written:
             return
         if storage.array.__array_interface__["data"][1]:  # `flags` may warn
-            self._script.require(f"{storage.source}.__array_interface__['data'][1]")
+            self._wrapper.require(f"{storage.source}.__array_interface__['data'][1]")
             raise NothingToCompile("the array is read-only")
         if layout.overlaps_itself(storage.memory):
             raise NothingToCompile("an array overlaps itself")
@@ -133,5 +133,5 @@ class Inputs:
 
     def _refuse_overlap(self, a: Borrowed, b: Borrowed) -> None:
         if a is not b and np.may_share_memory(a.memory, b.memory):
-            self._script.require(self._script.call(np.may_share_memory, a.source, b.source))
+            self._wrapper.require(self._wrapper.call(np.may_share_memory, a.source, b.source))
             raise NothingToCompile("an array that is written may share memory with another")

@@ -7,16 +7,19 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable
-from types import MethodType
+from types import CodeType, MethodType
 from typing import Any
 
 from fusewright.errors import UnsupportedError
+from fusewright.frontends.numpy.dispatch import CallSite, Session, can_read_bytecode
+from fusewright.frontends.numpy.python.instructions import IS_KNOWN_VERSION
 from fusewright.frontends.numpy.python.interpreter import Options
-from fusewright.frontends.numpy.python.values import Wrapper
-from fusewright.frontends.numpy.sites import CallSite, Session, can_read_bytecode
+from fusewright.frontends.numpy.python.values import JitFunction
+
+_READ_FRAMES = {"_getframe", "currentframe", "extract_stack", "format_stack", "print_stack"}
 
 
-class Jitted(Wrapper):
+class Jitted(JitFunction):
     """Call it as you would the function itself, which is its `__wrapped__`."""
 
     # As a slot, `__call__` can be the plan that served the last call, with nothing in between.
@@ -36,6 +39,8 @@ class Jitted(Wrapper):
         # The site must not keep this object alive, since its hooks are let go when this one dies.
         self.site = CallSite(session, function, functools.partial(_install, weakref.ref(self)))
         self.__call__ = self.site.serve if can_read_bytecode(strict) else function
+        if not strict and IS_KNOWN_VERSION and _looks_at_callers(function):
+            self.__call__ = session.with_hooks(function)  # which puts no frame of ours in between
         weakref.finalize(self, _close, weakref.ref(session))
 
     def __repr__(self) -> str:
@@ -63,6 +68,15 @@ class Jitted(Wrapper):
             # Plain pickle finds the function under this name.
             self.__wrapped__.__qualname__ = f"{name}.__wrapped__"
         return Jitted, (self.__wrapped__, self.strict, self.freeze)
+
+
+def _looks_at_callers(function: Any) -> bool:
+    code = getattr(getattr(function, "__func__", function), "__code__", None)
+    if type(code) is not CodeType:
+        return False
+    names = set(code.co_names)
+    has_level = any(type(x) is tuple and "stacklevel" in x for x in code.co_consts)
+    return has_level or bool(names & _READ_FRAMES) or names >= {"inspect", "stack"}
 
 
 def _install(reference: weakref.ref[Jitted], front: Callable[..., Any]) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import Arraylike, Lazy, is_lazy
 from fusewright.frontends.numpy.scalars import current, is_host_number
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.storage import Storage
 from fusewright.frontends.numpy.trace import EXTENSIONS, Trace, name_of
 from fusewright.frontends.numpy.trees import leaves
@@ -49,11 +49,11 @@ class Labelled(Arraylike):
     def _values(self) -> Lazy:
         if self._held is None:
             ((source, model),) = self._models.items()
-            script, values = self._trace.script, values_of(model)
-            name = script.assign(script.call(values_of, source))
-            script.require_type(name, values)
+            wrapper, values = self._trace.wrapper, values_of(model)
+            name = wrapper.assign(wrapper.call(values_of, source))
+            wrapper.require_type(name, values)
             if values is None:
-                raise Stop(
+                raise GraphBreak(
                     f"a {self._class.__name__} has attributes, or is not of one numeric type"
                 )
             self._held = self._trace.given(values, name, self._site)
@@ -66,14 +66,14 @@ class Labelled(Arraylike):
     @property
     def dtype(self) -> np.dtype[Any]:
         if self._class.__name__ == "DataFrame":
-            raise Stop("a DataFrame has no `dtype`")
+            raise GraphBreak("a DataFrame has no `dtype`")
         return self._values.dtype
 
     def _storages(self) -> list[Storage]:
         return [] if self._held is None else self._held._storages()
 
     def _spell(self, values: str) -> str:
-        return self._trace.script.call(relabelled, values, *self._models)
+        return self._trace.wrapper.call(relabelled, values, *self._models)
 
 
 def read(trace: Trace, value: Any, source: str, site: Hashable) -> Labelled | None:
@@ -119,14 +119,14 @@ def _apply(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[str, A
     labelled = [x for x in leaves((tuple(args), kwargs)) if type(x) is Labelled]
     if not labelled:
         return NotImplemented
-    first, script = labelled[0], trace.script
+    first, wrapper = labelled[0], trace.wrapper
     if function is operator.getitem and type(args[1]) is str and first._source:
         return _column(trace, first, args[1])
     is_ufunc = isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
     kinds = _OPERATORS.get(function, "f" if is_ufunc and function not in _DIVISIONS else "")
     if is_ufunc and function.nin == 1:
         kinds = "iuf"
-    refusal = Stop(f"{name_of(function)} is not compiled for a {first._class.__name__}")
+    refusal = GraphBreak(f"{name_of(function)} is not compiled for a {first._class.__name__}")
     if not kinds or kwargs or any(x._class is not first._class for x in labelled):
         raise refusal
     operands = [x._values if type(x) is Labelled else x for x in args]
@@ -151,18 +151,18 @@ def _apply(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[str, A
     (source, model), *others = models.items()
     for other, value in others:
         are_same = have_same_labels(model, value)
-        script.require_same(script.call(have_same_labels, source, other), are_same)
+        wrapper.require_same(wrapper.call(have_same_labels, source, other), are_same)
         if not are_same:
-            raise Stop("the labels of its operands differ")
+            raise GraphBreak("the labels of its operands differ")
     return Labelled(trace, models, None, trace.dispatch(function, operands, {}))
 
 
 def _column(trace: Trace, table: Labelled, name: str) -> Labelled:
-    script, model = trace.script, table._models[str(table._source)]
+    wrapper, model = trace.wrapper, table._models[str(table._source)]
     if table._class.__name__ != "DataFrame" or name not in model.columns:
-        raise Stop(f"indexing a {table._class.__name__} is not compiled")
-    source, column = script.assign(f"{table._source}[{script.constant(name)}]"), model[name]
-    script.require_type(source, column)
+        raise GraphBreak(f"indexing a {table._class.__name__} is not compiled")
+    source, column = wrapper.assign(f"{table._source}[{wrapper.constant(name)}]"), model[name]
+    wrapper.require_type(source, column)
     found = read(trace, column, source, (table._site, name))
     assert found is not None
     return found

@@ -17,10 +17,11 @@ from fusewright.frontends.numpy.rollback import CheckFailed, Rollback
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.control import nested_in
 from fusewright.graph.dtypes import DType
-from fusewright.graph.nodes import Graph, Node, parameter
+from fusewright.graph.nodes import Constant, Graph, Node, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Failure, Port, Signature
+from fusewright.graph.views import without_reshape
 from fusewright.targets.options import Options
 
 _LOADED_KERNELS = 256
@@ -28,16 +29,22 @@ _loaded: OrderedDict[str, Any] = OrderedDict()  # each use is one call, and so n
 
 
 class Launch:
-    """The kernel gives `outputs`, and then the arrays to be copied into memory with gaps."""
+    """The kernel gives `outputs`, and then what is to be copied into memory with gaps."""
 
     def __init__(self, trace: Trace, outputs: Sequence[Node]) -> None:
         self._trace, root = trace, trace.root
         written = [storage for storage in trace.inputs.borrowed if storage.is_written]
         self._copied = [storage for storage in written if storage.port is None]
         self._updated = [storage for storage in written if storage.port is not None]
-        values = [root.read(storage) for storage in (*self._copied, *self._updated)]
+        # Marks that are one constant say that all of an array is written.
+        marks = (without_reshape(root.read(storage.marks)) for storage in self._copied)
+        self._marked = [
+            x for x, own in zip(self._copied, marks, strict=True) if not isinstance(own, Constant)
+        ]
+        returned = [*self._copied, *(storage.marks for storage in self._marked)]
+        values = [root.read(storage) for storage in (*returned, *self._updated)]
         block = root.close([*outputs, *values], trace.origins)
-        count = len(outputs) + len(self._copied)
+        count = len(outputs) + len(returned)
         ports: list[Any] = [storage.port for storage in self._updated]
         updates = tuple(zip(ports, block.results[count:], strict=True))
         graph = Graph((), tuple(block.results[:count]), updates, tuple(block.checks))
@@ -47,7 +54,7 @@ class Launch:
         carried = {size for x in feeds for size in x.shape}
         for symbol, value in trace.sizes.values.items():
             if symbol not in carried:  # an array without elements brings the kernel this size
-                source = trace.script.call(np.empty, f"({trace.sizes.spell(symbol)}, 0)", "bool")
+                source = trace.wrapper.call(np.empty, f"({trace.sizes.spell(symbol)}, 0)", "bool")
                 feeds[parameter((symbol, 0), DType.bool)] = Feed(np.empty((value, 0), bool), source)
         self.graph = Graph(tuple(feeds), graph.outputs, graph.updates, graph.checks, trace.origins)
         self.feeds = list(feeds.values())
@@ -86,35 +93,41 @@ class Launch:
 
         If a check fails, they leave all memory as it was, and return `failure`.
         """
-        script = self._trace.script
+        wrapper = self._trace.wrapper
         kernel, prepared = self._compile()
         self._guard_symbols()
         self._guard_copies()
-        inputs = [*map(self._spell, self.feeds), *map(script.constant, prepared)]
-        lines = [f"results = {script.call(kernel.attempt, *inputs)}"]
+        inputs = [*map(self._spell, self.feeds), *map(wrapper.constant, prepared)]
+        lines = [f"results = {wrapper.call(kernel.attempt, *inputs)}"]
         if self.graph.checks and self._updated and nested_in(self.graph):
             written = f"[{', '.join(storage.source for storage in self._updated)}]"
-            call = script.call(Rollback(kernel.attempt, strict), written, *inputs)
+            call = wrapper.call(Rollback(kernel.attempt, strict), written, *inputs)
             lines = [f"results = {call}", f"if results is False: return {failure}"]
         elif self.graph.checks:
             lines = [
                 f"try: {lines[0]}",
-                f"except {script.constant(CheckFailed)}: results = False",
+                f"except {wrapper.constant(CheckFailed)}: results = False",
                 f"if results is False: return {failure}",
             ]
-        targets = [*names, *(f"{storage.memory_source}[...]" for storage in self._copied)]
-        return [*lines, "if results is None: break", f"[{', '.join(targets)}] = results"]
+        values = {storage: f"new{k}" for k, storage in enumerate(self._copied)}
+        marks = {storage: f"marks{k}" for k, storage in enumerate(self._marked)}
+        targets = ", ".join([*names, *values.values(), *marks.values()])
+        copies = (
+            wrapper.call(np.copyto, x.memory_source, value, f"where={marks.get(x, True)}")
+            for x, value in values.items()
+        )
+        return [*lines, "if results is None: break", f"[{targets}] = results", *copies]
 
     def _spell(self, feed: Feed) -> str:
-        script = self._trace.script
+        wrapper = self._trace.wrapper
         if feed.source is None:
-            return script.constant(feed.value)
+            return wrapper.constant(feed.value)
         if feed.storage and not feed.storage.is_written and not feed.value.flags.aligned:
             # As are arrays that lie in a message from the network. A copy would hide an overlap.
             for written in self._updated:
                 self._require_apart(written.source, feed.storage.source)
-            return script.assign(script.call(layout.aligned, feed.source))
-        return script.assign(feed.source)
+            return wrapper.assign(wrapper.call(layout.aligned, feed.source))
+        return wrapper.assign(feed.source)
 
     def _guard_symbols(self) -> None:
         """The kernel reads a symbol from an array, and the guards may have read it elsewhere."""
@@ -127,15 +140,15 @@ class Launch:
                     found.setdefault(size, []).append(f"{feed.source}.size" if is_span else own)
         for symbol, places in found.items():
             if sizes.sources[symbol] not in places:
-                self._trace.script.require(f"{places[0]} == {sizes.sources[symbol]}")
+                self._trace.wrapper.require(f"{places[0]} == {sizes.sources[symbol]}")
 
     def _guard_copies(self) -> None:
         """The kernel sees to the arrays that it writes itself."""
         for storage in self._copied:
-            self._trace.script.require(f"{storage.source}.flags.writeable")
+            self._trace.wrapper.require(f"{storage.source}.flags.writeable")
             for other in self._trace.inputs.borrowed:
                 if other is not storage:
                     self._require_apart(storage.source, other.source)
 
     def _require_apart(self, a: str, b: str) -> None:
-        self._trace.script.require(f"not {self._trace.script.call(np.may_share_memory, a, b)}")
+        self._trace.wrapper.require(f"not {self._trace.wrapper.call(np.may_share_memory, a, b)}")

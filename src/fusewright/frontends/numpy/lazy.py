@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NotUniform
 from fusewright.frontends.numpy.scalars import ARITHMETIC, COMPARISONS, Traced
 from fusewright.frontends.numpy.selection import Selection
-from fusewright.frontends.numpy.stops import NotUniform, Stop
 from fusewright.frontends.numpy.storage import Place, Storage
 from fusewright.graph.index import Shape, Size, volume
 from fusewright.graph.primitives import Array
@@ -105,7 +105,7 @@ class Arraylike(Traced):
     def _needs_value(self, *_: Any, **__: Any) -> NoReturn:
         if self._kind is int:
             raise NotUniform("it needs the value of an integer that is computed as it runs")
-        raise Stop("it needs a value that depends on data")
+        raise GraphBreak("it needs a value that depends on data")
 
     __array__ = __bool__ = __index__ = __int__ = __float__ = _needs_value
     __hash__: Any = None

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.frontends.numpy.history import Record
-from fusewright.frontends.numpy.script import Script
+from fusewright.frontends.numpy.profile import Record
 from fusewright.frontends.numpy.trees import map_leaves
+from fusewright.frontends.numpy.wrapper import WrapperCode
 from fusewright.graph.index import Size
 
 NUMBER_TYPES: frozenset[type] = frozenset(
@@ -55,18 +55,18 @@ class Varying:
     enters the region, the `formula` that made it, or the `size` itself.
     """
 
-    __slots__ = ("formula", "record", "script", "size", "source", "value")
+    __slots__ = ("formula", "record", "size", "source", "value", "wrapper")
 
-    def __init__(self, value: Any, source: str, script: Script) -> None:
-        self.value, self.source, self.script = value, source, script
+    def __init__(self, value: Any, source: str, wrapper: WrapperCode) -> None:
+        self.value, self.source, self.wrapper = value, source, wrapper
         self.record: Record | None = None
         self.formula: tuple[Any, ...] = ()
         self.size: Size | None = None
 
     def pin(self) -> Any:
         """The value, for code that is going to depend on it."""
-        self.script.require_equal(self.source, self.value)
-        self.script.has_decided = True
+        self.wrapper.require_equal(self.source, self.value)
+        self.wrapper.has_decided = True
         return self.value
 
     def __bool__(self) -> bool:
@@ -99,34 +99,34 @@ def is_host_number(x: Any) -> bool:
 
 def compute(function: Callable[..., Any], *operands: Any) -> Any:
     """Calls a pure function. A number that comes of varying ones varies; a truth is guarded."""
-    script = next((x.script for x in operands if type(x) is Varying), None)
-    if script is None or not all(map(is_host_number, operands)):
+    wrapper = next((x.wrapper for x in operands if type(x) is Varying), None)
+    if wrapper is None or not all(map(is_host_number, operands)):
         return function(*pinned(operands))
     try:
         value = function(*map(current, operands))
     except Exception:
         pinned(operands)  # other values may well compile
         raise
-    names = [x.source if type(x) is Varying else script.constant(x) for x in operands]
+    names = [x.source if type(x) is Varying else wrapper.constant(x) for x in operands]
     infix = _INFIX.get(function)
-    name = script.assign(f" {infix} ".join(names) if infix else script.call(function, *names))
+    name = wrapper.assign(f" {infix} ".join(names) if infix else wrapper.call(function, *names))
     if type(value) is tuple:
-        whole = Varying(value, name, script)
-        return tuple(_named(item, f"{name}[{k}]", whole.script) for k, item in enumerate(value))
-    result = _named(value, name, script, is_type_settled=infix not in (None, "**"))
+        whole = Varying(value, name, wrapper)
+        return tuple(_named(item, f"{name}[{k}]", whole.wrapper) for k, item in enumerate(value))
+    result = _named(value, name, wrapper, is_type_settled=infix not in (None, "**"))
     if type(result) is Varying:
         result.formula = function, *operands
     return result
 
 
-def _named(value: Any, name: str, script: Script, is_type_settled: bool = False) -> Any:
+def _named(value: Any, name: str, wrapper: WrapperCode, is_type_settled: bool = False) -> Any:
     if type(value) not in NUMBER_TYPES:
-        script.require_equal(name, value)
-        script.has_decided = True
+        wrapper.require_equal(name, value)
+        wrapper.has_decided = True
         return value
     if not is_type_settled:
-        script.require_type(name, value)
-    return Varying(value, name, script)
+        wrapper.require_type(name, value)
+    return Varying(value, name, wrapper)
 
 
 def _binary(name: str, is_reflected: bool) -> Callable[[Varying, Any], Any]:

@@ -11,8 +11,8 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 
 from fusewright.errors import GraphError
-from fusewright.frontends.numpy.history import History, Record
-from fusewright.frontends.numpy.stops import NotUniform
+from fusewright.frontends.numpy.graph_breaks import NotUniform
+from fusewright.frontends.numpy.profile import Profile, Record
 from fusewright.graph.index import (
     Atom,
     Binary,
@@ -52,12 +52,12 @@ class Sizes:
     """
 
     def __init__(
-        self, history: History, facts: Callable[[], list[Size]], check: Callable[[Size], None]
+        self, profile: Profile, facts: Callable[[], list[Size]], check: Callable[[Size], None]
     ) -> None:
         self.values: dict[Atom, int] = {}
         self.sources: dict[Atom, str] = {}  # the Python expression for each symbol
         self.conditions: dict[Size, None] = {}  # each is at least 0
-        self._history, self._facts, self._check = history, facts, check
+        self._profile, self._facts, self._check = profile, facts, check
         self._first_values: dict[Atom, int] = {}
 
     def value(self, size: Size) -> int:
@@ -184,11 +184,11 @@ class Sizes:
 
     def dimension(self, length: int, site: Hashable, source: str) -> Size:
         """The size that stands for a dimension of an array that enters the graph."""
-        record = self._history.note_dimension(site, length)
-        if not record.has_changed and not (self._history.is_loose and length > _LONGEST_FIXED):
+        record = self._profile.note_dimension(site, length)
+        if not record.has_changed and not (self._profile.is_loose and length > _LONGEST_FIXED):
             return length
         record.has_been_one |= length == 1
-        least = 1 if record.has_been_one or self._history.is_loose else 2
+        least = 1 if record.has_been_one or self._profile.is_loose else 2
         size = self.symbol(length, record, source, least)
         if length == 1:  # the layout of such an array says nothing about that of longer ones
             self.pin(size)

@@ -58,6 +58,9 @@ class Borrowed(Storage):
         super().__init__(scope, node)
         self.array, self.order, self.memory = array, order, array.transpose(order)
         self.initial, self.source = node, source
+        # Memory with gaps is copied back, but only the elements that this marks: other threads
+        # may be writing to the rest.
+        self.marks = Storage(scope, constant(False, DType.bool, node.shape))
 
     @property
     def is_written(self) -> bool:

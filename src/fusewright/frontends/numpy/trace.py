@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.numpy import layout
-from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile, NotUniform
 from fusewright.frontends.numpy.inputs import Inputs
 from fusewright.frontends.numpy.lazy import ANY_INT64, Lazy, is_lazy
+from fusewright.frontends.numpy.profile import Profile
 from fusewright.frontends.numpy.scalars import (
     ARITHMETIC,
     COMPARISONS,
@@ -22,15 +23,14 @@ from fusewright.frontends.numpy.scalars import (
     pinned,
 )
 from fusewright.frontends.numpy.scopes import Scope
-from fusewright.frontends.numpy.script import Script
 from fusewright.frontends.numpy.selection import Selection
 from fusewright.frontends.numpy.sizes import LARGEST_SIZE, Sizes, moves
-from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.storage import Borrowed, Place, Step, Storage
 from fusewright.frontends.numpy.trees import leaves
+from fusewright.frontends.numpy.wrapper import WrapperCode
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import BINARY, Bounded, Size, minimum
-from fusewright.graph.nodes import Constant, Input, Iota, Node, cast, size_value
+from fusewright.graph.nodes import Constant, Input, Iota, Node, cast, constant, size_value
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import reshape, take, transpose
@@ -71,13 +71,13 @@ def name_of(function: Any) -> str:
 class Trace:
     """`work` estimates what Python would spend on the region, in operations on scalars."""
 
-    def __init__(self, history: History, strict: bool) -> None:
-        self.history, self.script, self.strict = history, Script(), strict
+    def __init__(self, profile: Profile, strict: bool) -> None:
+        self.profile, self.wrapper, self.strict = profile, WrapperCode(), strict
         self._takes_empty = True  # the rule that is being applied
-        self.script.constants |= {"div": BINARY["div"], "mod": BINARY["mod"]}
+        self.wrapper.constants |= {"div": BINARY["div"], "mod": BINARY["mod"]}
         self.scope = self.root = Scope()
-        self.sizes = Sizes(history, lambda: self.scope.facts, self._check_size)
-        self.inputs = Inputs(self.root, self.sizes, self.script)
+        self.sizes = Sizes(profile, lambda: self.scope.facts, self._check_size)
+        self.inputs = Inputs(self.root, self.sizes, self.wrapper)
         self.origins: dict[Node, str] = {}
         self.origin = ""
         self.holders: list[Any] = []  # the stand-ins that refer to real arrays
@@ -91,7 +91,7 @@ class Trace:
             if (result := extension(self, function, args, kwargs)) is not NotImplemented:
                 return result
         if function not in RULES:
-            raise Stop(f"{name_of(function)} is not compiled")
+            raise GraphBreak(f"{name_of(function)} is not compiled")
         arrays = [x for x in leaves((tuple(args), kwargs)) if is_lazy(x) and not x._is_scalar]
         for x in arrays if function not in TAKE_EMPTY_ARRAYS else ():
             if not x._selection and not all(self.sizes.expect(1, n) for n in x._shape):
@@ -114,7 +114,7 @@ class Trace:
         return x
 
     def given(self, array: Array, source: str, site: Hashable, is_frozen: bool = False) -> Lazy:
-        """An array from outside, which a plan finds in `source`. `site` names it in the history."""
+        """An array from outside, which a plan finds in `source`. `site` names it in the profile."""
         x = Lazy(self)
         x._array, x._source, x._is_frozen = array, source, is_frozen
         self.inputs.sites[source] = site
@@ -132,7 +132,7 @@ class Trace:
             return x  # type: ignore[no-any-return]
         if not all(type(leaf) in (np.ndarray, range) or is_host_number(leaf) for leaf in leaves(x)):
             if type(x) not in (list, tuple):
-                raise Stop("an operand is neither an array nor a number")
+                raise GraphBreak("an operand is neither an array nor a number")
         elif not any(type(leaf) is Varying for leaf in leaves(x)):
             return self.fixed(np.asarray(x))
         return RULES[np.array](self, x)  # type: ignore[no-any-return]
@@ -159,7 +159,7 @@ class Trace:
     def require_sizes_from_data(self) -> None:
         """NumPy is as quick at making such an array, so a kernel does it only to stay whole."""
         if not self.strict and self.scope.rounds == 1:
-            raise Stop("the length of its result depends on data")
+            raise GraphBreak("the length of its result depends on data")
 
     def true_positions(self, mask: Node) -> Node:
         """`np.flatnonzero`."""
@@ -223,16 +223,16 @@ class Trace:
             Place(place.storage, window, (*place.steps, step), self.sizes, is_writable)
         )
 
-    def write(self, target: Lazy, value: Node) -> None:
-        """`value` has the target's shape and type."""
+    def write(self, target: Lazy, value: Node, changed: Node | None = None) -> None:
+        """`value` has the target's shape and type. It is the old one where `changed` is false."""
         place = self.place(target)
         storage = place.storage
         if target._is_scalar or not place.is_writable:
             raise NothingToCompile("the array is read-only")
         if storage.originals or storage in self.scope.locked:
-            stop = NotUniform("it writes to an array that may or may not have another name")
-            stop.checkpoint = self.scope.locked.get(storage, storage.checkpoint)
-            raise stop
+            graph_break = NotUniform("it writes to an array that may or may not have another name")
+            graph_break.checkpoint = self.scope.locked.get(storage, storage.checkpoint)
+            raise graph_break
         if isinstance(storage, Borrowed):
             self.inputs.prepare_to_write(storage)
             is_small = self.sizes.value(value.size) * _LEAST_SHARE < storage.array.size - 4096
@@ -242,6 +242,13 @@ class Trace:
         self.writes += 1
         if value.size != 0:
             self.scope.write(storage, place.written(self.scope.read(storage), value))
+            if isinstance(storage, Borrowed) and storage.port is None:
+                marks, every = (
+                    self.scope.read(storage.marks),
+                    constant(True, DType.bool, value.shape),
+                )
+                marked = every if changed is None else place.read(marks) | changed
+                self.scope.write(storage.marks, place.written(marks, marked))
 
     def are_equal(self, a: Node, b: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
         """Whether they are one short formula of the same nodes, as when `~mask` is repeated."""
@@ -263,7 +270,7 @@ class Trace:
             return size
         if moves(size):
             return self.scalar(size_value(size), int, self.sizes.magnitude(size))
-        number = Varying(self.sizes.value(size), f"({self.sizes.spell(size)})", self.script)
+        number = Varying(self.sizes.value(size), f"({self.sizes.spell(size)})", self.wrapper)
         number.size = size
         return number
 
@@ -289,8 +296,8 @@ class Trace:
         source = number.source if type(number.value) is int else f"int({number.source})"
         source = f"-{source}" if value < 0 else source
         symbol = self.sizes.symbol(abs(value), number.record, source, min(abs(value), 1))
-        self.script.require(f"{symbol.least} <= {source} <= {LARGEST_SIZE}")
-        self.script.require(f"{source} == {self.sizes.spell(symbol)}")
+        self.wrapper.require(f"{symbol.least} <= {source} <= {LARGEST_SIZE}")
+        self.wrapper.require(f"{source} == {self.sizes.spell(symbol)}")
         return -symbol if value < 0 else symbol
 
     def size(self, number: Any) -> Size:
@@ -300,7 +307,7 @@ class Trace:
             return known
         node = self.read(number)
         if node.rank or not node.dtype.is_integer:
-            raise Stop("it needs an integer")
+            raise GraphBreak("it needs an integer")
         if node not in self.scope.bound:
             value = cast(node, DType.int64)
             self.refuse_if((value < 0) | (value > LARGEST_SIZE))

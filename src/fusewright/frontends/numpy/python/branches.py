@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from fusewright.frontends.numpy.graph_breaks import NotUniform
 from fusewright.frontends.numpy.lazy import Lazy
-from fusewright.frontends.numpy.python import forms
+from fusewright.frontends.numpy.python import merging
 from fusewright.frontends.numpy.python.values import DEAD, LOST, Cursor, Frame
 from fusewright.frontends.numpy.scopes import Scope
-from fusewright.frontends.numpy.stops import NotUniform
 from fusewright.frontends.numpy.storage import Storage
 from fusewright.graph.control import branch
 from fusewright.graph.nodes import Node
@@ -88,10 +88,12 @@ def fork(
 
     def prepared(way: _Way) -> tuple[dict[Any, Any], Counter[Any]]:
         for name in {**first.variables, **second.variables}:
-            if forms.is_same(*(reader.variable(x, name, resolves=False) for x in (first, second))):
+            if merging.is_same(
+                *(reader.variable(x, name, resolves=False) for x in (first, second))
+            ):
                 continue
-            is_dead = way.outcome is Outcome.JOINED and not frame.listing.is_live(name, frame.at)
-            is_dead |= way.outcome is Outcome.RETURNED and name not in frame.listing.cells
+            is_dead = way.outcome is Outcome.JOINED and not frame.cfg.is_live(name, frame.at)
+            is_dead |= way.outcome is Outcome.RETURNED and name not in frame.cfg.cells
             frame.variables[name] = DEAD if is_dead else reader.variable(frame, name)
             changed.append(name)
         values: dict[Any, Any] = {name: frame.variables[name] for name in changed}
@@ -99,27 +101,29 @@ def fork(
 
     changed: list[str] = []
     held = [within(way, lambda way=way: prepared(way)) for way in ways]  # type: ignore[misc]
-    merged: dict[Any, forms.Form] = {}
+    merged: dict[Any, merging.MergedType] = {}
     for slot, value in held[0][0].items():
-        if forms.is_same(value, held[1][0][slot]):
+        if merging.is_same(value, held[1][0][slot]):
             continue
         own = [
-            within(way, lambda x=values[slot], n=counts: forms.form_of(trace, x, n))  # type: ignore[misc]
+            within(way, lambda x=values[slot], n=counts: merging.type_of(trace, x, n))  # type: ignore[misc]
             for way, (values, counts) in zip(ways, held, strict=True)
         ]
         try:
-            merged[slot] = forms.outliving(
-                forms.joined(trace, *own), lambda x: is_outer(outer, x), False
+            merged[slot] = merging.outliving(
+                merging.joined(trace, *own), lambda x: is_outer(outer, x), False
             )
         except NotUniform:
-            if slot not in changed or slot not in frame.listing.weakly_live(frame.at):
+            if slot not in changed or slot not in frame.cfg.weakly_live(frame.at):
                 raise
-            merged[slot] = forms.Same(LOST)
+            merged[slot] = merging.Same(LOST)
     written = list({**ways[0].scope.written, **ways[1].scope.written})
 
     def results(values: dict[Any, Any]) -> list[Node]:
         nodes = [
-            x for slot, form in merged.items() for x in forms.nodes_of(trace, form, values[slot])
+            x
+            for slot, merged_type in merged.items()
+            for x in merging.nodes_of(trace, merged_type, values[slot])
         ]
         return [*map(trace.scope.read, written), *nodes]
 
@@ -131,8 +135,8 @@ def fork(
     restore(frame, ways[0].state)
     for storage in written:
         outer.write(storage, next(made))
-    for slot, form in merged.items():
+    for slot, merged_type in merged.items():
         target: Any = frame.variables if slot in changed else frame.stack
-        target[slot] = reader.own(form.build(trace, made))
+        target[slot] = reader.own(merged_type.build(trace, made))
     outer.checks += made
     return ways[0].outcome

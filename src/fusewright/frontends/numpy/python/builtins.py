@@ -14,16 +14,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusewright.frontends.numpy import complexes
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
-from fusewright.frontends.numpy.python import containers, forms, iteration, numbers, objects
+from fusewright.frontends.numpy.python import containers, iteration, merging, numbers, objects
 from fusewright.frontends.numpy.python.operators import OPERATORS, is_constant
 from fusewright.frontends.numpy.python.values import (
     Bound,
     Choice,
     Cursor,
+    External,
     Function,
     Generator,
-    Outside,
     Quiet,
     Range,
     Super,
@@ -35,7 +36,6 @@ from fusewright.frontends.numpy.scalars import (
     is_host_number,
     pinned,
 )
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trace import name_of
 from fusewright.frontends.numpy.trees import is_named_tuple, leaves
 
@@ -63,11 +63,11 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     slice: lambda reader, *parts: slice(*parts),
     pow: lambda reader, a, b, /: reader.operate(operator.pow, [a, b]),
     setattr: lambda reader, x, name, value, /: objects.store(
-        reader, x, reader.world.key(name), value
+        reader, x, reader.heap.key(name), value
     ),
     object.__init__: lambda reader, x, /: None,
     object.__setattr__: lambda reader, x, name, value, /: objects.store(
-        reader, x, reader.world.key(name), value, is_raw=True
+        reader, x, reader.heap.key(name), value, is_raw=True
     ),
     **{
         function: lambda reader, *operands, function=function: reader.operate(
@@ -96,18 +96,18 @@ def _range(reader: Interpreter, *bounds: Any) -> Range:
     parts = [x.value if type(x) is Choice else x for x in bounds]
     for x in parts:
         if np.dtype(numbers.kind_of(x) or float).kind not in "iu":
-            raise Stop("a range needs integers")
+            raise GraphBreak("a range needs integers")
     start, stop, step = (0, *parts, 1) if len(parts) == 1 else (*parts, 1)[: max(len(parts), 3)]
     if not is_lazy(step) and step == 0:
-        raise Stop("a range has a step of 0")
+        raise GraphBreak("a range has a step of 0")
     return Range(start, stop, step)
 
 
 @builtin(np.errstate)
 def _error_state(reader: Interpreter, **modes: Any) -> Quiet:
     is_known = modes.keys() <= {"all", *np.geterr()}
-    if not is_known or any(reader.world.opened(x) != "ignore" for x in modes.values()):
-        raise Stop("numpy.errstate asks for floating-point errors")
+    if not is_known or any(reader.heap.opened(x) != "ignore" for x in modes.values()):
+        raise GraphBreak("numpy.errstate asks for floating-point errors")
     return Quiet.MANAGER
 
 
@@ -126,7 +126,7 @@ def _dict(reader: Interpreter, *args: Any, **kwargs: Any) -> Any:
 @builtin(tuple.__new__)
 def _new_tuple(reader: Interpreter, kind: Any, items: Any, /) -> Any:
     if not is_named_tuple(kind) or objects.lookup(kind, "__del__") is not objects.MISSING:
-        raise Stop(f"it makes a {kind.__name__}")
+        raise GraphBreak(f"it makes a {kind.__name__}")
     return tuple.__new__(kind, iteration.listed(reader, items))
 
 
@@ -134,7 +134,7 @@ def _new_tuple(reader: Interpreter, kind: Any, items: Any, /) -> Any:
 def _next(reader: Interpreter, iterator: Any, default: Any = _ABSENT, /) -> Any:
     item = iteration.advance(reader, iterator)
     if item is iteration.EXHAUSTED and default is _ABSENT:
-        raise Stop("an iterator is exhausted")
+        raise GraphBreak("an iterator is exhausted")
     return default if item is iteration.EXHAUSTED else item
 
 
@@ -146,7 +146,7 @@ def _folded(
         for item in iteration.each(reader, iterable):
             held[0] = item if held[0] is _ABSENT else combine(held[0], item)
     if held[0] is _ABSENT:
-        raise Stop("a sequence is empty")
+        raise GraphBreak("a sequence is empty")
     return held[0]
 
 
@@ -190,8 +190,8 @@ def _extreme(function: Any, reader: Interpreter, *args: Any) -> Any:
         if not is_lazy(wins):
             return item if wins else best
         if not all(type(x) is Choice or numbers.kind_of(x) for x in (best, item)):
-            raise Stop(f"{function.__name__} chooses between arrays")
-        return forms.select(reader.trace, reader.trace.read(wins), item, best)
+            raise GraphBreak(f"{function.__name__} chooses between arrays")
+        return merging.select(reader.trace, reader.trace.read(wins), item, best)
 
     return _folded(reader, better, args[0] if len(args) == 1 else args, _ABSENT)
 
@@ -204,7 +204,7 @@ def _any_or_all(function: Any, reader: Interpreter, iterable: Any, /) -> Any:
     combine, state = operator.and_ if function is all else operator.or_, None
     for item in iteration.each(reader, iterable):
         if state not in (None, (reader.trace.writes, reader.changes)):
-            raise Stop(f"{function.__name__} may stop before an item that changes something")
+            raise GraphBreak(f"{function.__name__} may stop before an item that changes something")
         holds = reader.truth(item)
         if holds is (function is any):
             return holds
@@ -215,8 +215,8 @@ def _any_or_all(function: Any, reader: Interpreter, iterable: Any, /) -> Any:
 
 @builtin(sorted)
 def _sorted(reader: Interpreter, iterable: Any, /, *, reverse: Any = False) -> Any:
-    items = reader.world.key(tuple(iteration.listed(reader, iterable)))
-    return reader.own(sorted(items, reverse=reader.world.key(reverse)))
+    items = reader.heap.key(tuple(iteration.listed(reader, iterable)))
+    return reader.own(sorted(items, reverse=reader.heap.key(reverse)))
 
 
 @builtin(divmod)
@@ -235,12 +235,12 @@ _PURE_MATH = [
 def _on_numbers(function: Any, reader: Interpreter, *args: Any) -> Any:
     trace = reader.trace
     if any(type(x) is Choice for x in args):
-        return forms.for_each_kind(reader, functools.partial(_on_numbers, function, reader), args)
-    operands = reader.world.plain(list(args))
+        return merging.for_each_kind(reader, functools.partial(_on_numbers, function, reader), args)
+    operands = reader.heap.plain(list(args))
     if all(map(is_constant, leaves(operands))):
         return compute(function, *operands)
     if not all(is_host_number(x) or (isinstance(x, Arraylike) and not x.ndim) for x in operands):
-        raise Stop(f"{name_of(function)} needs numbers")
+        raise GraphBreak(f"{name_of(function)} needs numbers")
     if function is complex:
         return complexes.python_number(trace, *operands)
     if not any(map(complexes.is_complex, operands)):
@@ -259,7 +259,7 @@ def _on_numbers(function: Any, reader: Interpreter, *args: Any) -> Any:
             return numbers.common_divisor(trace, *operands)
         if function is operator.index and operands[0].dtype.kind in "iu":
             return numbers.to_integer(trace, "trunc", operands[0])
-    raise Stop(f"{name_of(function)} is not compiled")
+    raise GraphBreak(f"{name_of(function)} is not compiled")
 
 
 @builtin(cmath.exp, cmath.sqrt)
@@ -278,28 +278,30 @@ def type_of(reader: Interpreter, x: Any, /) -> type:
         return x._kind or x._class
     known = {Range: range, Function: FunctionType}.get(type(x)) or objects.class_of(x)
     if known is None and type(x) in (Choice, Cursor, Generator, Bound, Quiet, Super):
-        raise Stop("it asks for a type that is not known")
+        raise GraphBreak("it asks for a type that is not known")
     return known or type(current(x))
 
 
 @builtin(isinstance)
 def _is_instance(reader: Interpreter, x: Any, classes: Any, /) -> Any:
     if type(x) is Choice:
-        return forms.for_each_kind(reader, lambda one: _is_instance(reader, one, classes), [x])
+        return merging.for_each_kind(reader, lambda one: _is_instance(reader, one, classes), [x])
     if objects.lookup(type_of(reader, x), "__class__") is not objects.lookup(object, "__class__"):
-        raise Stop("an object has a `__class__` of its own")
+        raise GraphBreak("an object has a `__class__` of its own")
     return _is_subclass(reader, type_of(reader, x), classes)
 
 
 @builtin(issubclass)
 def _is_subclass(reader: Interpreter, kind: Any, classes: Any, /) -> bool:
-    classes, script = reader.world.plain(classes), reader.world.script
+    classes, wrapper = reader.heap.plain(classes), reader.heap.wrapper
     for x in leaves(classes):
         if type(x) is not type and type(x).__module__ not in ("abc", "enum", "types"):
-            raise Stop("a class makes its own tests of instances")
+            raise GraphBreak("a class makes its own tests of instances")
     holds = issubclass(kind, classes)
     if any(type(x) is not type for x in leaves(classes)):  # classes can be registered later
-        script.require_same(script.call(issubclass, *map(script.constant, (kind, classes))), holds)
+        wrapper.require_same(
+            wrapper.call(issubclass, *map(wrapper.constant, (kind, classes))), holds
+        )
     return holds
 
 
@@ -309,7 +311,7 @@ def _is_scalar(reader: Interpreter, x: Any, /) -> bool:
         return True
     if isinstance(x, Arraylike) or x is None or type_of(reader, x) in (list, tuple, dict):
         return False
-    raise Stop(objects.reason_for(x))
+    raise GraphBreak(objects.reason_for(x))
 
 
 @builtin(callable)
@@ -321,7 +323,7 @@ def _is_callable(reader: Interpreter, x: Any, /) -> bool:
 def _attribute(reader: Interpreter, x: Any, name: Any, default: Any = _ABSENT, /) -> Any:
     depth = len(reader.frames)
     try:
-        return objects.load(reader, x, reader.world.key(name))
+        return objects.load(reader, x, reader.heap.key(name))
     except objects.NoAttribute as missing:
         if default is _ABSENT or missing.origin or len(reader.frames) != depth:
             raise
@@ -330,8 +332,8 @@ def _attribute(reader: Interpreter, x: Any, name: Any, default: Any = _ABSENT, /
 
 @builtin(hasattr)
 def _has_attribute(reader: Interpreter, x: Any, name: Any, /) -> bool:
-    if type(x) is not Outside and (x is None or type(x) in (list, tuple, dict, str)):
-        return hasattr(x, pinned(reader.world.key(name)))
+    if type(x) is not External and (x is None or type(x) in (list, tuple, dict, str)):
+        return hasattr(x, pinned(reader.heap.key(name)))
     return _attribute(reader, x, name, objects.MISSING) is not objects.MISSING
 
 
@@ -339,6 +341,6 @@ def _has_attribute(reader: Interpreter, x: Any, name: Any, /) -> bool:
 def _super(reader: Interpreter, *args: Any) -> Super:
     if not args:
         frame = reader.frames[-1]
-        first = frame.listing.code.co_varnames[0]
+        first = frame.cfg.code.co_varnames[0]
         args = reader.cell_contents(frame.closure["__class__"]), reader.bound_variable(frame, first)
     return Super(*args)

@@ -13,26 +13,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import Arraylike
-from fusewright.frontends.numpy.python import containers, forms, objects
+from fusewright.frontends.numpy.python import containers, merging, objects
 from fusewright.frontends.numpy.python.builtins import BUILTINS
-from fusewright.frontends.numpy.python.listing import listing_of
+from fusewright.frontends.numpy.python.cfg import cfg_of
+from fusewright.frontends.numpy.python.heap import has_type, package_of
+from fusewright.frontends.numpy.python.instructions import ASYNCHRONOUS
 from fusewright.frontends.numpy.python.operators import OPERATORS, is_constant
 from fusewright.frontends.numpy.python.values import (
     Bound,
     Choice,
+    External,
     Frame,
     Function,
     Generator,
     Instance,
-    Outside,
+    JitFunction,
     Quiet,
-    Wrapper,
 )
-from fusewright.frontends.numpy.python.world import has_type, package_of
 from fusewright.frontends.numpy.rules import constants
 from fusewright.frontends.numpy.scalars import compute, current, is_host_number, pinned
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trace import RULES, name_of
 from fusewright.frontends.numpy.trees import leaves
 
@@ -43,7 +44,6 @@ _DEEPEST_CALL = 24
 _READABLE = ("enum", "dataclasses")  # of the standard library
 _SILENCED: Any = np.errstate(all="ignore")(len)
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_CANNOT_BE_READ = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
 def is_readable(function: FunctionType, home: str) -> bool:
@@ -61,12 +61,12 @@ def call(reader: Interpreter, function: Any, args: list[Any], kwargs: dict[str, 
         return _call_method(reader, function.owner, function.function, args, kwargs)
     if kind is Function:
         return _enter(reader, function, args, kwargs)
-    if kind in (Outside, Instance):
+    if kind in (External, Instance):
         return _call_object(reader, function, args, kwargs)
     if function is Quiet.METHOD:
         return None
     if not callable(function):
-        raise Stop("it calls something that is no function")
+        raise GraphBreak("it calls something that is no function")
     if function in BUILTINS:
         return BUILTINS[function](reader, *args, **kwargs)
     if has_type(function, type) and function.__module__.partition(".")[0] != "numpy":
@@ -80,7 +80,7 @@ def _call_method(
     if is_host_number(owner):
         if not has_type(current(owner), np.generic):
             if name not in ("conjugate", "is_integer", "bit_length", "bit_count") or args or kwargs:
-                raise Stop(f"{name} is not compiled")
+                raise GraphBreak(f"{name} is not compiled")
             return compute(getattr(type(current(owner)), name), owner)
         owner = reader.trace.number(owner)
     if isinstance(owner, Arraylike):
@@ -92,26 +92,28 @@ def _call_method(
 
 
 def _call_object(reader: Interpreter, x: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    world, kind = reader.world, objects.class_of(x)
+    heap, kind = reader.heap, objects.class_of(x)
     if kind is FunctionType:
         if _only_silences(x.value):
-            world.script.require_same(x.source, x.value)
-            return call(reader, world.part(x, "__wrapped__"), args, kwargs)
+            heap.wrapper.require_same(x.source, x.value)
+            return call(reader, heap.part(x, "__wrapped__"), args, kwargs)
         if not is_readable(x.value, reader.options.home):
-            world.script.require_same(f"{x.source}.__code__", x.value.__code__)
-            raise Stop(f"{x.value.__name__} is not compiled")
+            heap.wrapper.require_same(f"{x.source}.__code__", x.value.__code__)
+            raise GraphBreak(f"{x.value.__name__} is not compiled")
         return _enter(reader, _read_function(reader, x), args, kwargs)
     if kind is functools.partial:
         function, first, named = (
-            world.opened(world.part(x, name)) for name in ("func", "args", "keywords")
+            heap.opened(heap.part(x, name)) for name in ("func", "args", "keywords")
         )
         return call(reader, function, [*first, *args], named | kwargs)
-    if kind and issubclass(kind, Wrapper):
-        return call(reader, world.part(x, "__wrapped__"), args, kwargs)
+    if kind and issubclass(kind, JitFunction):
+        return call(reader, heap.part(x, "__wrapped__"), args, kwargs)
     if method := objects.special_method(reader, x, "__call__"):
         return call(reader, method, args, kwargs)
-    is_builtin = type(x) is Outside and "function" in type(x.value).__name__
-    raise Stop(f"{x.value.__name__ if is_builtin else kind and kind.__name__} is not compiled")
+    is_builtin = type(x) is External and "function" in type(x.value).__name__
+    raise GraphBreak(
+        f"{x.value.__name__ if is_builtin else kind and kind.__name__} is not compiled"
+    )
 
 
 def _only_silences(function: FunctionType) -> bool:
@@ -125,34 +127,34 @@ def _only_silences(function: FunctionType) -> bool:
         return set(np.geterr().values()) <= {"ignore", "warn"}
 
 
-def _read_function(reader: Interpreter, x: Outside) -> Function:
+def _read_function(reader: Interpreter, x: External) -> Function:
     """Its code is guarded and not its identity, so that each new closure needs no new plan."""
-    world, script, real = reader.world, reader.world.script, x.value
-    script.require_same(f"{x.source}.__code__", real.__code__)
-    if script.constants.get(x.source) is not real:
-        script.require_same(f"{x.source}.__globals__", real.__globals__)
+    heap, wrapper, real = reader.heap, reader.heap.wrapper, x.value
+    wrapper.require_same(f"{x.source}.__code__", real.__code__)
+    if wrapper.constants.get(x.source) is not real:
+        wrapper.require_same(f"{x.source}.__globals__", real.__globals__)
     cells = [
-        world.load(cell, f"{x.source}.__closure__[{k}]", (x.path, k))
-        if script.constants.get(x.source) is not real
-        else world.fixed(cell)
+        heap.load(cell, f"{x.source}.__closure__[{k}]", (x.path, k))
+        if wrapper.constants.get(x.source) is not real
+        else heap.fixed(cell)
         for k, cell in enumerate(real.__closure__ or ())
     ]
     for cell in cells:  # it may be one of the variables of the frame that the region is part of
         for own, (_, source) in reader.own_cells.items():
-            script.require(f"{cell.source} {'is' if own == id(cell.value) else 'is not'} {source}")
+            wrapper.require(f"{cell.source} {'is' if own == id(cell.value) else 'is not'} {source}")
     closure = tuple(reader.own_cells.get(id(cell.value), (cell,))[0] for cell in cells)
-    namespaces = world.fixed(real.__globals__), world.fixed(real.__builtins__)
+    namespaces = heap.fixed(real.__globals__), heap.fixed(real.__builtins__)
     return Function(real.__code__, *namespaces, closure, x, x)
 
 
 def _enter(reader: Interpreter, function: Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
     code = function.code
-    if code.co_flags & _CANNOT_BE_READ or len(reader.frames) >= _DEEPEST_CALL:
-        raise Stop(f"{code.co_name} is a coroutine, or calls itself too deeply")
+    if code.co_flags & ASYNCHRONOUS or len(reader.frames) >= _DEEPEST_CALL:
+        raise GraphBreak(f"{code.co_name} is a coroutine, or calls itself too deeply")
     variables = _bind(reader, function, args, kwargs)
     closure = dict(zip(code.co_freevars, function.closure, strict=True))
     frame = Frame(
-        listing_of(code),
+        cfg_of(code),
         function.globals,
         function.builtins,
         reader.trace.scope,
@@ -168,11 +170,11 @@ def _enter(reader: Interpreter, function: Function, args: list[Any], kwargs: dic
 def _bind(
     reader: Interpreter, function: Function, args: list[Any], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
-    code, world = function.code, reader.world
+    code, heap = function.code, reader.heap
     count, end = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
     names, rest = code.co_varnames[:end], list(code.co_varnames[end:])
     variables, others = dict(zip(names[:count], args, strict=False)), {}
-    wrong = Stop(f"the arguments do not fit {code.co_name}")
+    wrong = GraphBreak(f"the arguments do not fit {code.co_name}")
     for name, value in kwargs.items():
         if name not in names[code.co_posonlyargcount :]:
             others[name] = value
@@ -182,8 +184,8 @@ def _bind(
             raise wrong
 
     def defaults(held: Any, attribute: str) -> Any:
-        is_real = type(held) is Outside and type(held.value) is FunctionType
-        return world.opened(world.part(held, attribute) if is_real else held) or ()
+        is_real = type(held) is External and type(held.value) is FunctionType
+        return heap.opened(heap.part(held, attribute) if is_real else held) or ()
 
     try:
         for k, name in enumerate(names):
@@ -208,14 +210,14 @@ def call_library(
     reader: Interpreter, function: Any, args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
     """A function of NumPy or SciPy, an operator, or the name of an array's method."""
-    trace, world = reader.trace, reader.world
+    trace, heap = reader.trace, reader.heap
     if not (function in RULES or isinstance(function, str) or constants.is_pure(function)):
-        raise Stop(f"{name_of(function)} is not compiled")
+        raise GraphBreak(f"{name_of(function)} is not compiled")
     if any(type(x) is Choice for x in args):
-        return forms.for_each_kind(
+        return merging.for_each_kind(
             reader, lambda *xs: call_library(reader, function, list(xs), kwargs), args
         )
-    args, kwargs = world.plain(args), world.plain(kwargs)
+    args, kwargs = heap.plain(args), heap.plain(kwargs)
     if isinstance(function, np.ufunc) and len(args) > function.nin and "out" not in kwargs:
         args, kwargs = args[: function.nin], {"out": tuple(args[function.nin :]), **kwargs}
     if isinstance(getattr(function, "__self__", function), np.ufunc) and "out" in kwargs:
@@ -224,7 +226,7 @@ def call_library(
     operands = list(leaves((args, kwargs)))
     for x in operands:
         if not isinstance(x, Arraylike) and not is_constant(x) and not has_type(x, type):
-            raise Stop(objects.reason_for(x))
+            raise GraphBreak(objects.reason_for(x))
     reader.attempt = function, args, kwargs
     if any(isinstance(x, Arraylike) for x in operands):
         result = trace.dispatch(function, args, kwargs)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile, NotUniform
 from fusewright.frontends.numpy.lazy import Arraylike
-from fusewright.frontends.numpy.python import forms, iteration, numbers, objects
-from fusewright.frontends.numpy.python.values import Choice, Cursor, Outside, Range
-from fusewright.frontends.numpy.python.world import DICTS
+from fusewright.frontends.numpy.python import iteration, merging, numbers, objects
+from fusewright.frontends.numpy.python.heap import DICTS
+from fusewright.frontends.numpy.python.values import Choice, Cursor, External, Range
 from fusewright.frontends.numpy.rules import masks
 from fusewright.frontends.numpy.scalars import is_host_number, pinned
-from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.trees import is_tuple, leaves, map_leaves
 from fusewright.operators.arithmetic import equal
 
@@ -24,7 +24,7 @@ _PURE_STRING_METHODS = ("lower", "upper", "strip", "startswith", "endswith", "sp
 
 
 def _kind(x: Any) -> type:
-    return type(x.value if type(x) is Outside else x)
+    return type(x.value if type(x) is External else x)
 
 
 def _as_index(x: Any) -> Any:
@@ -32,7 +32,7 @@ def _as_index(x: Any) -> Any:
 
 
 def load(reader: Interpreter, owner: Any, key: Any) -> Any:
-    world = reader.world
+    heap = reader.heap
     if isinstance(owner, Arraylike):
         return reader.call_library(operator.getitem, [owner, map_leaves(_as_index, key)], {})
     if owner is np.mgrid or owner is np.ogrid:
@@ -42,21 +42,19 @@ def load(reader: Interpreter, owner: Any, key: Any) -> Any:
     if method := objects.special_method(reader, owner, "__getitem__"):
         return reader.call(method, [key], {})
     if _kind(owner) in DICTS:
-        return (
-            world.item(owner, world.key(key)) if type(owner) is Outside else owner[world.key(key)]
-        )
+        return heap.item(owner, heap.key(key)) if type(owner) is External else owner[heap.key(key)]
     key = _as_index(key)
     if (
-        type(owner) is Outside
+        type(owner) is External
         and _kind(owner) in (list, tuple)
         and is_host_number(key)
         and not owner.changes
         and not owner.has_grown
     ):
-        return world.item(owner, operator.index(key))
-    items = world.plain(owner) if type(owner) is Range else world.opened(owner)
+        return heap.item(owner, operator.index(key))
+    items = heap.plain(owner) if type(owner) is Range else heap.opened(owner)
     if type(items) not in (list, str, range) and not is_tuple(items):
-        raise Stop(objects.reason_for(owner))
+        raise GraphBreak(objects.reason_for(owner))
     if isinstance(key, Arraylike):
         return _picked(reader, items, key)
     if not all(x is None or is_host_number(x) for x in leaves(key)):
@@ -75,46 +73,46 @@ def _picked(reader: Interpreter, items: Any, key: Any) -> Any:
         trace.refuse_if((at < -count) | (at >= count))
     result = items[-1]
     for k, item in enumerate(items[:-1]):
-        result = forms.select(trace, equal(at, k) | equal(at, k - count), item, result)
+        result = merging.select(trace, equal(at, k) | equal(at, k - count), item, result)
     return result
 
 
 def store(reader: Interpreter, owner: Any, key: Any, value: Any) -> None:
-    world = reader.world
+    heap = reader.heap
     if isinstance(owner, Arraylike):
         held = value.value if type(value) is Choice else value
         reader.call_library(
-            operator.setitem, [owner, map_leaves(_as_index, world.plain(key)), held], {}
+            operator.setitem, [owner, map_leaves(_as_index, heap.plain(key)), held], {}
         )
     elif method := objects.special_method(reader, owner, "__setitem__"):
         reader.call(method, [key, value], {})
     elif _kind(owner) not in (list, *DICTS):
-        raise Stop(objects.reason_for(owner))
-    elif type(owner) is not Outside:
+        raise GraphBreak(objects.reason_for(owner))
+    elif type(owner) is not External:
         reader.require_own(owner)
         if type(key) is slice:
             value = iteration.listed(reader, value)
-        owner[world.key(key)] = value
+        owner[heap.key(key)] = value
     else:
-        key = world.key(key)
+        key = heap.key(key)
         if _kind(owner) is list:
-            key = range(operator.index(world.length(owner)))[operator.index(key)]
+            key = range(operator.index(heap.length(owner)))[operator.index(key)]
         else:
-            owner.has_grown |= not world.has(owner, key)
-        world.change(owner, f"[{world.script.constant(key)}] = {{}}", value)
+            owner.has_grown |= not heap.has(owner, key)
+        heap.change(owner, f"[{heap.wrapper.constant(key)}] = {{}}", value)
         owner.changes[key] = value
 
 
 def contains(reader: Interpreter, container: Any, item: Any) -> Any:
-    world = reader.world
+    heap = reader.heap
     if _kind(container) in (set, frozenset, *DICTS):
-        key = world.key(item)
-        return world.has(container, key) if type(container) is Outside else key in container
-    items = world.opened(container)
+        key = heap.key(item)
+        return heap.has(container, key) if type(container) is External else key in container
+    items = heap.opened(container)
     if type(items) is str:
-        return world.key(item) in items
+        return heap.key(item) in items
     if type(items) not in (tuple, list):
-        raise Stop(objects.reason_for(container))
+        raise GraphBreak(objects.reason_for(container))
     found: Any = False
     for candidate in items:
         is_equal = candidate is item or reader.truth(reader.operate(operator.eq, [candidate, item]))
@@ -135,37 +133,37 @@ def length(reader: Interpreter, x: Any) -> Any:
         cursor: Any = iteration.iterate(reader, x)
         return reader.trace.integer(reader.trace.sizes.maximum(cursor.length(), 0))
     if _kind(x) in (list, str, set, *DICTS) or issubclass(_kind(x), tuple):
-        return reader.world.length(x) if type(x) is Outside else len(x)
-    raise Stop(objects.reason_for(x))
+        return reader.heap.length(x) if type(x) is External else len(x)
+    raise GraphBreak(objects.reason_for(x))
 
 
 def call_method(
     reader: Interpreter, owner: Any, name: str, args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
-    world, kind = reader.world, _kind(owner)
+    heap, kind = reader.heap, _kind(owner)
     if kind in DICTS:
         return _of_dict(reader, owner, name, args, kwargs)
     if name == "_replace" and not args:
-        return world.opened(owner)._replace(**kwargs)
+        return heap.opened(owner)._replace(**kwargs)
     if kind is str and name in _PURE_STRING_METHODS:
-        return reader.own(getattr(world.opened(owner), name)(*map(world.key, args)))
+        return reader.own(getattr(heap.opened(owner), name)(*map(heap.key, args)))
     if kind is str and name == "format" and not kwargs:
-        return world.opened(owner).format(*printable(reader, args))
+        return heap.opened(owner).format(*printable(reader, args))
     if kind is not list or kwargs:
-        raise Stop(f"{kind.__name__}.{name} is not compiled")
+        raise GraphBreak(f"{kind.__name__}.{name} is not compiled")
     if name == "copy":
-        return reader.own(list(world.opened(owner), *args))
+        return reader.own(list(heap.opened(owner), *args))
     if name == "extend":
         (iterable,) = args
         for item in iteration.listed(reader, iterable):
             call_method(reader, owner, "append", [item], {})
         return None
-    if type(owner) is Outside and name == "append":
+    if type(owner) is External and name == "append":
         (item,) = args
-        world.change(owner, ".append({})", item)
+        heap.change(owner, ".append({})", item)
         owner.has_grown = True
         return None
-    if type(owner) is Outside or name not in ("append", "insert", "pop", "reverse"):
+    if type(owner) is External or name not in ("append", "insert", "pop", "reverse"):
         raise NothingToCompile(f"list.{name} is not compiled")
     reader.require_own(owner)
     return getattr(owner, name)(*args)
@@ -173,7 +171,7 @@ def call_method(
 
 def printable(reader: Interpreter, values: Any) -> list[Any]:
     """A number that changes would need a plan for each of its values."""
-    opened = [reader.world.opened(x) for x in values]
+    opened = [reader.heap.opened(x) for x in values]
     if not all(type(x) in (str, int, float, bool) for x in opened):
         raise NothingToCompile("it makes text of something other than a constant")
     return opened
@@ -182,7 +180,7 @@ def printable(reader: Interpreter, values: Any) -> list[Any]:
 def _of_dict(
     reader: Interpreter, owner: Any, name: str, args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
-    world = reader.world
+    heap = reader.heap
     if name == "get" and not kwargs and 0 < len(args) < 3:
         return (
             load(reader, owner, args[0]) if contains(reader, owner, args[0]) else (*args, None)[1]
@@ -196,23 +194,23 @@ def _of_dict(
         }
         return Cursor(keys.length, items[name], False, owner, keys.scope)
     if name == "copy" and _kind(owner) is dict and not args and not kwargs:
-        return reader.own(dict(world.opened(owner)))
+        return reader.own(dict(heap.opened(owner)))
     if name in ("update", "merge") and len(args) < 2:
         for key, value in [*(pair for x in args for pair in pairs(reader, x)), *kwargs.items()]:
             if name == "merge" and key in owner:
-                raise Stop(f"the keyword {key!r} is repeated")
+                raise GraphBreak(f"the keyword {key!r} is repeated")
             store(reader, owner, key, value)
         return None
     if name == "pop" and type(owner) is dict and not kwargs:
         reader.require_own(owner)
-        return owner.pop(world.key(args[0]), *args[1:])
+        return owner.pop(heap.key(args[0]), *args[1:])
     raise NothingToCompile(f"dict.{name} is not compiled")
 
 
 def pairs(reader: Interpreter, x: Any) -> list[Any]:
     """The keys and values of a dict, or of an iterable of pairs."""
     if _kind(x) in DICTS:
-        return list(reader.world.opened(x).items())
+        return list(reader.heap.opened(x).items())
     if objects.class_of(x) not in (None, list, tuple):
-        raise Stop(objects.reason_for(x))
+        raise GraphBreak(objects.reason_for(x))
     return [iteration.listed(reader, pair) for pair in iteration.listed(reader, x)]

@@ -7,7 +7,6 @@ work of some of them, and returns the new variables, the new stack, and where to
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
@@ -16,7 +15,8 @@ from typing import Any
 from bytecode import BinaryOp, Bytecode, Instr, Label
 from bytecode.instr import CellVar, FreeVar
 
-from fusewright.frontends.numpy.python.listing import Listing
+from fusewright.frontends.numpy.python.cfg import ControlFlowGraph
+from fusewright.frontends.numpy.python.instructions import ASYNCHRONOUS
 
 RETURN = -1  # the exit that returns the top of the stack
 
@@ -26,7 +26,6 @@ _LOAD = "LOAD_FAST" if _IS_311 else "LOAD_FAST_CHECK"
 _LOAD_CELL = "LOAD_CLOSURE" if sys.version_info < (3, 13) else "LOAD_FAST"
 _IS_ON = "is_on" if _IS_311 else (False, "is_on")
 _SUBSCRIPT = ("BINARY_SUBSCR",) if sys.version_info < (3, 14) else ("BINARY_OP", BinaryOp["SUBSCR"])
-_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
 class Hook:
@@ -38,21 +37,21 @@ class Hook:
     is_on: bool | None  # True or None
 
 
-def can_hook(listing: Listing) -> bool:
+def can_hook(cfg: ControlFlowGraph) -> bool:
     """Coroutines, `yield from`, and variables that are cells only at times are left alone."""
-    names = [step.instruction.name for step in listing.steps]
+    names = [step.instruction.name for step in cfg.steps]
     is_odd = "SEND" in names or "MAKE_CELL" in names[names.index("RESUME") :]
-    return not is_odd and not listing.code.co_flags & _ASYNCHRONOUS
+    return not is_odd and not cfg.code.co_flags & ASYNCHRONOUS
 
 
-def _assigned(listing: Listing) -> list[str]:
-    operations = (step.operation for step in listing.steps)
+def _assigned(cfg: ControlFlowGraph) -> list[str]:
+    operations = (step.operation for step in cfg.steps)
     names = {op.argument: None for op in operations if op.kind == "store"}
-    return [name for name in names if name not in listing.cells]
+    return [name for name in names if name not in cfg.cells]
 
 
 def spell_exit(
-    listing: Listing, at: int, variables: Mapping[str, str], stack: Sequence[str | None]
+    cfg: ControlFlowGraph, at: int, variables: Mapping[str, str], stack: Sequence[str | None]
 ) -> str:
     """What a hook returns, from the expressions for the new values. None is an empty slot.
 
@@ -61,7 +60,7 @@ def spell_exit(
     chain = "None"
     for item in reversed(stack):
         chain = f"({'None' if item is None else f'({item},)'}, {chain})"
-    exits, turns = [RETURN, *listing.exits], []
+    exits, turns = [RETURN, *cfg.exits], []
     while len(exits) > 1:
         half = len(exits) // 2
         turns.append(None if at < exits[half] else True)
@@ -69,35 +68,33 @@ def spell_exit(
     path: Any = None
     for turn in reversed(turns):
         path = turn, path
-    values = (
-        f"({variables[name]},)" if name in variables else "None" for name in _assigned(listing)
-    )
+    values = (f"({variables[name]},)" if name in variables else "None" for name in _assigned(cfg))
     return f"({', '.join([*values, chain, repr(path)])})"
 
 
 def hooked(
-    listing: Listing, hooks: Mapping[int, Hook], inner: Callable[[CodeType], CodeType]
+    cfg: ControlFlowGraph, hooks: Mapping[int, Hook], inner: Callable[[CodeType], CodeType]
 ) -> CodeType:
     """`inner` gives the code that replaces a comprehension's."""
-    labels, leave = {at: Label() for at in listing.exits}, Label()
-    numbers = {id(listing.steps[at].first): at for at in listing.exits}
+    labels, leave = {at: Label() for at in cfg.exits}, Label()
+    numbers = {id(cfg.steps[at].first): at for at in cfg.exits}
     elements: list[Any] = []
-    for element in listing.elements:
+    for element in cfg.elements:
         if (at := numbers.get(id(element))) is not None:
             elements.append(labels[at])
             if at in hooks:
-                entry = _entry(listing, at, hooks[at], leave)
-                elements += _assembled(entry, listing.steps[at].first.location)
+                entry = _entry(cfg, at, hooks[at], leave)
+                elements += _assembled(entry, cfg.steps[at].first.location)
         code = getattr(element, "arg", None)
         if isinstance(code, CodeType) and code.co_name.endswith(("comp>", "genexpr>")):
             elements.append(Instr("LOAD_CONST", inner(code), location=element.location))  # type: ignore[union-attr]
         else:
             elements.append(element)
-    elements += _assembled([leave, *_exit(listing, labels)], None)
+    elements += _assembled([leave, *_exit(cfg, labels)], None)
     bytecode = Bytecode(elements)
-    bytecode._copy_attr_from(listing.bytecode)
-    original = listing.code
-    room = 2 * original.co_stacksize + len(original.co_varnames) + len(listing.cells) + 8
+    bytecode._copy_attr_from(cfg.bytecode)
+    original = cfg.code
+    room = 2 * original.co_stacksize + len(original.co_varnames) + len(cfg.cells) + 8
     return bytecode.to_code(stacksize=room, compute_exception_stack_depths=False)
 
 
@@ -105,8 +102,8 @@ def _assembled(items: Sequence[Any], location: Any) -> list[Any]:
     return [x if isinstance(x, Label) else Instr(*x, location=location) for x in items]
 
 
-def _entry(listing: Listing, at: int, hook: Hook, leave: Label) -> list[Any]:
-    code, count, names = listing.code, listing.loose_values(at), listing.parameters_at(at)
+def _entry(cfg: ControlFlowGraph, at: int, hook: Hook, leave: Label) -> list[Any]:
+    code, count, names = cfg.code, cfg.loose_values(at), cfg.parameters_at(at)
     declined, go_on = Label(), Label()
     cells = {
         **{name: (_LOAD_CELL, CellVar(name)) for name in code.co_cellvars},
@@ -124,7 +121,7 @@ def _entry(listing: Listing, at: int, hook: Hook, leave: Label) -> list[Any]:
     ]
 
 
-def _exit(listing: Listing, labels: Mapping[int, Label]) -> list[Any]:
+def _exit(cfg: ControlFlowGraph, labels: Mapping[int, Label]) -> list[Any]:
     """Shared by all hooks. It takes apart what `spell_exit` has put together."""
 
     def unboxed(present: list[Any], absent: list[Any]) -> list[Any]:
@@ -143,7 +140,7 @@ def _exit(listing: Listing, labels: Mapping[int, Label]) -> list[Any]:
         turn = ("UNPACK_SEQUENCE", 2), (_IF_NONE, lower)
         return [*turn, *tree(exits[half:]), lower, *tree(exits[:half])]
 
-    names, again, pushed = _assigned(listing), Label(), Label()
+    names, again, pushed = _assigned(cfg), Label(), Label()
     return [
         ("UNPACK_SEQUENCE", len(names) + 2),
         *(item for name in names for item in unboxed([("STORE_FAST", name)], [])),
@@ -151,5 +148,5 @@ def _exit(listing: Listing, labels: Mapping[int, Label]) -> list[Any]:
         *unboxed([], [("PUSH_NULL",)]),
         *(("SWAP", 3), ("SWAP", 2), ("JUMP_BACKWARD_NO_INTERRUPT", again)),
         *(pushed, ("POP_TOP",)),
-        *tree([RETURN, *listing.exits]),
+        *tree([RETURN, *cfg.exits]),
     ]

@@ -5,6 +5,7 @@ An instruction that is not listed here becomes `unknown`, which ends a region.
 
 from __future__ import annotations
 
+import inspect
 import operator
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from bytecode import Instr
 
 IS_KNOWN_VERSION = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 IS_NULL_FIRST = sys.version_info < (3, 13)  # whether a call's empty slot lies under its function
+ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 # What a slot of the stack holds: an object, something that must stay where it is (such as a
 # loop's iterator or a C null pointer), or a variable that a comprehension has put aside.

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.errors import FusewrightError
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile, NotUniform
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.python import (
     calls,
@@ -27,9 +28,10 @@ from fusewright.frontends.numpy.python import (
     operators,
 )
 from fusewright.frontends.numpy.python.branches import Outcome, fork
+from fusewright.frontends.numpy.python.cfg import Step
+from fusewright.frontends.numpy.python.heap import Heap, has_type
 from fusewright.frontends.numpy.python.instructions import IS_NULL_FIRST
-from fusewright.frontends.numpy.python.listing import Step
-from fusewright.frontends.numpy.python.reach import count_references
+from fusewright.frontends.numpy.python.references import count_references
 from fusewright.frontends.numpy.python.values import (
     DEAD,
     KEPT,
@@ -38,17 +40,15 @@ from fusewright.frontends.numpy.python.values import (
     Bound,
     Cell,
     Cursor,
+    External,
     Frame,
     Function,
     Generator,
-    Outside,
     Quiet,
     Super,
     Unread,
 )
-from fusewright.frontends.numpy.python.world import World, has_type
 from fusewright.frontends.numpy.scopes import Scope
-from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.trace import Trace, name_of
 from fusewright.frontends.numpy.trees import leaves
 from fusewright.system.signals import is_from_signal_handler
@@ -96,14 +96,16 @@ class Interpreter:
 
     def __init__(self, trace: Trace, options: Options, last_checkpoint: int | None = None) -> None:
         self.trace, self.options = trace, options
-        self.world = World(trace, options.freeze)
+        self.heap = Heap(trace, options.freeze)
         self.frames: list[Frame] = []
         self.start, self.has_branched = 0, False
         self.own_cells: dict[int, tuple[Cell, str]] = {}  # the real frame's, by their ids
         self.lines: dict[str, None] = {}
         self.changes = 0  # to the region's own containers
         self.attempt: tuple[Any, list[Any], dict[str, Any]] | None = None  # the latest NumPy call
-        self.unrolling = Stop("a loop is too long to unroll")  # why the latest is being unrolled
+        self.unrolling = GraphBreak(
+            "a loop is too long to unroll"
+        )  # why the latest is being unrolled
         self._held: list[Any] = []
         self._scopes: dict[int, tuple[Scope, Any]] = {}
         self._last_checkpoint, self._steps = last_checkpoint, 0
@@ -114,7 +116,7 @@ class Interpreter:
     def enter(self, frame: Frame) -> Outcome:
         origin = self.trace.origin
         self.frames.append(frame)
-        frame.reads, frame.flags = self.world.reads, self.world.flags
+        frame.reads, frame.flags = self.heap.reads, self.heap.flags
         try:
             outcome = self.run(frame, None)
         finally:
@@ -123,7 +125,7 @@ class Interpreter:
         return outcome
 
     def run(self, frame: Frame, until: int | None, starts_round: bool = False) -> Outcome:
-        listing = frame.listing
+        cfg = frame.cfg
         while True:
             at, native = frame.at, frame.loop
             if (
@@ -131,7 +133,7 @@ class Interpreter:
                 and not starts_round
                 and (
                     at == native.header
-                    or not (at in listing.loops[native.header] or listing.must_raise(at))
+                    or not (at in cfg.loops[native.header] or cfg.must_raise(at))
                 )
             ):
                 return loops.end_round(frame)
@@ -139,13 +141,13 @@ class Interpreter:
                 return Outcome.JOINED
             if frame.real_cells is not None and self.trace.scope is self.trace.root:
                 self._pass_checkpoint(frame)
-            self.trace.origin, operands = listing.origin(at), list[Any]()
+            self.trace.origin, operands = cfg.origin(at), list[Any]()
             try:
                 outcome = (
-                    loops.arrive(self, frame) if at in listing.loops and not starts_round else None
+                    loops.arrive(self, frame) if at in cfg.loops and not starts_round else None
                 )
                 if outcome is None:
-                    outcome = self._step(frame, listing.steps[at], operands)
+                    outcome = self._step(frame, cfg.steps[at], operands)
             except Exception as error:
                 raise self._located(error, frame, at, operands) from error.__cause__
             if outcome not in (None, Outcome.JOINED):
@@ -184,12 +186,12 @@ class Interpreter:
             raise NothingToCompile("it does much in Python and little with arrays")
 
     def _pass_checkpoint(self, frame: Frame) -> None:
-        listing = frame.listing
+        cfg = frame.cfg
         is_unrolling = any(
-            n and frame.at in listing.loops[header] for header, n in frame.rounds.items()
+            n and frame.at in cfg.loops[header] for header, n in frame.rounds.items()
         )
         if (
-            frame.at not in listing.exit_set
+            frame.at not in cfg.exit_set
             or is_unrolling
             or any(x is KEPT or x is DEAD for x in frame.stack)
         ):
@@ -201,19 +203,19 @@ class Interpreter:
 
     def _located(self, error: Exception, frame: Frame, at: int, operands: list[Any]) -> Exception:
         """The error as a reason to stop, unless a signal's handler has raised it meanwhile."""
-        if not isinstance(error, Stop) and is_from_signal_handler(error):
+        if not isinstance(error, GraphBreak) and is_from_signal_handler(error):
             return error
-        stop = error if isinstance(error, Stop) else Stop(self._reason(error))
-        stop.__cause__ = stop.__cause__ if stop is error else error
-        if not stop.origin:
-            kind = frame.listing.steps[at].operation.kind
-            stop.origin, stop.attempt = frame.listing.origin(at), self.attempt
-            is_expected = isinstance(stop, NothingToCompile) or frame.listing.must_raise(at)
-            stop.is_array_work = (
+        graph_break = error if isinstance(error, GraphBreak) else GraphBreak(self._reason(error))
+        graph_break.__cause__ = graph_break.__cause__ if graph_break is error else error
+        if not graph_break.origin:
+            kind = frame.cfg.steps[at].operation.kind
+            graph_break.origin, graph_break.attempt = frame.cfg.origin(at), self.attempt
+            is_expected = isinstance(graph_break, NothingToCompile) or frame.cfg.must_raise(at)
+            graph_break.is_array_work = (
                 kind in _TAKE_ARRAYS and not is_expected and _has_array_work(frame, at, operands)
             )
-        stop.origins.append(frame.listing.origin(at))
-        return stop
+        graph_break.origins.append(frame.cfg.origin(at))
+        return graph_break
 
     def _reason(self, error: Exception) -> str:
         is_ours = isinstance(error, FusewrightError)
@@ -244,14 +246,14 @@ class Interpreter:
             self._held.pop()
 
     def references(self, outcome: Outcome = Outcome.JOINED) -> Counter[Any]:
-        others = [self._held, [values for _, values in self.world.effects]]
+        others = [self._held, [values for _, values in self.heap.effects]]
         return count_references(self.frames, outcome is Outcome.JOINED, others)
 
     # Variables
 
     def variable(self, frame: Frame, name: str, resolves: bool = True) -> Any:
         value = frame.variables.get(name, NULL if frame.real_cells is None else KEPT)
-        return self.world.resolved(value) if resolves else value
+        return self.heap.resolved(value) if resolves else value
 
     def bound_variable(self, frame: Frame, name: str) -> Any:
         value = self.variable(frame, name)
@@ -262,41 +264,39 @@ class Interpreter:
     def _cell(self, frame: Frame, name: str) -> Any:
         if name not in frame.closure:
             return Cell(frame, name)
-        return self.world.resolved(frame.closure[name])
+        return self.heap.resolved(frame.closure[name])
 
     def cell_contents(self, cell: Any) -> Any:
-        cell = self.world.resolved(cell)
-        if type(cell) is Outside:
-            return self.world.part(cell, "cell_contents")
+        cell = self.heap.resolved(cell)
+        if type(cell) is External:
+            return self.heap.part(cell, "cell_contents")
         if (
             cell.frame.real_cells is not None
             and type(cell.frame.variables.get(cell.name)) is Unread
         ):
-            self.world.note_read(cell.frame.variables[cell.name].value)
+            self.heap.note_read(cell.frame.variables[cell.name].value)
         return self.bound_variable(cell.frame, cell.name)
 
     def _load(self, frame: Frame, name: str) -> Any:
         return (
-            self._cell(frame, name)
-            if name in frame.listing.cells
-            else self.bound_variable(frame, name)
+            self._cell(frame, name) if name in frame.cfg.cells else self.bound_variable(frame, name)
         )
 
     def _load_cell(self, frame: Frame, name: str) -> Any:
         return self.cell_contents(self._cell(frame, name))
 
     def _store(self, frame: Frame, name: str, value: Any) -> None:
-        if name in frame.listing.cells:
-            raise Stop(f"{name} is a comprehension's variable, and another function reads it")
+        if name in frame.cfg.cells:
+            raise GraphBreak(f"{name} is a comprehension's variable, and another function reads it")
         if value is None:
             self._require_no_finaliser(frame, name)
-        frame.variables[name], frame.reads, frame.flags = value, self.world.reads, self.world.flags
+        frame.variables[name], frame.reads, frame.flags = value, self.heap.reads, self.heap.flags
 
     def _store_cell(self, frame: Frame, name: str, value: Any) -> None:
         cell = self._cell(frame, name)
-        if type(cell) is Outside:
+        if type(cell) is External:
             assert type(cell.value) is CellType
-            self.world.change(cell, ".cell_contents = {}", value)
+            self.heap.change(cell, ".cell_contents = {}", value)
             cell.changes["cell_contents"] = value
         elif cell.frame is frame or cell.frame.scope is self.trace.scope:
             self.changes += cell.frame is not frame
@@ -317,7 +317,7 @@ class Interpreter:
     def _require_no_finaliser(self, frame: Frame, name: str) -> None:
         """A program that drops an object may count on its `__del__` running just then."""
         held = self.variable(frame, name, resolves=False)
-        is_bound = frame.real_cells is not None and name in frame.listing.states[self.start][1]
+        is_bound = frame.real_cells is not None and name in frame.cfg.states[self.start][1]
         if is_bound and (
             held is KEPT or (type(held) is Unread and type(held.value) is not np.ndarray)
         ):
@@ -327,11 +327,11 @@ class Interpreter:
         """A cell is a name for one of the frame's variables."""
 
     def _load_global(self, frame: Frame, argument: tuple[bool, str]) -> Any:
-        (is_called, name), world = argument, self.world
+        (is_called, name), heap = argument, self.heap
         is_global = name in frame.globals.value or name in frame.globals.changes
         if not is_global:
-            world.script.require(f"{world.script.constant(name)} not in {frame.globals.source}")
-        value = world.item(frame.globals if is_global else frame.builtins, name)
+            heap.wrapper.require(f"{heap.wrapper.constant(name)} not in {frame.globals.source}")
+        value = heap.item(frame.globals if is_global else frame.builtins, name)
         return _callable(value) if is_called else value
 
     def _store_global(self, frame: Frame, name: str, value: Any) -> None:
@@ -381,11 +381,11 @@ class Interpreter:
         if kind in ("TUPLE", "SLICE"):
             return items if kind == "TUPLE" else slice(*items)
         if kind == "STRING":
-            return "".join(map(self.world.opened, items))
+            return "".join(map(self.heap.opened, items))
         if kind == "LIST":
             return self.own(list(items))
         keys, values = (items[::2], items[1::2]) if kind == "MAP" else (items[-1], items[:-1])
-        return self.own(dict(zip(map(self.world.key, keys), values, strict=True)))
+        return self.own(dict(zip(map(self.heap.key, keys), values, strict=True)))
 
     def _grow(self, frame: Frame, argument: tuple[str, int], *operands: Any) -> Any:
         method, count = argument
@@ -428,33 +428,33 @@ class Interpreter:
 
     def _import(self, frame: Frame, name: str, level: int, names: Any) -> Any:
         """Of a module that has been imported before."""
-        world, modules = self.world, self.world.fixed(sys.modules)
-        is_plain = type(world.item(frame.builtins, "__import__")) is BuiltinFunctionType
-        if level or not is_plain or not world.has(modules, name):
-            raise Stop("this import is not compiled")
-        module = world.item(modules, name)
+        heap, modules = self.heap, self.heap.fixed(sys.modules)
+        is_plain = type(heap.item(frame.builtins, "__import__")) is BuiltinFunctionType
+        if level or not is_plain or not heap.has(modules, name):
+            raise GraphBreak("this import is not compiled")
+        module = heap.item(modules, name)
         if type(module) is not ModuleType:
-            raise Stop("this import is not compiled")
+            raise GraphBreak("this import is not compiled")
         for member in names or ():
             objects.load(self, module, member)
-        return module if names else world.item(modules, name.partition(".")[0])
+        return module if names else heap.item(modules, name.partition(".")[0])
 
     def _import_from(self, frame: Frame, name: str, module: Any) -> Any:
         return [module, objects.load(self, module, name)]
 
     def _enter_with(self, frame: Frame, _: None, manager: Any) -> Any:
         if manager is not Quiet.MANAGER:
-            raise Stop("a `with` statement is not compiled")
+            raise GraphBreak("a `with` statement is not compiled")
         return [Quiet.METHOD, None]
 
     def _load_special(self, frame: Frame, _: None, manager: Any) -> Any:
         return _callable(self._enter_with(frame, None, manager)[0])
 
     def _unknown(self, frame: Frame, name: str) -> None:
-        raise Stop("this construct is not compiled")
+        raise GraphBreak("this construct is not compiled")
 
     def _raise(self, frame: Frame, _: None) -> None:
-        raise Stop("it raises an exception")
+        raise GraphBreak("it raises an exception")
 
     # Control flow
 
@@ -467,10 +467,10 @@ class Interpreter:
         return Outcome.RETURNED
 
     def _yield(self, frame: Frame, step: Step, value: Any) -> Outcome:
-        if frame.real_cells is not None or frame.listing.try_around(frame.previous) is not None:
-            raise Stop("it yields")
+        if frame.real_cells is not None or frame.cfg.try_around(frame.previous) is not None:
+            raise GraphBreak("it yields")
         if frame.scope is not self.trace.scope:
-            raise Stop("it yields in a branch on data")
+            raise GraphBreak("it yields in a branch on data")
         frame.stack.append(value)
         return Outcome.YIELDED
 
@@ -484,7 +484,7 @@ class Interpreter:
             frame.stack.append(item)
 
     def _branch(self, frame: Frame, step: Step, value: Any) -> Outcome | None:
-        (when, keeps), listing, at = step.operation.argument, frame.listing, frame.previous
+        (when, keeps), cfg, at = step.operation.argument, frame.cfg, frame.previous
         holds: Any = value is None if when.endswith("NONE") else self.truth(value)
         jumps_if = when in ("TRUE", "NONE")
         targets = {jumps_if: step.target or 0, not jumps_if: at + 1}
@@ -500,13 +500,13 @@ class Interpreter:
             return None
         flags.note_test(self, frame, holds, targets.values())
         for truth, target in targets.items():
-            if listing.must_raise(target):
+            if cfg.must_raise(target):
                 self.trace.refuse_if(
                     self.trace.read(holds if truth else operators.negation(self, holds))
                 )
                 go(not truth)
                 return None
-        join = listing.join(at)
+        join = cfg.join(at)
 
         def way(truth: bool) -> Outcome:
             go(truth)
@@ -520,7 +520,7 @@ def _callable(function: Any) -> list[Any]:
 
 
 def _has_array_work(frame: Frame, at: int, operands: list[Any]) -> bool:
-    kind, function = frame.listing.steps[at].operation[:2]
+    kind, function = frame.cfg.steps[at].operation[:2]
     if kind.startswith("call"):
         function = next(x for x in operands if x is not NULL)
         if type(function) is Bound and type(function.function) is str:
@@ -534,7 +534,7 @@ def _has_array_work(frame: Frame, at: int, operands: list[Any]) -> bool:
         return False
     return any(
         (isinstance(x, Arraylike) and not x._is_python)
-        or (type(x) is Outside and has_type(x.value, np.ndarray))
+        or (type(x) is External and has_type(x.value, np.ndarray))
         for x in leaves(
             operands[1:]
             if kind.startswith("store") and not isinstance(operands[1], Arraylike)

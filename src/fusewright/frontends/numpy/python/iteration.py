@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile, NotUniform
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.python import numbers, objects
 from fusewright.frontends.numpy.python.branches import Outcome
-from fusewright.frontends.numpy.python.forms import is_same
-from fusewright.frontends.numpy.python.values import Cursor, Generator, Outside, Range
+from fusewright.frontends.numpy.python.merging import is_same
+from fusewright.frontends.numpy.python.values import Cursor, External, Generator, Range
 from fusewright.frontends.numpy.scalars import Varying, is_host_number
 from fusewright.frontends.numpy.sizes import moves
-from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.frontends.numpy.trees import is_tuple
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, ceil_div, maximum, volume
@@ -47,14 +47,14 @@ def iterate(reader: Interpreter, x: Any) -> Cursor | Generator:
         return Cursor(lambda: length, lambda k: x[trace.integer(k)], True, x, scope)
     if method := objects.special_method(reader, x, "__iter__"):
         return iterate(reader, reader.call(method, [], {}))
-    if type(x) is Outside and type(x.value) in (list, tuple):
+    if type(x) is External and type(x.value) in (list, tuple):
         return _over_real_sequence(reader, x)
-    items = reader.world.opened(x)
+    items = reader.heap.opened(x)
     if type(items) is dict:
         return _over_keys(reader, x, list(items))
     if type(items) in (list, str, range) or is_tuple(items):
         return Cursor(lambda: len(items), _picker(items), False, items, scope)
-    raise Stop("it loops over something that only Python can read")
+    raise GraphBreak("it loops over something that only Python can read")
 
 
 def _picker(items: Any) -> Callable[[Size], Any]:
@@ -62,33 +62,33 @@ def _picker(items: Any) -> Callable[[Size], Any]:
 
 
 def _over_keys(reader: Interpreter, mapping: Any, keys: list[Any]) -> Cursor:
-    world, is_real = reader.world, type(mapping) is Outside
+    heap, is_real = reader.heap, type(mapping) is External
 
     def size() -> int:
         return len({*keys, *mapping.changes} if is_real else mapping)
 
     def unchanged_length() -> int:
         if size() != len(keys) or (not is_real and list(mapping) != keys):
-            raise Stop("a dict changes size while it is looped over")
+            raise GraphBreak("a dict changes size while it is looped over")
         return len(keys)
 
-    item = _picker([world.from_key(key) for key in keys])
+    item = _picker([heap.from_key(key) for key in keys])
     return Cursor(unchanged_length, item, False, mapping, reader.trace.scope)
 
 
-def _over_real_sequence(reader: Interpreter, x: Outside) -> Cursor:
-    world = reader.world
-    length = world.length(x)
+def _over_real_sequence(reader: Interpreter, x: External) -> Cursor:
+    heap = reader.heap
+    length = heap.length(x)
     limit = _LONGEST_LIST_OF_NUMBERS if all(map(is_host_number, x.value[:4])) else _LONGEST_LIST
     if not reader.options.strict and (type(length) is Varying or length > limit):
         raise NothingToCompile("it loops over a long list, or over one whose length changes")
     length = operator.index(length)
 
     def unchanged_length() -> int:
-        world.length(x)
+        heap.length(x)
         return length
 
-    return Cursor(unchanged_length, functools.partial(world.item, x), False, x, reader.trace.scope)
+    return Cursor(unchanged_length, functools.partial(heap.item, x), False, x, reader.trace.scope)
 
 
 def _over_range(reader: Interpreter, x: Range) -> Cursor:
@@ -101,7 +101,7 @@ def _over_range(reader: Interpreter, x: Range) -> Cursor:
     else:
         is_forward = trace.sizes.at_most(0, step)
     if not trace.sizes.expect(1, step if is_forward else -step):
-        raise Stop("a range has a step of 0")
+        raise GraphBreak("a range has a step of 0")
     if start is None:
         start = trace.size(x.start)
     if stop is None:  # it may well be negative, and then the range is empty
@@ -132,7 +132,7 @@ def advance(reader: Interpreter, iterator: Any, is_own: bool = False) -> Any:
         item, frame.stack[-1] = frame.stack[-1], None
         return item
     if type(iterator) is not Cursor:
-        raise Stop("it advances an iterator that only Python can read")
+        raise GraphBreak("it advances an iterator that only Python can read")
     if not is_own:
         _require_own(reader, iterator)
     if reader.trace.sizes.at_most(iterator.length(), iterator.position):
@@ -142,8 +142,8 @@ def advance(reader: Interpreter, iterator: Any, is_own: bool = False) -> Any:
 
 
 def each(reader: Interpreter, iterable: Any) -> Iterator[Any]:
-    if type(iterable) is Outside and is_tuple(iterable.value):
-        iterable = reader.world.opened(iterable)
+    if type(iterable) is External and is_tuple(iterable.value):
+        iterable = reader.heap.opened(iterable)
     iterator = iterate(reader, iterable)
     if (
         type(iterator) is Cursor
@@ -167,7 +167,7 @@ def listed(reader: Interpreter, iterable: Any) -> list[Any]:
 def _cursor(reader: Interpreter, x: Any) -> Cursor:
     cursor = iterate(reader, x)
     if type(cursor) is not Cursor:
-        raise Stop("it wraps a generator in another iterator")
+        raise GraphBreak("it wraps a generator in another iterator")
     return cursor
 
 
@@ -178,7 +178,7 @@ def zipped(reader: Interpreter, *iterables: Any, strict: Any = False) -> Cursor:
         shortest, *others = (cursor.length() - cursor.position for cursor in cursors)
         for other in others:
             if strict and not sizes.equal(shortest, other):
-                raise Stop("the lengths of what it zips differ")
+                raise GraphBreak("the lengths of what it zips differ")
             shortest = sizes.minimum(shortest, other)
         return shortest
 
@@ -204,9 +204,9 @@ def enumerated(reader: Interpreter, iterable: Any, start: Any = 0) -> Cursor:
 
 def backwards(reader: Interpreter, sequence: Any) -> Cursor:
     if type(sequence) in (Cursor, Generator) or (is_lazy(sequence) and sequence._is_scalar):
-        raise Stop("it reverses an iterator")
+        raise GraphBreak("it reverses an iterator")
     if objects.special_method(reader, sequence, "__iter__"):
-        raise Stop("it reverses an object")
+        raise GraphBreak("it reverses an object")
     inner = _cursor(reader, sequence)
     length = inner.length()
     return replace(inner, length=lambda: length, item=lambda k: inner.item(length - 1 - k))
@@ -214,7 +214,7 @@ def backwards(reader: Interpreter, sequence: Any) -> Cursor:
 
 def _over_sequence(reader: Interpreter, x: Any) -> Cursor:
     if type(x) in (Cursor, Generator) or objects.special_method(reader, x, "__iter__"):
-        raise Stop("it combines iterators")
+        raise GraphBreak("it combines iterators")
     return _cursor(reader, x)
 
 
@@ -237,16 +237,16 @@ def product(reader: Interpreter, *sequences: Any, repeat: Any = 1) -> Cursor:
 
 
 def coordinates(reader: Interpreter, *shape: Any) -> Cursor:
-    first = reader.world.opened(shape[0])
+    first = reader.heap.opened(shape[0])
     lengths = first if len(shape) == 1 and type(first) is tuple else shape
     if not all(numbers.kind_of(n) is int for n in lengths):
-        raise Stop("a shape needs integers")
+        raise GraphBreak("a shape needs integers")
     return product(reader, *(Range(0, n, 1) for n in lengths))
 
 
 def elements(reader: Interpreter, x: Any, /) -> Cursor:
     if not is_lazy(x):
-        raise Stop(objects.reason_for(x))
+        raise GraphBreak(objects.reason_for(x))
     inner = coordinates(reader, x.shape)
     return replace(inner, item=lambda k: (at := inner.item(k), x[at]), holds=x)
 
@@ -261,7 +261,7 @@ def _rearranged(function: Any, reader: Interpreter, sequences: Sequence[Any]) ->
 
     def length() -> int:
         if not is_same(tuple(map(tuple, pools)), tuple(map(tuple, current()))):
-            raise Stop("a sequence changes while it is looped over")
+            raise GraphBreak("a sequence changes while it is looped over")
         return len(items)
 
     pools = current()

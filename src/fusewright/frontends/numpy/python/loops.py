@@ -1,7 +1,7 @@
 """Turns a Python loop into a `Loop`, or else decides to unroll it.
 
 The body is read with parameters for the variables that it assigns. If a round leaves one of them
-with a wider form than it had, as when a sum starts as the int 0, the body is read again.
+with a wider type than it had, as when a sum starts as the int 0, the body is read again.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile, NotUniform
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
-from fusewright.frontends.numpy.python import flags, forms
+from fusewright.frontends.numpy.python import flags, merging
 from fusewright.frontends.numpy.python.branches import (
     EXIT,
     Outcome,
@@ -31,7 +32,6 @@ from fusewright.frontends.numpy.python.values import (
 )
 from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.sizes import moves
-from fusewright.frontends.numpy.stops import NothingToCompile, NotUniform, Stop
 from fusewright.graph.control import Block, counter, loop, substituted
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Bounded, Size, estimate
@@ -50,8 +50,8 @@ _TYPICAL_ROUNDS = 64
 
 def arrive(reader: Interpreter, frame: Frame) -> Outcome | None:
     """At the first step of a loop. None says to read the next round as straight-line code."""
-    header, listing = frame.at, frame.listing
-    body, is_for = listing.loops[header], listing.steps[header].operation.kind == "next"
+    header, cfg = frame.at, frame.cfg
+    body, is_for = cfg.loops[header], cfg.steps[header].operation.kind == "next"
     if frame.previous not in body:
         frame.rounds[header] = 0
     elif header not in frame.rounds:
@@ -67,18 +67,18 @@ def arrive(reader: Interpreter, frame: Frame) -> Outcome | None:
         try:
             _require_interruptible(reader, frame)
             finish = _Reading(reader, frame, cursor, count).compile()
-        except Stop as stop:
+        except GraphBreak as graph_break:
             restore(frame, state)
             reader.trace.scope = scope
             if frame.real_cells is not None and frame.previous < 0 and not is_for:
                 del frame.rounds[header]
-                stop.detached()
+                graph_break.detached()
                 return None  # the region starts with this round, so it can do that one
-            if not isinstance(stop, NotUniform) or (count is not None and moves(count)):
+            if not isinstance(graph_break, NotUniform) or (count is not None and moves(count)):
                 raise
             if done and not _may_unroll(reader, count, done):
                 raise
-            reader.unrolling = stop.detached()
+            reader.unrolling = graph_break.detached()
         else:
             return finish()
     elif is_uniform and done >= 2 and not _may_unroll(reader, count, done):
@@ -88,13 +88,13 @@ def arrive(reader: Interpreter, frame: Frame) -> Outcome | None:
 
 
 def _is_unrolled(reader: Interpreter, frame: Frame, count: Size | None) -> bool:
-    listing = frame.listing
-    body = listing.loops[frame.at]
-    if any(listing.steps[at].operation.kind == "yield" for at in body):
+    cfg = frame.cfg
+    body = cfg.loops[frame.at]
+    if any(cfg.steps[at].operation.kind == "yield" for at in body):
         return True
     if count is None or reader.options.unrolls:
         return count is not None and isinstance(count, int)
-    is_innermost = not any(header in body for header in listing.loops if header != frame.at)
+    is_innermost = not any(header in body for header in cfg.loops if header != frame.at)
     if isinstance(count, int):
         return count <= (_ALWAYS_UNROLLED if is_innermost else 1)
     return reader.trace.sizes.decide(1, count) is False
@@ -109,31 +109,31 @@ def _may_unroll(reader: Interpreter, count: Size | None, done: int) -> bool:
 def _require_interruptible(reader: Interpreter, frame: Frame) -> None:
     """Ctrl-C ends a kernel with no results, so nothing may be waiting to see them."""
     for caller in reader.frames:
-        listing = caller.listing
-        handler = listing.try_around(frame.at if caller is frame else caller.previous)
+        cfg = caller.cfg
+        handler = cfg.try_around(frame.at if caller is frame else caller.previous)
         if caller.real_cells is None:
             is_seen = handler is not None
         else:
-            enclosing = sum(caller.at in body for body in listing.loops.values())
+            enclosing = sum(caller.at in body for body in cfg.loops.values())
             is_outermost = handler is not None and caller is frame and enclosing == 1
-            is_seen = is_outermost or handler != listing.try_around(reader.start)
+            is_seen = is_outermost or handler != cfg.try_around(reader.start)
         if is_seen:
             raise NothingToCompile("a `try` statement may need the variables of an unfinished loop")
-    if reader.world.effects:
+    if reader.heap.effects:
         raise NothingToCompile("an object is changed before the loop")
 
 
 def end_round(frame: Frame) -> Outcome:
-    native, listing = frame.loop, frame.listing
+    native, cfg = frame.loop, frame.cfg
     assert native is not None
     iterators = frame.stack[native.depth :]
     if len(frame.stack) < native.depth or not all(
         type(x) is Cursor or x is DEAD for x in iterators
     ):
-        raise Stop("a loop ends in the middle of an expression")
+        raise GraphBreak("a loop ends in the middle of an expression")
     del frame.stack[native.depth :]
-    for name in listing.assigned_in(native.header):
-        if not listing.is_live(name, frame.at):
+    for name in cfg.assigned_in(native.header):
+        if not cfg.is_live(name, frame.at):
             frame.variables[name] = DEAD
     frame.variables[EXIT] = 0 if frame.at == native.header else frame.at
     if frame.at != native.header:
@@ -147,31 +147,33 @@ class _Reading:
     def __init__(self, reader: Interpreter, frame: Frame, cursor: Any, count: Size | None) -> None:
         self.reader, self.trace, self.frame = reader, reader.trace, frame
         self.cursor, self.count, self.period = cursor, count, 1
-        self.header, self.outer, listing = frame.at, reader.trace.scope, frame.listing
+        self.header, self.outer, cfg = frame.at, reader.trace.scope, frame.cfg
         self.surely_runs = count is None or bool(self.trace.sizes.decide(1, count))
         self.initial = {
-            name: reader.variable(frame, name) if listing.is_live(name, frame.at) else DEAD
-            for name in listing.assigned_in(frame.at)
+            name: reader.variable(frame, name) if cfg.is_live(name, frame.at) else DEAD
+            for name in cfg.assigned_in(frame.at)
         } | {EXIT: DEAD}
         frame.variables |= self.initial
         self.start, references = snapshot(frame), reader.references()
         self.entering = {
-            name: forms.Same(DEAD) if self._is_unbound(name) else self._form(value, references)
+            name: merging.Same(DEAD) if self._is_unbound(name) else self._type_of(value, references)
             for name, value in self.initial.items()
         }
         # An array is first assumed to stay the same one, as it does under `+=`.
-        self.forms: dict[str, forms.Form] = {
-            name: form for name, form in self.entering.items() if type(form) is forms.Scalar
+        self.types: dict[str, merging.MergedType] = {
+            name: merged_type
+            for name, merged_type in self.entering.items()
+            if type(merged_type) is merging.Scalar
         }
-        self.leaving: dict[str, forms.Form] = {}
+        self.leaving: dict[str, merging.MergedType] = {}
 
     def _is_unbound(self, name: str) -> bool:
         value = self.initial[name]
         return value is DEAD or (self.surely_runs and (value is NULL or value is KEPT))
 
-    def _form(self, value: Any, references: Any) -> forms.Form:
-        form = forms.form_of(self.trace, value, references)
-        return forms.outliving(form, lambda storage: is_outer(self.outer, storage), True)
+    def _type_of(self, value: Any, references: Any) -> merging.MergedType:
+        merged_type = merging.type_of(self.trace, value, references)
+        return merging.outliving(merged_type, lambda storage: is_outer(self.outer, storage), True)
 
     def compile(self) -> Callable[[], Outcome]:
         """Adds the loop to the graph, and returns a function that reads on from its exits."""
@@ -194,12 +196,12 @@ class _Reading:
         facts = [count - 1] if count is not None and moves(count) else []
         trace.scope = Scope(self.outer, facts, rounds)
         restore(frame, self.start)
-        native = frame.loop = NativeLoop(self.header, len(frame.stack), reader.world.flags)
+        native = frame.loop = NativeLoop(self.header, len(frame.stack), reader.heap.flags)
         parameters: list[Input] = []
-        for name, form in self.forms.items():
-            if not self._is_unbound(name) or form == forms.Same(LOST):
-                own = [parameter(*slot) for slot in form.slots()]
-                frame.variables[name] = self.reader.own(form.build(trace, iter(own)))
+        for name, merged_type in self.types.items():
+            if not self._is_unbound(name) or merged_type == merging.Same(LOST):
+                own = [parameter(*slot) for slot in merged_type.slots()]
+                frame.variables[name] = self.reader.own(merged_type.build(trace, iter(own)))
                 parameters += own
         for offset in range(self.period):
             frame.at = self.header
@@ -213,7 +215,7 @@ class _Reading:
     def _is_settled(self) -> bool:
         frame, known, references = (
             self.frame,
-            dict(self.forms),
+            dict(self.types),
             self.reader.references(Outcome.ENDED_ROUND),
         )
         ending = frame.variables[EXIT]
@@ -222,24 +224,24 @@ class _Reading:
         changed = [
             name
             for name, value in self.initial.items()
-            if (name in known or not forms.is_same(value, frame.variables[name]))
+            if (name in known or not merging.is_same(value, frame.variables[name]))
             and (name != EXIT or is_lazy(ending))
         ]
         if not is_lazy(ending) and self._finds_rotation([x for x in changed if x not in known]):
             return False
         for name in changed:
-            self.leaving[name] = self._form(frame.variables[name], references)
+            self.leaving[name] = self._type_of(frame.variables[name], references)
             try:
-                form = known.get(name, self.entering[name])
-                self.forms[name] = forms.joined(self.trace, form, self.leaving[name])
+                merged_type = known.get(name, self.entering[name])
+                self.types[name] = merging.joined(self.trace, merged_type, self.leaving[name])
             except NotUniform:
-                if name not in frame.listing.weakly_live(self.header):
+                if name not in frame.cfg.weakly_live(self.header):
                     raise
-                self.forms[name] = forms.Same(LOST)
+                self.types[name] = merging.Same(LOST)
         # A variable that no round finds bound has no parameter in the body.
         return all(
-            self.forms[name] == known.get(name)
-            or (self._is_unbound(name) and self.forms[name] != forms.Same(LOST))
+            self.types[name] == known.get(name)
+            or (self._is_unbound(name) and self.types[name] != merging.Same(LOST))
             for name in changed
         )
 
@@ -263,18 +265,18 @@ class _Reading:
     def _close(self, symbol: Bounded, parameters: list[Input]) -> None:
         trace, frame, scope, outer = self.trace, self.frame, self.trace.scope, self.outer
         given, carried = iter(parameters), list[Input]()
-        for name, form in self.forms.items():
-            slots = form.slots()
+        for name, merged_type in self.types.items():
+            slots = merged_type.slots()
             if self._is_unbound(name):
                 carried += [parameter(*slot) for slot in slots]
             else:
                 carried += itertools.islice(given, len(slots))
         following = [
             x
-            for name, form in self.forms.items()
-            for x in forms.nodes_of(trace, form, frame.variables[name])
+            for name, merged_type in self.types.items()
+            for x in merging.nodes_of(trace, merged_type, frame.variables[name])
         ]
-        is_conditional = EXIT in self.forms
+        is_conditional = EXIT in self.types
         if is_conditional:
             carried.insert(0, parameter((), DType.bool))
             following.insert(0, equal(trace.read(frame.variables[EXIT]), 0))
@@ -282,9 +284,9 @@ class _Reading:
         block = scope.close([*following, *map(scope.read, written)], trace.origins)
         trace.scope = outer
         initial = [constant(True, DType.bool)] if is_conditional else []
-        for name, form in self.forms.items():
-            initial += forms.nodes_of(
-                trace, form, DEAD if self._is_unbound(name) else self.initial[name]
+        for name, merged_type in self.types.items():
+            initial += merging.nodes_of(
+                trace, merged_type, DEAD if self._is_unbound(name) else self.initial[name]
             )
         carried += [scope.parameters[storage] for storage in written]
         initial += map(outer.read, written)
@@ -312,15 +314,19 @@ class _Reading:
         if is_conditional:
             next(made)
         restore(frame, self.start)
-        for name, form in self.forms.items():
-            last = forms.with_originals_of(form, self.leaving[name]) if self.surely_runs else form
+        for name, merged_type in self.types.items():
+            last = (
+                merging.with_originals_of(merged_type, self.leaving[name])
+                if self.surely_runs
+                else merged_type
+            )
             frame.variables[name] = self.reader.own(last.build(trace, made))
         for storage in written:
             outer.write(storage, next(made))
         outer.checks += made
 
     def _leave(self, exits: dict[int, int]) -> Outcome:
-        frame, listing = self.frame, self.frame.listing
+        frame, cfg = self.frame, self.frame.cfg
         ending = frame.variables.pop(EXIT)
         frame.rounds.pop(self.header)
         if self.period > 1:  # the rounds that are left over
@@ -329,8 +335,8 @@ class _Reading:
             frame.stack[-1].is_unrolled = True
             return Outcome.JOINED
         join: int | None = self.header
-        while join is not None and join in listing.loops[self.header]:
-            join = listing.join(join)
+        while join is not None and join in cfg.loops[self.header]:
+            join = cfg.join(join)
 
         def go_to(ways: list[int | None]) -> Outcome:
             if len(ways) > 1:
@@ -343,7 +349,7 @@ class _Reading:
                     lambda: go_on(ways[1:]),
                     join,
                 )
-            target = ways[0] or listing.steps[self.header].target
+            target = ways[0] or cfg.steps[self.header].target
             if ways[0] is None:
                 frame.stack.pop()
             else:

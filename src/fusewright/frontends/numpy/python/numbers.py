@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NotUniform
 from fusewright.frontends.numpy.lazy import ANY_INT64, Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common
-from fusewright.frontends.numpy.scalars import COMPARISONS, Varying, current
+from fusewright.frontends.numpy.scalars import COMPARISONS, Varying, current, is_host_number
 from fusewright.frontends.numpy.sizes import moves
-from fusewright.frontends.numpy.stops import NotUniform, Stop
 from fusewright.frontends.numpy.trace import Trace, name_of
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, maximum, minimum
@@ -56,7 +56,7 @@ def _logarithm(base: Node) -> Node:
 
 def kind_of(x: Any) -> type | None:
     """The type of a scalar."""
-    return getattr(x, "_kind", None) if not common.is_number(x) else type(current(x))
+    return getattr(x, "_kind", None) if not is_host_number(x) else type(current(x))
 
 
 def bound_of(trace: Trace, x: Any) -> int:
@@ -64,7 +64,7 @@ def bound_of(trace: Trace, x: Any) -> int:
         return 1
     if type(x) is Varying:
         limit = next((n for n in (1 << 31, ANY_INT64 - 1) if abs(int(x.value)) <= n), None)
-        trace.script.require(f"abs({x.source}) <= {limit}" if limit else "True")
+        trace.wrapper.require(f"abs({x.source}) <= {limit}" if limit else "True")
         return limit or abs(x.pin())
     if is_lazy(x):
         return x._bound if x._kind is int else min(1 << 8 * x.itemsize, 2 * ANY_INT64)
@@ -162,7 +162,7 @@ def _compare_sizes(trace: Trace, function: Any, a: Size, b: Size) -> Any:
 def _refuse_zero(trace: Trace, divisor: Any, node: Node) -> None:
     if not is_lazy(divisor):
         if divisor == 0:
-            raise Stop("it divides by zero")
+            raise GraphBreak("it divides by zero")
     elif (size := trace.known_size(divisor)) is None or not trace.sizes.decide(1, size):
         trace.refuse_if(equal(node, 0))
 
@@ -185,7 +185,7 @@ def _on_floats(trace: Trace, function: Any, operands: list[Any]) -> Lazy:
         operator.mod: arithmetic.floor_mod,
     }
     if function not in formulas:
-        raise Stop(f"{name_of(function)} does not take floats")
+        raise GraphBreak(f"{name_of(function)} does not take floats")
     return _made(trace, formulas[function](*nodes))
 
 
@@ -229,7 +229,7 @@ def _on_integers(trace: Trace, function: Any, operands: list[Any]) -> Any:
     if function in (operator.lshift, operator.rshift, operator.pow) and is_lazy(operands[1]):
         trace.refuse_if(b < 0)
     elif function in (operator.lshift, operator.rshift) and operands[1] < 0:
-        raise Stop("a shift is negative")
+        raise GraphBreak("a shift is negative")
     if function is operator.rshift:
         return _made(trace, apply("shr", a, b), first)
     if function in (operator.lshift, operator.pow):
@@ -242,7 +242,7 @@ def _on_integers(trace: Trace, function: Any, operands: list[Any]) -> Any:
         return _made(
             trace, unary.get(function, apply("abs", a)), first + (function is operator.invert)
         )
-    raise Stop(f"{name_of(function)} does not take integers")
+    raise GraphBreak(f"{name_of(function)} does not take integers")
 
 
 def _divided(trace: Trace, function: Any, divisor: Any, a: Node, b: Node, bound: int) -> Lazy:
@@ -271,7 +271,7 @@ def _grown(trace: Trace, function: Any, a: Node, b: Node, first: int, second: in
 
 def common_divisor(trace: Trace, *pair: Any) -> Lazy:
     if not all(np.dtype(kind_of(x) or float).kind == "i" for x in pair):
-        raise Stop("gcd needs signed integers")
+        raise GraphBreak("gcd needs signed integers")
     a, b = (common.node(trace, x, DType.int64) for x in pair)
     trace.refuse_if(equal(a, -ANY_INT64) | equal(b, -ANY_INT64))
     return _made(trace, arithmetic.greatest_common_divisor(a, b))
@@ -280,7 +280,7 @@ def common_divisor(trace: Trace, *pair: Any) -> Lazy:
 def element(trace: Trace, x: Any) -> Node:
     """The value of a scalar, or of an array without dimensions."""
     if x.ndim:
-        raise Stop("an array is used as a number")
+        raise GraphBreak("an array is used as a number")
     return trace.read(x)
 
 
@@ -310,7 +310,7 @@ def truth(trace: Trace, x: Any) -> Lazy:
     if moves(node.size):
         raise NotUniform("it takes the truth of an array whose length changes")
     if not trace.sizes.equal(node.size, 1):
-        raise Stop("it takes the truth of an array")
+        raise GraphBreak("it takes the truth of an array")
     return trace.scalar(
         cast(reshape(trace.sizes.conform(node, [1] * node.rank), ()), DType.bool), bool
     )

@@ -9,29 +9,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusewright.frontends.numpy.complexes import is_complex
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import PYTHON_TYPES, Arraylike, is_lazy
-from fusewright.frontends.numpy.python import containers, forms, iteration, numbers, objects
+from fusewright.frontends.numpy.python import containers, iteration, merging, numbers, objects
+from fusewright.frontends.numpy.python.heap import DICTS, compares_by_identity, has_type
 from fusewright.frontends.numpy.python.instructions import is_in, is_not_in
 from fusewright.frontends.numpy.python.values import (
     Bound,
     Choice,
     Cursor,
+    External,
     Function,
     Instance,
-    Outside,
     Range,
 )
-from fusewright.frontends.numpy.python.world import DICTS, compares_by_identity, has_type
 from fusewright.frontends.numpy.scalars import (
     ARITHMETIC,
     COMPARISONS,
+    NUMBER_TYPES,
     OUT_OF_PLACE,
     Varying,
     compute,
     is_host_number,
     pinned,
 )
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trees import is_tuple, leaves
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def operate(reader: Interpreter, function: Any, operands: list[Any]) -> Any:
     if function in OUT_OF_PLACE:
         return _in_place(reader, function, first, last)
     if any(type(x) is Choice for x in operands):
-        return forms.for_each_kind(
+        return merging.for_each_kind(
             reader, lambda *xs: operate(reader, function, list(xs)), operands
         )
     if all(map(is_host_number, operands)):
@@ -87,11 +88,11 @@ def operate(reader: Interpreter, function: Any, operands: list[Any]) -> Any:
 
 
 def _with_sequence(reader: Interpreter, function: Any, operands: list[Any]) -> Any:
-    world = reader.world
-    opened, name = [world.opened(x) for x in operands], OPERATORS[function]
+    heap = reader.heap
+    opened, name = [heap.opened(x) for x in operands], OPERATORS[function]
     for x, method in itertools.product(opened, (f"__{name}__", f"__r{name}__")):
         if is_tuple(x) and objects.lookup(type(x), method) is not objects.lookup(tuple, method):
-            raise Stop(objects.reason_for(x))
+            raise GraphBreak(objects.reason_for(x))
     if (
         function in (operator.add, operator.mul)
         and any(type(x) is list or is_tuple(x) for x in opened)
@@ -110,12 +111,12 @@ def _with_sequence(reader: Interpreter, function: Any, operands: list[Any]) -> A
             )
         ):
             return _are_identical(reader, *operands) == (function is operator.eq)
-    plain = world.plain(opened)
+    plain = heap.plain(opened)
     if function is operator.mod and type(plain[0]) is str:
         containers.printable(reader, leaves(plain))
     for x in leaves(plain):
         if not is_constant(x):
-            raise Stop(objects.reason_for(x))
+            raise GraphBreak(objects.reason_for(x))
     if any(has_type(x, np.generic) for x in pinned(opened) if not isinstance(x, list | tuple)):
         return reader.call_library(function, operands, {})
     is_comparison = name in COMPARISONS
@@ -135,7 +136,7 @@ def _by_method(reader: Interpreter, function: Any, operands: list[Any]) -> Any:
         return NotImplemented
     result = reader.call(method, rest, {})
     if result is NotImplemented:
-        raise Stop(objects.reason_for(method.owner))
+        raise GraphBreak(objects.reason_for(method.owner))
     return result
 
 
@@ -156,30 +157,30 @@ def _in_place(reader: Interpreter, function: Any, target: Any, value: Any) -> An
     ) is not NotImplemented:
         return result
     if (objects.class_of(target) or kind in (list, dict)) and hasattr(kind, name):
-        raise Stop(objects.reason_for(target))
+        raise GraphBreak(objects.reason_for(target))
     return operate(reader, plain, [target, value])
 
 
 def _are_identical(reader: Interpreter, a: Any, b: Any) -> bool:
-    if a is b:
+    if a is b and type(a) not in NUMBER_TYPES:  # a guard tests only a number's value
         return True
     if any(x is None or x is ... or has_type(x, type) for x in (a, b)):
         return False
     if all(type(x) in (bool, np.bool_) for x in (a, b)):
         return False
-    sources = [x.source if type(x) is Outside else getattr(x, "_source", None) for x in (a, b)]
+    sources = [x.source if type(x) is External else getattr(x, "_source", None) for x in (a, b)]
     is_scalar = [type(x) is Choice or numbers.kind_of(x) is not None for x in (a, b)]
     if all(sources) and not any(objects.class_of(x) in (str, bytes, tuple) for x in (a, b)):
-        reader.world.script.require(f"{sources[0]} is not {sources[1]}")
+        reader.heap.wrapper.require(f"{sources[0]} is not {sources[1]}")
         return False
     has_identity = [
-        type(x) in (Outside, Instance, list, dict) or isinstance(x, Arraylike) for x in (a, b)
+        type(x) in (External, Instance, list, dict) or isinstance(x, Arraylike) for x in (a, b)
     ]
     is_copy = any(is_lazy(x) and x._place and x._place.storage.originals for x in (a, b))
     is_text = any(objects.class_of(x) in (str, bytes, tuple) for x in (a, b))
     is_function = [callable(x) and not isinstance(x, Arraylike) for x in (a, b)]
     if all(is_scalar) or is_copy or is_text or not (any(has_identity) or all(is_function)):
-        raise Stop("it compares the identity of values that a kernel does not keep")
+        raise GraphBreak("it compares the identity of values that a kernel does not keep")
     return False
 
 
@@ -194,18 +195,18 @@ def truth(reader: Interpreter, x: Any) -> Any:
     if type(x) is Range:
         return truth(reader, containers.length(reader, x))
     if type(x) is Cursor:
-        raise Stop("it takes the truth of an iterator or of a dict's view")
+        raise GraphBreak("it takes the truth of an iterator or of a dict's view")
     kind = objects.class_of(x)
     if kind is None or is_tuple(x):
         return type(x) in (Function, Bound) or bool(x)
     if kind in (list, tuple, str, set, *DICTS) and not x.has_grown:
-        reader.world.script.require(x.source if x.value else f"not {x.source}")
-        return reader.world.note_read(bool(x.value), is_flag=False)
+        reader.heap.wrapper.require(x.source if x.value else f"not {x.source}")
+        return reader.heap.note_read(bool(x.value), is_flag=False)
     for name in ("__bool__", "__len__"):
         if method := objects.special_method(reader, x, name):
             return truth(reader, reader.call(method, [], {}))
         if objects.lookup(kind, name) is not objects.MISSING:
-            raise Stop(objects.reason_for(x))
+            raise GraphBreak(objects.reason_for(x))
     return True
 
 
@@ -216,7 +217,7 @@ def negation(reader: Interpreter, x: Any) -> Any:
 def unpack(reader: Interpreter, x: Any, before: int, after: int | None) -> list[Any]:
     items = list(x) if type(x) is tuple else iteration.listed(reader, x)
     if len(items) < before + (after or 0) or (after is None and len(items) > before):
-        raise Stop("it unpacks another number of values")
+        raise GraphBreak("it unpacks another number of values")
     if after is not None:
         end = len(items) - after
         items[before:end] = [reader.own(items[before:end])]

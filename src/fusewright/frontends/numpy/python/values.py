@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from fusewright.frontends.numpy.lazy import Lazy
-from fusewright.frontends.numpy.python.listing import Listing
+from fusewright.frontends.numpy.python.cfg import ControlFlowGraph
 from fusewright.frontends.numpy.scopes import Scope
 from fusewright.graph.index import Size
 from fusewright.graph.nodes import Node
@@ -37,10 +37,10 @@ class Quiet(enum.Enum):
 
 
 @dataclass(eq=False)
-class Outside:
+class External:
     """A real object, which a plan finds in `source`. Only its type has been guarded.
 
-    `path` names it in the history. It `is_captured` unless it is an argument, or an item of one.
+    `path` names it in the profile. It `is_captured` unless it is an argument, or an item of one.
     """
 
     value: Any
@@ -51,15 +51,15 @@ class Outside:
     has_grown: bool = False
 
 
-class Unread(Outside):
+class Unread(External):
     """A variable of a real frame, on which nothing depends until it is read."""
 
 
 @dataclass(eq=False)
 class Frame:
-    listing: Listing
-    globals: Outside
-    builtins: Outside
+    cfg: ControlFlowGraph
+    globals: External
+    builtins: External
     scope: Scope
     variables: dict[str, Any]
     closure: dict[str, Any]  # a `Cell` or a real one for each free variable
@@ -68,7 +68,7 @@ class Frame:
     previous: int = -1
     loop: NativeLoop | None = None
     rounds: dict[int, int] = field(default_factory=dict)  # how many were unrolled, by loop
-    reads: int = 0  # of the world, at the latest statement
+    reads: int = 0  # of the heap, at the latest statement
     flags: int = 0
     real_cells: dict[str, str] | None = None  # their sources, if the region is part of this frame
 
@@ -77,7 +77,7 @@ class Frame:
 class NativeLoop:
     header: int
     depth: int  # of the stack
-    flags: int  # how many the world had read before it
+    flags: int  # how many the heap had read before it
     exits: dict[int, int] = field(default_factory=dict)  # with how many inner loops each leaves
     tests: list[Node] = field(default_factory=list)  # the conditions on which it ends
     tests_variable: bool = False
@@ -94,8 +94,8 @@ class Function:
     """One that the region defines."""
 
     code: CodeType
-    globals: Outside
-    builtins: Outside
+    globals: External
+    builtins: External
     closure: tuple[Any, ...] = ()
     defaults: Any = None
     keyword_defaults: Any = None
@@ -162,7 +162,7 @@ class Choice:
     kinds: tuple[type, ...]
 
 
-class Wrapper:
+class JitFunction:
     """A compiled function. The interpreter reads its `__wrapped__` instead."""
 
     __wrapped__: Callable[..., Any]

@@ -7,25 +7,25 @@ that is an error, it raises, and the region ends before that call.
 from fusewright.frontends.numpy.rules import (
     complexes,
     composites,
+    creation,
     indexing,
     joining,
-    making,
     products,
     reductions,
     searching,
     ufuncs,
-    viewing,
+    views,
 )
 
 __all__ = [
     "complexes",
     "composites",
+    "creation",
     "indexing",
     "joining",
-    "making",
     "products",
     "reductions",
     "searching",
     "ufuncs",
-    "viewing",
+    "views",
 ]

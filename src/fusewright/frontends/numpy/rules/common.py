@@ -11,7 +11,7 @@ import numpy as np
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.numpy import layout, scalars
 from fusewright.frontends.numpy.lazy import Arraylike, Lazy, is_lazy
-from fusewright.frontends.numpy.scalars import Varying, current
+from fusewright.frontends.numpy.scalars import Varying, current, is_host_number
 from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size
@@ -43,21 +43,13 @@ def require(condition: object, what: str) -> None:
         raise UnsupportedError(f"{what} is not compiled")
 
 
-def is_number(x: Any) -> bool:
-    return scalars.is_host_number(x)
-
-
 def is_array(x: Any) -> bool:
     return is_lazy(x) and not x._is_scalar
 
 
 def operand(trace: Trace, x: Any) -> Any:
     """A number as it is, since it promotes differently, and all else as a lazy array."""
-    return x if is_number(x) else trace.lazy(x)
-
-
-def shape_of(trace: Trace, x: Lazy) -> Shape:
-    return trace.place(x).window.shape
+    return x if is_host_number(x) else trace.lazy(x)
 
 
 def with_length(shape: Shape, axis: int, length: Size) -> Shape:
@@ -111,7 +103,7 @@ def _guard_magnitude(trace: Trace, x: Any, common: np.dtype[Any]) -> None:
 
 def node(trace: Trace, x: Any, dtype: DType) -> Node:
     """An operand, converted. A number that has changed is an input of the kernel."""
-    if not is_number(x):
+    if not is_host_number(x):
         x = trace.lazy(x)
         if x._is_python and dtype.is_integer:
             refuse_overflow(trace, x, dtype)
@@ -213,9 +205,11 @@ def assign(trace: Trace, target: Lazy, value: Node, mask: Any = True) -> None:
     window, sizes = trace.place(target).window, trace.sizes
     require(value.rank <= window.rank, "a value with more dimensions than its target")
     value = sizes.stretch(cast(value, window.dtype), window.shape)
-    if mask is not True:
-        value = where(sizes.stretch(truth(trace, mask), window.shape), value, trace.read(target))
-    trace.write(target, value)
+    if mask is True:
+        trace.write(target, value)
+    else:
+        chosen = sizes.stretch(truth(trace, mask), window.shape)
+        trace.write(target, where(chosen, value, trace.read(target)), chosen)
 
 
 def truth(trace: Trace, mask: Any) -> Node:
@@ -231,5 +225,5 @@ def delivered(trace: Trace, result: Lazy, out: Any) -> Any:
         return result
     require(is_array(out) and out.dtype == result.dtype, "`out` of another type")
     target = trace.lazy(out)
-    trace.write(target, trace.sizes.conform(trace.read(result), shape_of(trace, target)))
+    trace.write(target, trace.sizes.conform(trace.read(result), target._shape))
     return out

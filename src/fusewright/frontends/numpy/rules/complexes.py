@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,91 +10,42 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.numpy.complexes import DTYPES, Complex, is_complex, paired, parts
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.rules import common, ufuncs
 from fusewright.frontends.numpy.rules.common import element_type, require
-from fusewright.frontends.numpy.rules.making import array
+from fusewright.frontends.numpy.rules.creation import array
 from fusewright.frontends.numpy.rules.masks import on_selections
-from fusewright.frontends.numpy.scalars import OUT_OF_PLACE, current
-from fusewright.frontends.numpy.stops import Stop
+from fusewright.frontends.numpy.scalars import OUT_OF_PLACE, current, is_host_number
 from fusewright.frontends.numpy.trace import EXTENSIONS, Trace, name_of
 from fusewright.frontends.numpy.trees import leaves, map_leaves
 from fusewright.graph.dtypes import DType
-from fusewright.graph.nodes import Node, apply, where
+from fusewright.graph.nodes import Node, apply
+from fusewright.operators import complex_numbers
 from fusewright.operators.arithmetic import equal, isfinite, isinf, isnan, not_equal
 
-Pair = tuple[Node, Node]
 _MOST_MULTIPLICATIONS = 100  # NumPy takes a whole power below this by multiplying
 
 
-def _multiply(a: Node, b: Node, c: Node, d: Node) -> Pair:
-    return a * c - b * d, a * d + b * c
-
-
-def _divide(a: Node, b: Node, c: Node, d: Node) -> Pair:
-    """Smith's method, which avoids needless overflow."""
-    is_wide, is_zero = apply("abs", c) >= apply("abs", d), equal(c, 0) & equal(d, 0)
-    large, small = where(is_wide, c, d), where(is_wide, d, c)
-    ratio = where(is_zero, 0, small / large)
-    scale = 1 / where(is_zero, 0, large + small * ratio)
-    real = where(is_wide, a + b * ratio, a * ratio + b)
-    imaginary = where(is_wide, b - a * ratio, b * ratio - a)
-    return where(is_zero, a, real) * scale, where(is_zero, b, imaginary) * scale
-
-
-def _exponential(a: Node, b: Node) -> Pair:
-    is_large = a > (80 if a.dtype is DType.float32 else 700)  # the product may yet be finite
-    size, scale = apply("exp", where(is_large, a - 64, a)), where(is_large, a * 0 + math.exp(64), 1)
-    scale = where(isinf(a), 1, scale)
-    is_unbounded = isinf(a) & ~isfinite(b)
-    real = where(is_unbounded, size, size * apply("cos", b) * scale)
-    imaginary = where(is_unbounded & (a < 0), 0, size * apply("sin", b) * scale)
-    return real, where(equal(b, 0), b, imaginary)
-
-
-def _logarithm(a: Node, b: Node) -> Pair:
-    size = apply("hypot", a, b)
-    large, small = (apply(name, apply("abs", a), apply("abs", b)) for name in ("max", "min"))
-    near_one = 0.5 * apply("log1p", (large - 1) * (large + 1) + small * small)
-    return where((size > 0.71) & (size < 1.73), near_one, apply("log", size)), apply("atan2", b, a)
-
-
-def _root(a: Node, b: Node) -> Pair:
-    is_huge = apply("max", apply("abs", a), apply("abs", b)) > 1
-    x, y = where(is_huge, a / 4, a * 4), where(is_huge, b / 4, b * 4)
-    large = apply("sqrt", (apply("abs", x) + apply("hypot", x, y)) / 2)
-    large = where(isinf(b), math.inf, where(is_huge, large * 2, large / 2))
-    small = where(equal(large, 0), 0, where(isinf(b), math.inf, apply("abs", b) / (2 * large)))
-    return where(a < 0, small, large), apply("copysign", where(a < 0, large, small), b)
-
-
-def _whole_power(exponent: int, a: Node, b: Node, *_: Node) -> Pair:
-    result, square = None, (a, b)
-    for bit in reversed(f"{abs(exponent):b}"):
-        if bit == "1":
-            result = square if result is None else _multiply(*result, *square)
-        square = _multiply(*square, *square)
-    assert result is not None
-    return result
-
-
-_FORMULAS: dict[Any, Callable[..., Node | Pair]] = {
+_FORMULAS: dict[Any, Callable[..., Node | tuple[Node, Node]]] = {
     np.add: lambda a, b, c, d: (a + c, b + d),
     np.subtract: lambda a, b, c, d: (a - c, b - d),
-    np.multiply: _multiply,
-    np.divide: _divide,
-    np.power: lambda a, b, c, d: _exponential(*_multiply(*_logarithm(a, b), c, d)),
+    np.multiply: complex_numbers.multiply,
+    np.divide: complex_numbers.divide,
+    np.power: lambda a, b, c, d: complex_numbers.exponential(
+        *complex_numbers.multiply(*complex_numbers.logarithm(a, b), c, d)
+    ),
     np.negative: lambda a, b: (-a, -b),
     np.positive: lambda a, b: (a, b),
     np.conjugate: lambda a, b: (a, -b),
-    np.square: lambda a, b: _multiply(a, b, a, b),
+    np.square: lambda a, b: complex_numbers.multiply(a, b, a, b),
     np.absolute: lambda a, b: apply("hypot", a, b),
     np.angle: lambda a, b: apply("atan2", b, a),
-    np.exp: _exponential,
-    np.log: _logarithm,
+    np.exp: complex_numbers.exponential,
+    np.log: complex_numbers.logarithm,
     np.sin: lambda a, b: (apply("sin", a) * apply("cosh", b), apply("cos", a) * apply("sinh", b)),
     np.cos: lambda a, b: (apply("cos", a) * apply("cosh", b), -apply("sin", a) * apply("sinh", b)),
-    np.sqrt: _root,
+    np.sqrt: complex_numbers.square_root,
     np.equal: lambda a, b, c, d: equal(a, c) & equal(b, d),
     np.not_equal: lambda a, b, c, d: not_equal(a, c) | not_equal(b, d),
     np.isnan: lambda a, b: isnan(a) | isnan(b),
@@ -113,8 +63,8 @@ _MOVING = (
     *("sum", "mean", "cumsum", "trace", np.sum, np.mean, np.cumsum, np.trace, np.diag),
 )
 _PRODUCTS = (operator.matmul, np.matmul, np.dot, "dot", np.inner, np.outer, np.vdot, np.tensordot)
-_MAKERS = {np.zeros: 0, np.empty: 0, np.ndarray: 0, np.ones: 1, np.eye: 1, np.identity: 1}
-_MAKERS |= {np.zeros_like: 0, np.empty_like: 0, np.ones_like: 1}
+_MAKERS: tuple[Any, ...] = (np.zeros, np.empty, np.ndarray, np.ones, np.eye, np.identity)
+_MAKERS += (np.zeros_like, np.empty_like, np.ones_like)
 _MEASURES = (np.shape, np.ndim, np.size, np.iscomplexobj, np.result_type)
 
 
@@ -165,7 +115,7 @@ def _apply(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[str, A
         return _alike(trace, *chosen, None)  # type: ignore[call-arg]
     if _UFUNC_OF.get(function, function) in _FORMULAS:
         return _elementwise(trace, function, args)
-    raise Stop(f"{name_of(function)} is not compiled for complex numbers")
+    raise GraphBreak(f"{name_of(function)} is not compiled for complex numbers")
 
 
 def _part_type(*operands: Any) -> np.dtype[Any]:
@@ -212,7 +162,7 @@ def _elementwise(trace: Trace, function: Any, args: Sequence[Any]) -> Any:
     exponent: Any = operands[-1] if ufunc is np.power else None
     is_whole = type(current(exponent)) in (int, float) and exponent % 1 == 0
     if is_whole and 0 < exponent < _MOST_MULTIPLICATIONS:
-        formula = functools.partial(_whole_power, int(exponent))
+        formula = functools.partial(complex_numbers.whole_power, int(exponent))
     split = [part for x in operands for part in parts(trace, x)]
     result, *other = _evaluate(trace, formula, element_type(_part_type(*operands)), *split)
     if formula in (_FORMULAS[f] for f in (np.power, np.sin, np.cos)) or (
@@ -254,9 +204,7 @@ def _on_each_part(trace: Trace, function: Any, x: Any, rest: Sequence[Any], name
 
 
 def _made(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Complex:
-    named = [
-        x for x in (*args[1:], kwargs.get("dtype")) if x is not None and not common.is_number(x)
-    ]
+    named = [x for x in (*args[1:], kwargs.get("dtype")) if x is not None and not is_host_number(x)]
     require(all(map(_is_complex_type, named)), "this type")
 
     def real(x: Any) -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fusewright.frontends.numpy.rules import common
-from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
-from fusewright.frontends.numpy.rules.making import count, eye
-from fusewright.frontends.numpy.rules.viewing import along
+from fusewright.frontends.numpy.rules.common import axes_of, require, rule
+from fusewright.frontends.numpy.rules.creation import count, eye
+from fusewright.frontends.numpy.rules.views import along
+from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.trace import Trace
 
 _FOLDED = (
@@ -63,7 +63,7 @@ def diagonal(trace: Trace, v: Any, k: Any = 0) -> Any:
 @rule(np.fill_diagonal)
 def fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
     require(a.ndim == 2, "this diagonal")
-    if common.is_number(val):
+    if is_host_number(val):
         a[eye(trace, a.shape[0], a.shape[1], dtype=bool)] = val
         return
     a, values = trace.lazy(a), trace.lazy(val).flatten()
@@ -75,10 +75,10 @@ def fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
 def gradient(trace: Trace, f: Any, *spacings: Any, axis: Any = None) -> Any:
     axes = axes_of(axis, f.ndim)
     steps = spacings * len(axes) if len(spacings) == 1 else spacings or (1.0,) * len(axes)
-    require(all(map(common.is_number, steps)) and f.dtype != bool, "this spacing")
+    require(all(map(is_host_number, steps)) and f.dtype != bool, "this spacing")
     f, slopes = f if f.dtype.kind == "f" else f.astype(float), []
     for k, step in zip(axes, steps, strict=True):
-        require(trace.sizes.at_most(3, shape_of(trace, f)[k]), "so short an axis")
+        require(trace.sizes.at_most(3, f._shape[k]), "so short an axis")
         slope, part = np.empty_like(f), functools.partial(along, k)
         slope[part(slice(1, -1))] = (f[part(slice(2, None))] - f[part(slice(-2))]) / (2.0 * step)
         slope[part(0)] = (f[part(1)] - f[part(0)]) / step
@@ -105,7 +105,7 @@ if hasattr(np, "trapezoid"):
 def convolve(trace: Trace, a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = trace.lazy(a), trace.lazy(v)
     require(a.ndim == v.ndim == 1, "this rank")
-    if not trace.sizes.at_most(shape_of(trace, v)[0], shape_of(trace, a)[0]):
+    if not trace.sizes.at_most(v._shape[0], a._shape[0]):
         a, v = v, a
     return correlate(trace, a, v[::-1], mode)
 
@@ -115,7 +115,7 @@ def correlate(trace: Trace, a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = trace.lazy(a), trace.lazy(v)
     taps = len(v)
     require(a.ndim == v.ndim == 1, "this rank")
-    require(trace.sizes.at_most(taps, shape_of(trace, a)[0]), "a shorter first operand")
+    require(trace.sizes.at_most(taps, a._shape[0]), "a shorter first operand")
     require(mode in ("valid", "same", "full"), "this mode")
     if mode == "valid":
         return sliding_window_view(a, taps) @ v

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusewright.errors import FusewrightError
 from fusewright.frontends.numpy import complexes
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.scalars import (
     BOOL_TYPES,
     NUMBER_TYPES,
@@ -19,7 +20,6 @@ from fusewright.frontends.numpy.scalars import (
     is_host_number,
     pinned,
 )
-from fusewright.frontends.numpy.stops import Stop
 from fusewright.frontends.numpy.trace import Trace, name_of
 from fusewright.frontends.numpy.trees import leaves, map_leaves
 
@@ -79,7 +79,7 @@ def without_arrays(trace: Trace, function: Any, args: Sequence[Any], kwargs: dic
     arrays = [x for x in leaves(result) if type(x) is np.ndarray]
     for k, x in enumerate(arrays):
         if not x.flags.writeable or any(np.may_share_memory(x, y) for y in arrays[:k]):
-            raise Stop(f"{name_of(function)} gives a view of constants")
+            raise GraphBreak(f"{name_of(function)} gives a view of constants")
     return result
 
 
@@ -88,7 +88,7 @@ def adopted(trace: Trace, result: Any) -> Any:
 
     def adopt(x: Any) -> Any:
         if isinstance(x, np.generic) and not is_host_number(x):
-            raise Stop(f"the data type {x.dtype} is not supported")
+            raise GraphBreak(f"the data type {x.dtype} is not supported")
         if type(x) is not np.ndarray:
             return x
         if x.dtype in complexes.DTYPES:

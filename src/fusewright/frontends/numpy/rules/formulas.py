@@ -9,8 +9,8 @@ from typing import Any
 
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, apply, cast, constant, where
-from fusewright.operators import arithmetic, ieee
-from fusewright.operators.arithmetic import equal, isnan, widen
+from fusewright.operators import arithmetic, ieee, special
+from fusewright.operators.arithmetic import isnan, widen
 
 Formula = Callable[..., Node | tuple[Node, Node]]
 
@@ -31,12 +31,6 @@ def _in_float32(formula: Callable[..., Node]) -> Formula:
     return lambda *xs: cast(formula(*map(widen, xs)), xs[0].dtype)
 
 
-def _add_exponentials(a: Node, b: Node, exponential: str, scale: float) -> Node:
-    smaller = apply(exponential, -apply("abs", a - b))
-    total = apply("max", a, b) + apply("log1p", smaller) * scale
-    return where(equal(a, b), a + math.log(2) * scale, total)
-
-
 def of_mixed_signs(comparison: Formula) -> Formula:
     """For an int64 and a uint64, in either order."""
 
@@ -47,24 +41,6 @@ def of_mixed_signs(comparison: Formula) -> Formula:
         return where(apply("min", *signs) < 0, by_sign, by_size)
 
     return compare
-
-
-def _heaviside(x: Node, at_zero: Node) -> Node:
-    return where(isnan(x), x, where(equal(x, 0), at_zero, cast(x > 0, x.dtype)))
-
-
-def _modf(x: Node) -> tuple[Node, Node]:
-    whole = apply("trunc", x)
-    return apply("copysign", where(arithmetic.isinf(x), 0, x - whole), x), whole
-
-
-def _logit(p: Node) -> Node:
-    near_half = 2 * apply("atanh", 2 * (p - 0.5))
-    return where((p > 0.3) & (p < 0.65), near_half, apply("log", p / (1 - p)))
-
-
-def _times_logarithm(name: str) -> Formula:
-    return lambda x, y: where(equal(x, 0) & ~isnan(y), 0, x * apply(name, y))
 
 
 _SAME_NAME = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh"
@@ -122,11 +98,13 @@ NUMPY: dict[str, Formula] = {
     "spacing": ieee.spacing,
     "frexp": ieee.split_exponent,
     "ldexp": ieee.scale_by_exponent,
-    "modf": _modf,
-    "heaviside": _heaviside,
-    "logaddexp": _in_float32(functools.partial(_add_exponentials, exponential="exp", scale=1)),
+    "modf": special.modf,
+    "heaviside": special.heaviside,
+    "logaddexp": _in_float32(
+        functools.partial(special.add_exponentials, exponential="exp", scale=1)
+    ),
     "logaddexp2": _in_float32(
-        functools.partial(_add_exponentials, exponential="exp2", scale=1 / math.log(2))
+        functools.partial(special.add_exponentials, exponential="exp2", scale=1 / math.log(2))
     ),
     "bitwise_count": lambda x: apply("popcount", apply("abs", x)),
     "gcd": arithmetic.greatest_common_divisor,
@@ -140,8 +118,8 @@ SCIPY: dict[str, Formula] = {
     **{name: _primitive(name) for name in ("erf", "erfc", "cbrt", "exp2", "expm1", "log1p")},
     "expit": arithmetic.sigmoid,
     "log_expit": lambda x: apply("min", x, 0) - apply("log1p", apply("exp", -apply("abs", x))),
-    "logit": _logit,
+    "logit": special.logit,
     "ndtr": lambda x: 0.5 * apply("erfc", x * -math.sqrt(0.5)),
-    "xlogy": _times_logarithm("log"),
-    "xlog1py": _times_logarithm("log1p"),
+    "xlogy": functools.partial(special.times_logarithm, "log"),
+    "xlog1py": functools.partial(special.times_logarithm, "log1p"),
 }

@@ -13,8 +13,9 @@ import numpy as np
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common, masks
-from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule, shape_of
-from fusewright.frontends.numpy.rules.making import nested
+from fusewright.frontends.numpy.rules.common import axes_of, element_type, require, rule
+from fusewright.frontends.numpy.rules.creation import nested
+from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.sizes import LARGEST_SIZE, moves
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
@@ -156,7 +157,7 @@ class _Picks:
         others = [axis for axis in range(view.ndim) if axis not in picked]
         self.view = view.transpose([*others[: self.first], *picked, *others[self.first :]])
         self._indices = list(picked.values())
-        shape = shape_of(trace, self.view)
+        shape = self.view._shape
         last = self.first + len(picked)
         lengths = shape[self.first : last]
         indices = [_positions(trace, *pair) for pair in zip(picked.values(), lengths, strict=True)]
@@ -182,8 +183,17 @@ class _Picks:
 
     def write(self, trace: Trace, value: Node, reducer: str | None) -> None:
         spread = _spread(trace, value, self.read().shape)
-        changed = scatter(reducer, self.rows, self.offsets, spread, self.first)
-        trace.write(self.view, reshape(changed, shape_of(trace, self.view)))
+        _scatter(trace, self.view, self.rows.shape, reducer, self.offsets, spread, self.first)
+
+
+def _scatter(
+    trace: Trace, a: Lazy, shape: Shape, reducer: str | None, at: Node, values: Node, axis: int
+) -> None:
+    """Into an axis of `a`, when that is given the shape."""
+    written = scatter(reducer, reshape(trace.read(a), shape), at, values, axis)
+    none, every = constant(False, DType.bool, shape), constant(True, DType.bool, values.shape)
+    marks = scatter(None, none, at, every, axis)
+    trace.write(a, reshape(written, a._shape), reshape(marks, a._shape))
 
 
 def _spread(trace: Trace, value: Node, shape: Shape) -> Node:
@@ -201,7 +211,7 @@ def get(trace: Trace, a: Lazy, key: Any) -> Any:
         return masks.select(trace, trace.read(a), key)
     _refuse_masks(key)
     items = _spelled_out(key, a.ndim)
-    if all(common.is_number(x) or (is_lazy(x) and x._is_scalar) for x in items):
+    if all(is_host_number(x) or (is_lazy(x) and x._is_scalar) for x in items):
         is_known = [trace.known_size(x) is not None for x in items]
         if any(is_known) and not all(is_known):  # the known coordinates stay provable in a view
             pairs = list(zip(items, is_known, strict=True))
@@ -246,7 +256,7 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
     view = _basic_view(trace, a, items)
     require(view.ndim or not is_lazy(value) or not value.ndim, "an array for one element")
     if not _is_same_view(trace, view, value):  # as at the end of `a[key] += b`
-        trace.write(view, _spread(trace, _stored(trace, value, a), shape_of(trace, view)))
+        trace.write(view, _spread(trace, _stored(trace, value, a), view._shape))
 
 
 def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) -> bool:
@@ -257,9 +267,9 @@ def _put_under_mask(trace: Trace, a: Lazy, mask: Any, first: int, value: Any) ->
         if not selection.is_under(trace, spelled, a.ndim - end):
             return False
         value = selection.values
-    elif not common.is_number(value) and value.ndim > a.ndim - end:
+    elif not is_host_number(value) and value.ndim > a.ndim - end:
         return False
-    chosen = trace.sizes.conform(chosen, shape_of(trace, a)[first:end])
+    chosen = trace.sizes.conform(chosen, a._shape[first:end])
     spread = trace.new(reshape(chosen, (*chosen.shape, *[1] * (a.ndim - end))))
     common.assign(trace, a, _stored(trace, value, a), spread)
     return True
@@ -325,9 +335,7 @@ def _positions_along(trace: Trace, x: Node, indices: Any, axis: int) -> Node:
 def take_each(trace: Trace, arr: Any, indices: Any, axis: Any = -1) -> Any:
     a, picks, sizes = trace.lazy(arr), trace.lazy(indices), trace.sizes
     x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
-    x = sizes.stretch(
-        x, sizes.common_shape([x.shape, common.with_length(shape_of(trace, picks), k, 1)])
-    )
+    x = sizes.stretch(x, sizes.common_shape([x.shape, common.with_length(picks._shape, k, 1)]))
     order = common.order_from(trace, lambda v, at: np.take_along_axis(v, at, axis), [a, picks])
     return common.fresh(trace, take_along(x, _positions_along(trace, x, picks, k), k), order)
 
@@ -339,7 +347,7 @@ def put_each(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any) -> No
     x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
     offsets = offsets_along(x.shape, _positions_along(trace, x, indices, k), k)
     spread = _spread(trace, _stored(trace, common.operand(trace, values), a), offsets.shape)
-    trace.write(a, reshape(scatter(None, reshape(x, [x.size]), offsets, spread, 0), x.shape))
+    _scatter(trace, a, (x.size,), None, offsets, spread, 0)
 
 
 @rule(np.copyto)
@@ -359,5 +367,5 @@ def copy_to(
 
 @rule("fill")
 def fill(trace: Trace, a: Lazy, value: Any) -> None:
-    require(common.is_number(value) or not value.ndim, "filling with an array")
+    require(is_host_number(value) or not value.ndim, "filling with an array")
     put(trace, a, ..., value)

@@ -15,17 +15,16 @@ from fusewright.frontends.numpy.rules.common import (
     element_type,
     require,
     rule,
-    shape_of,
     with_length,
 )
-from fusewright.frontends.numpy.rules.viewing import (
+from fusewright.frontends.numpy.rules.views import (
     along,
     at_least_1d,
     at_least_2d,
     integers,
     lengths,
 )
-from fusewright.frontends.numpy.scalars import pinned
+from fusewright.frontends.numpy.scalars import is_host_number, pinned
 from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.index import Size, coordinates
@@ -44,11 +43,11 @@ def _arrays(trace: Trace, arrays: Any) -> list[Lazy]:
 def join(trace: Trace, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     parts = _arrays(trace, arrays)
     if axis is None:
-        require(not any(map(common.is_number, arrays)), "a number among the arrays")
+        require(not any(map(is_host_number, arrays)), "a number among the arrays")
         parts, axis = [part.flatten() for part in parts], 0
     (k,) = axes_of(operator.index(axis), parts[0].ndim)
     element = element_type(np.concatenate([np.ones(0, x.dtype) for x in parts], dtype=dtype).dtype)
-    first, nodes = shape_of(trace, parts[0]), []
+    first, nodes = parts[0]._shape, []
     for x in map(trace.read, parts):
         nodes.append(trace.sizes.conform(cast(x, element), with_length(first, k, x.shape[k])))
     order = common.order_of(trace, parts)
@@ -122,7 +121,7 @@ def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **nam
     x, given = trace.read(array), _pairs(pad_width, array.ndim)
     require(all(type(n) is not bool and operator.index(n) >= 0 for n in given.flat), "this width")
     widths = [[trace.size(n) for n in pair] for pair in given]
-    if mode == "constant" and (common.is_number(fill) or is_lazy(fill)):
+    if mode == "constant" and (is_host_number(fill) or is_lazy(fill)):
         before, after = ([pair[side] for pair in widths] for side in (0, 1))
         x = surround(x, before, after, common.node(trace, fill, x.dtype))
         widths = []
@@ -165,7 +164,7 @@ def differences(
     append: Any = NO_VALUE,
 ) -> Any:
     a = trace.lazy(a)
-    (k,), shape = axes_of(operator.index(axis), a.ndim), shape_of(trace, a)
+    (k,), shape = axes_of(operator.index(axis), a.ndim), a._shape
     require(operator.index(n) >= 0, "this order")
     if n == 0:
         return a
@@ -194,7 +193,7 @@ def tile(trace: Trace, A: Lazy, reps: Any) -> Any:
 def repeat(trace: Trace, a: Lazy, repeats: Any, axis: Any = None) -> Any:
     x = trace.read(a.flatten() if axis is None else a)
     (k,) = axes_of(0 if axis is None else operator.index(axis), x.rank)
-    require(common.is_number(repeats) and repeats > 0, "this count")
+    require(is_host_number(repeats) and repeats > 0, "this count")
     count = trace.size(repeats)
     shape = with_length(x.shape, k, x.shape[k] * count)
     at = coordinates(shape)

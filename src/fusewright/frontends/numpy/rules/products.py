@@ -123,7 +123,7 @@ def outer(trace: Trace, a: Any, b: Any) -> Any:
 @rule(np.cross)
 def cross(trace: Trace, a: Any, b: Any) -> Any:
     a, b = trace.lazy(a), trace.lazy(b)
-    lengths = [common.shape_of(trace, x)[-1] for x in (a, b)]
+    lengths = [x._shape[-1] for x in (a, b)]
     require(all(trace.sizes.equal(n, 3) for n in lengths), "this length of vector")
     turns = ((1, 2), (2, 0), (0, 1))
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in turns], -1)

@@ -13,6 +13,7 @@ from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.lazy import Lazy
 from fusewright.frontends.numpy.rules import common, masks
 from fusewright.frontends.numpy.rules.common import NO_VALUE, axes_of, element_type, require, rule
+from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace, name_of
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import volume
@@ -70,7 +71,7 @@ class _Along:
     def mask(self, where: Any) -> Node | None:
         if where is True or where is NO_VALUE:
             return None
-        shape = common.shape_of(self.trace, self.array)
+        shape = self.array._shape
         spread = self.trace.sizes.stretch(common.truth(self.trace, where), shape)
         return common.arranged(spread, self.order)
 
@@ -110,7 +111,7 @@ def _reduce(
     require(mask is None or has_initial or ufunc.identity is not None, "`where` without `initial`")
     total = along.reduce(reducer, cast(along.values, element), mask)
     if has_initial:
-        require(common.is_number(initial), "this `initial`")
+        require(is_host_number(initial), "this `initial`")
         total = apply(reducer, total, common.node(trace, initial, element))
     return along.result(total, out)
 
@@ -301,7 +302,7 @@ def average(
         require(weights.shape == (a.shape[along],), "this shape of weights")
         weights = weights[(..., *[None] * (a.ndim - along - 1))][(None,) * along]
     else:
-        trace.sizes.conform(trace.read(weights), common.shape_of(trace, a))
+        trace.sizes.conform(trace.read(weights), a._shape)
     total = np.sum(weights, axis, dtype, keepdims=keepdims)
     trace.refuse_if(trace.read(total == 0))
     return np.sum(np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / total

@@ -9,15 +9,17 @@ import numpy as np
 
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.rules.common import element_type, require, rule
-from fusewright.frontends.numpy.rules.making import evenly_spaced
+from fusewright.frontends.numpy.rules.creation import evenly_spaced
+from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.control import branch
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size
-from fusewright.graph.nodes import Node, apply, cast, constant, iota, size_value, where
+from fusewright.graph.nodes import Node, apply, cast, constant, size_value, where
 from fusewright.graph.reductions import reduce, scatter
 from fusewright.graph.views import narrow, reshape, take
+from fusewright.operators import searching
 from fusewright.operators.arithmetic import equal, isfinite, isnan
 from fusewright.operators.indexing import in_range
 from fusewright.operators.shapes import select
@@ -43,33 +45,14 @@ def _searched(
     if sizes.at_most(2, length):
         earlier, later = (narrow(table, 0, start, length - 1) for start in (0, 1))
         trace.refuse_if(~(earlier <= later))
-
-    def is_before(at: Node) -> Node:
-        entry = take(table, at, 0)
-        return ~(x < entry) if counts_equal else ~(x <= entry)
-
-    found, steps = constant(0, DType.int64, x.shape), _halvings(trace, length)
-    for step in (1 << k for k in reversed(range(steps))):
-        found = where(is_before(found + (step - 1)), found + step, found)
-    searched = then(apply("min", found, size_value(length)))
+    steps = _halvings(trace, length)
+    searched = then(searching.count_before(table, x, counts_equal, steps))
     is_long = steps >= _LEAST_HALVINGS and sizes.value(x.size) >= _LEAST_KEYS
     if not (is_long and table.dtype.is_float) or any(map(moves, (length, *x.shape))):
         return searched
-
-    # In a table with about even steps, the nearest entry can be computed.
-    first, last = (cast(select(table, 0, k), DType.float64) for k in (0, length - 1))
-    end = size_value(length - 1, DType.float64)
-    scale = end / (last - first)
-
-    def place_of(y: Node) -> Node:
-        return (cast(y, DType.float64) - first) * scale
-
-    is_even = reduce("min", apply("abs", place_of(table) - iota([length], 0, end.dtype)) < 0.4, [0])
-    place = place_of(x)
-    nearest = cast(where(place < end, apply("max", place, 0), end) + 0.5, DType.int64)
-    computed = then(nearest + cast(is_before(nearest), DType.int64))
+    is_even, count = searching.count_in_even_table(table, x, counts_equal)
     outside = [node for node in trace.scope.contents.values() if node is not x]
-    return branch(is_even, [computed], [searched], outside)[0]
+    return branch(is_even, [then(count)], [searched], outside)[0]
 
 
 @rule(np.searchsorted, "searchsorted")
@@ -78,27 +61,13 @@ def search(trace: Trace, a: Any, v: Any, side: Any = "left") -> Any:
     require(a.ndim == 1 and side in ("left", "right"), "this case")
     dtype = element_type(np.result_type(a.dtype, v.dtype))
     table, x = (cast(trace.read(y), dtype) for y in (a, v))
-    if not x.rank:
-        return trace.new(_bisect(trace, table, x, side == "right"), scalar=True)
+    if not x.rank:  # one key is not worth a check of the table's order
+        found = searching.bisect(table, x, side == "right", _halvings(trace, table.size))
+        return trace.new(found, scalar=True)
     # Checking the table's order takes a pass over it, which a few keys do not pay for.
     has_many = trace.sizes.value(x.size) * 16 >= trace.sizes.value(table.size)
     require(has_many or trace.strict, "a search for so few keys")
     return trace.new(_searched(trace, table, x, side == "right", lambda count: count))
-
-
-def _bisect(trace: Trace, table: Node, x: Node, counts_equal: bool) -> Node:
-    """For one key, which is not worth a check of the table's order."""
-    low, high = constant(0, DType.int64), size_value(table.size)
-    for _ in range(_halvings(trace, table.size)):
-        middle = apply("shr", low + high, 1)
-        entry = take(table, middle, 0)
-        goes_up = (low < high) & (~_is_less(x, entry) if counts_equal else _is_less(entry, x))
-        low, high = where(goes_up, middle + 1, low), where(goes_up, high, middle)
-    return low
-
-
-def _is_less(a: Node, b: Node) -> Node:
-    return (a < b) | (isnan(b) & ~isnan(a))
 
 
 @rule(np.digitize)
@@ -169,7 +138,7 @@ def histogram(
         weights = reshape(trace.sizes.conform(trace.read(weights), x.shape), [x.size])
         require(weights.dtype is DType.float64, "this type of weights")
     x = reshape(x, [x.size])
-    if common.is_number(bins):
+    if is_host_number(bins):
         k, edges = _in_equal_bins(trace, x, trace.size(bins), range)
     else:
         edges = trace.lazy(bins)

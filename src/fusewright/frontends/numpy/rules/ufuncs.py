@@ -17,6 +17,7 @@ from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common, formulas
 from fusewright.frontends.numpy.rules.common import NO_VALUE, element_type, require, rule
 from fusewright.frontends.numpy.rules.masks import on_selections
+from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Node, apply, cast, where
@@ -88,7 +89,7 @@ def call_ufunc(
     loop = _loop_types(trace, ufunc, operands, dtype)
     if dtype.kind == "b" and len(set(loop)) > 1:
         formula = formulas.of_mixed_signs(formula)
-    if ufunc is np.power and common.is_number(operands[1]):
+    if ufunc is np.power and is_host_number(operands[1]):
         formula = _power(model, operands[0], operands[1], dtype)
     elif ufunc is np.power and dtype.kind == "i":
         trace.refuse_if(common.node(trace, operands[1], loop[1]) < 0)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fusewright.frontends.numpy import layout
+from fusewright.frontends.numpy.graph_breaks import NothingToCompile
 from fusewright.frontends.numpy.lazy import Lazy
-from fusewright.frontends.numpy.rules.common import axes_of, require, rule, shape_of
-from fusewright.frontends.numpy.stops import NothingToCompile
+from fusewright.frontends.numpy.rules.common import axes_of, require, rule
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.index import Size, coordinates, exact_quotient, volume
 from fusewright.graph.nodes import view
@@ -154,7 +154,7 @@ def expand_dims(trace: Trace, a: Lazy, axis: Any) -> Any:
 
 @rule(np.squeeze, "squeeze")
 def squeeze(trace: Trace, a: Lazy, axis: Any = None) -> Any:
-    sizes, shape = trace.sizes, shape_of(trace, a)
+    sizes, shape = trace.sizes, a._shape
     named = axes_of(axis, a.ndim)
     dropped = [k for k in named if sizes.at_most(shape[k], 1)]
     require(axis is None or dropped == named, "dropping a longer axis")

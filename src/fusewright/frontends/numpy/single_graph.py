@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import ArgumentError, UnsupportedError
-from fusewright.frontends.numpy.history import History
 from fusewright.frontends.numpy.jitted import home_of
 from fusewright.frontends.numpy.launch import Launch
 from fusewright.frontends.numpy.lazy import is_lazy
+from fusewright.frontends.numpy.profile import Profile
 from fusewright.frontends.numpy.python.interpreter import Options
 from fusewright.frontends.numpy.region import Region, read_call
 from fusewright.frontends.numpy.sizes import moves
@@ -25,7 +25,7 @@ from fusewright.graph.signature import Failure, Requirement, Signature
 _BAD_VALUE = Failure(IndexError, "NumPy would raise an error, as for an index out of range")
 
 
-def trace_whole(
+def read_single_graph(
     function: Callable[..., Any],
     examples: Sequence[Sequence[Any]],
     name: str,
@@ -63,26 +63,26 @@ def _read(
     function: Callable[..., Any], examples: Sequence[Sequence[Any]], options: Options
 ) -> tuple[Region, Launch, tuple[Any, ...]]:
     """The last reading is kept, and one with a dimension of 1 would serve no other length."""
-    history = History()
+    profile = Profile()
     for example in sorted(examples, key=lambda example: sum(x.size for x in _arrays(example))):
         arguments = map_leaves(_dense_copy, tuple(example))
-        region = read_call(function, arguments, {}, history, options, has_plan=False)
-        if region.stop is not None:
-            place = f"{region.stop.origin}: " if region.stop.origin else ""
-            raise UnsupportedError(f"{place}cannot compile: {region.stop}")
+        region = read_call(function, arguments, {}, profile, options, has_plan=False)
+        if region.graph_break is not None:
+            place = f"{region.graph_break.origin}: " if region.graph_break.origin else ""
+            raise UnsupportedError(f"{place}cannot compile: {region.graph_break}")
         launch = _launch(region, arguments)
     return region, launch, arguments
 
 
 def _launch(region: Region, arguments: tuple[Any, ...]) -> Launch:
-    trace, world = region.trace, region.reader.world
+    trace, heap = region.trace, region.reader.heap
     returned = [x for x in leaves(region.value) if x is not None]
     if not all(map(is_lazy, returned)):
         raise UnsupportedError("it returns something other than computed arrays")
-    if world.effects:
+    if heap.effects:
         raise UnsupportedError("it changes an object")
     for array in _arrays(arguments):
-        if not is_lazy(x := world.load(array, trace.script.constant(array), id(array), False)):
+        if not is_lazy(x := heap.load(array, trace.wrapper.constant(array), id(array), False)):
             raise UnsupportedError(f"the data type {array.dtype} is not supported")
         trace.place(x)
     outputs = [trace.read(x) for x in returned]
@@ -93,7 +93,7 @@ def _launch(region: Region, arguments: tuple[Any, ...]) -> Launch:
         raise UnsupportedError("it neither returns an array nor writes to one")
     if any(feed.source and not feed.storage for feed in launch.feeds):
         raise UnsupportedError("a number differs between its examples; make it an array")
-    if trace.script.has_decided:
+    if trace.wrapper.has_decided:
         raise UnsupportedError("one kernel cannot serve all of its examples")
     return launch
 

@@ -34,8 +34,8 @@ def count_references(frames: list[Frame], uses_liveness: bool, others: Any) -> C
                 places = [loop.header, *loop.exits] if loop else []
             if (
                 name.startswith(".")
-                or any(frame.listing.is_live(name, at) for at in places)
-                or name in frame.listing.cells
+                or any(frame.cfg.is_live(name, at) for at in places)
+                or name in frame.cfg.cells
             ):
                 waiting.append(value)
         waiting += [*frame.stack, *frame.closure.values()]

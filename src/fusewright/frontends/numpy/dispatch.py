@@ -14,16 +14,16 @@ import numpy as np
 
 from fusewright.compiler.debugging.programs import reproducible_call
 from fusewright.errors import FusewrightError, InternalError
-from fusewright.frontends.numpy.history import History
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, StrictError
 from fusewright.frontends.numpy.launch import Launch
+from fusewright.frontends.numpy.profile import Profile
 from fusewright.frontends.numpy.python import hooks
+from fusewright.frontends.numpy.python.cfg import cfg_of
 from fusewright.frontends.numpy.python.instructions import IS_KNOWN_VERSION
 from fusewright.frontends.numpy.python.interpreter import Options
-from fusewright.frontends.numpy.python.listing import listing_of
 from fusewright.frontends.numpy.region import Entry, Region, numpy_raises, read_call
-from fusewright.frontends.numpy.script import MISS, Script
-from fusewright.frontends.numpy.stops import Stop, StrictError
 from fusewright.frontends.numpy.trace import ARRAY_OPERATION
+from fusewright.frontends.numpy.wrapper import MISS, WrapperCode
 from fusewright.runtime.system import can_run_code
 from fusewright.system.signals import is_from_signal_handler
 
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     front: Callable[..., Any]
     attempt: Callable[..., Any]
     is_compiled: bool
-    stop: str | None  # why the region does not reach the function's end
+    graph_break: str | None  # why the region does not reach the function's end
 
 
 class Event(NamedTuple):
@@ -47,7 +47,7 @@ class Event(NamedTuple):
 
     launch: Launch | None
     lines: list[str]
-    stop: Stop | None
+    graph_break: GraphBreak | None
 
 
 class Session:
@@ -110,23 +110,23 @@ class Program:
         return self._code
 
     def _hooked(self, code: CodeType) -> CodeType:
-        session, listing, present = self._session, listing_of(code), {}
-        if not hooks.can_hook(listing):
+        session, cfg, present = self._session, cfg_of(code), {}
+        if not hooks.can_hook(cfg):
             return code
-        for at in listing.entries:
+        for at in cfg.entries:
             if (id(code), at) not in self._sites:
-                entry = Entry(listing, at, *self._namespaces, session.with_hooks, session.has_hooks)
+                entry = Entry(cfg, at, *self._namespaces, session.with_hooks, session.has_hooks)
                 self._sites[id(code), at] = HookSite(session, entry, self.active)
             if (site := self._sites[id(code), at]) in self.active:
                 present[at] = site.hook
-        return hooks.hooked(listing, present, self._hooked)
+        return hooks.hooked(cfg, present, self._hooked)
 
 
 class Site:
     parameters: tuple[str, ...]
 
     def __init__(self, session: Session) -> None:
-        self.session, self.history = session, History()
+        self.session, self.profile = session, Profile()
         self.plans: list[Plan] = []
         self.readings = 0
 
@@ -186,37 +186,44 @@ class Site:
     def _plan(
         self, first: Region, region: Region, failure: str, refusal: str, names: dict[str, Any]
     ) -> Plan:
-        session, stop = self.session, first.stop
-        if stop and session.options.strict and stop.is_array_work and not numpy_raises(stop):
-            raise StrictError(f"{stop.origin or self.origin()}: cannot compile: {stop}") from None
+        session, graph_break = self.session, first.graph_break
+        if graph_break:
+            graph_break.origin = graph_break.origin or self.origin()
+        if (
+            graph_break
+            and session.options.strict
+            and graph_break.is_array_work
+            and not numpy_raises(graph_break)
+        ):
+            raise StrictError(f"{graph_break.origin}: cannot compile: {graph_break}") from None
         launch, is_compiled = None, False
         try:
             launch = region.launch() if can_run_code(session.options.strict) else None
             needs_no_kernel = region.hands_over and not region.trace.operations
             if launch is not None or (
-                needs_no_kernel and region.exporter and not region.exporter.outputs
+                needs_no_kernel and region.reconstructor and not region.reconstructor.outputs
             ):
                 region.write_plan(launch, failure)
                 is_compiled = True
         except (FusewrightError, InternalError) as error:
             if isinstance(error, InternalError) or session.options.strict:
                 self._report(error)
-            stop = Stop(str(error))
+            graph_break = GraphBreak(str(error))
         if session.events is not None:
             lines = list(region.reader.lines) if is_compiled and launch else []
-            session.events.append(Event(launch if is_compiled else None, lines, stop))
+            session.events.append(Event(launch if is_compiled else None, lines, graph_break))
         if not is_compiled:
             first.write_refusal(refusal)
-        script, arguments = (
-            (region if is_compiled else first).trace.script,
+        wrapper, arguments = (
+            (region if is_compiled else first).trace.wrapper,
             ", ".join(self.parameters),
         )
-        front = script.function(self.parameters, f"serve({arguments})", serve=self.serve, **names)
+        front = wrapper.function(self.parameters, f"serve({arguments})", serve=self.serve, **names)
         return Plan(
             front,
-            script.function(self.parameters, "MISS", **names),
+            wrapper.function(self.parameters, "MISS", **names),
             is_compiled and launch is not None,
-            None if stop is None else str(stop),
+            None if graph_break is None else str(graph_break),
         )
 
     def origin(self) -> str:
@@ -252,14 +259,14 @@ class CallSite(Site):
         for site in self.session.sites:  # other arguments may bring them other values
             site.switch_on()
         with reproducible_call(self.function, args, kwargs):
-            region = read_call(self.function, args, kwargs, self.history, self.session.options)
+            region = read_call(self.function, args, kwargs, self.profile, self.session.options)
             # Straight-line code that gets only arrays, and uses single elements, will never pay.
             self._is_trivial = (
-                not (self.plans or region.stop or region.reader.has_branched or kwargs)
+                not (self.plans or region.graph_break or region.reader.has_branched or kwargs)
                 and {type(x) for x in args} == {np.ndarray}
                 and region.trace.work < ARRAY_OPERATION
             )
-            refusal = f"python(args, {region.stop is not None})(*args, **kwargs)"
+            refusal = f"python(args, {region.graph_break is not None})(*args, **kwargs)"
             names = {"function": self.function, "python": self._in_python}
             return self.plan(region, region, "function(*args, **kwargs)", refusal, **names)
 
@@ -277,17 +284,19 @@ class CallSite(Site):
 
     def _shortcut(self, target: Any, args: tuple[Any, ...]) -> Any:
         """Passes the next calls to `target` without the guards, which may cost more than they."""
-        script, count = Script(), min(self._idle_calls, _MOST_UNCHECKED_CALLS)
+        wrapper, count = WrapperCode(), min(self._idle_calls, _MOST_UNCHECKED_CALLS)
         self._idle_calls += count
-        script.require(script.call(next, script.constant(itertools.repeat(True, count)), "False"))
+        wrapper.require(
+            wrapper.call(next, wrapper.constant(itertools.repeat(True, count)), "False")
+        )
         for k, x in enumerate(args):
-            script.require_type(f"args[{k}]", x)
+            wrapper.require_type(f"args[{k}]", x)
         if target is not self.function:  # it is a copy
             plain = getattr(self.function, "__func__", self.function)
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                script.require_same(f"{script.constant(plain)}.{name}", getattr(plain, name))
-        script.effects.append(f"return {script.call(target, '*args', '**kwargs')}")
-        return script.function(self.parameters, "serve(*args, **kwargs)", serve=self.serve)
+                wrapper.require_same(f"{wrapper.constant(plain)}.{name}", getattr(plain, name))
+        wrapper.effects.append(f"return {wrapper.call(target, '*args', '**kwargs')}")
+        return wrapper.function(self.parameters, "serve(*args, **kwargs)", serve=self.serve)
 
 
 class HookSite(Site):
@@ -308,11 +317,11 @@ class HookSite(Site):
         self.hook.__getitem__ = front
 
     def origin(self) -> str:
-        return self.entry.listing.origin(self.entry.at)
+        return self.entry.cfg.origin(self.entry.at)
 
     def learn(self, values: Any, /) -> Plan:
         with faults_as_internal_errors():
-            first, region = self.entry.read(values, self.history, self.session.options)
+            first, region = self.entry.read(values, self.profile, self.session.options)
             return self.plan(first, region, "None", "decline()", decline=self.leave_to_python)
 
     def leave_to_python(self, /, *args: Any, **kwargs: Any) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from fusewright.frontends.numpy.script import is_same_value
-from fusewright.frontends.numpy.stops import ReadAgain
+from fusewright.frontends.numpy.graph_breaks import ReadAgain
+from fusewright.frontends.numpy.wrapper import is_same_value
 
 
 @dataclass
@@ -20,11 +20,11 @@ class Record:
     is_free: bool = False  # it has been seen to follow no other size
 
 
-class History:
+class Profile:
     """Sizes go through three stages, so that three compilations serve all shapes.
 
     They start as constants; those that change become symbols; and if that proves too narrow, the
-    history turns `is_loose`, and all but the shortest dimensions are symbols that may be 1.
+    profile turns `is_loose`, and all but the shortest dimensions are symbols that may be 1.
     """
 
     def __init__(self) -> None:

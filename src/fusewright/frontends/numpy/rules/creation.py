@@ -8,14 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.graph_breaks import NothingToCompile
 from fusewright.frontends.numpy.lazy import Lazy, is_lazy
 from fusewright.frontends.numpy.rules import common
-from fusewright.frontends.numpy.rules.common import element_type, require, rule, shape_of
+from fusewright.frontends.numpy.rules.common import element_type, require, rule
 from fusewright.frontends.numpy.rules.masks import on_selections
-from fusewright.frontends.numpy.rules.viewing import is_contiguous, lengths
-from fusewright.frontends.numpy.scalars import NUMBER_TYPES, Varying, compute, current
+from fusewright.frontends.numpy.rules.views import is_contiguous, lengths
+from fusewright.frontends.numpy.scalars import (
+    NUMBER_TYPES,
+    Varying,
+    compute,
+    current,
+    is_host_number,
+)
 from fusewright.frontends.numpy.sizes import moves
-from fusewright.frontends.numpy.stops import NothingToCompile
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import leaves
 from fusewright.graph.dtypes import DType
@@ -60,9 +66,7 @@ def full_like(
 ) -> Lazy:
     dtype = a.dtype if dtype is None else dtype
     if shape is None:
-        return _filled(
-            trace, shape_of(trace, a), fill_value, dtype, common.named_order(trace, order, a)
-        )
+        return _filled(trace, a._shape, fill_value, dtype, common.named_order(trace, order, a))
     require(order == "K" and trace.place(a).is_whole, "an order for another shape")
     return full(trace, shape, fill_value, dtype)
 
@@ -177,7 +181,7 @@ if hasattr(np, "astype"):
 def array(
     trace: Trace, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K"
 ) -> Lazy:
-    if common.is_number(object):
+    if is_host_number(object):
         return array(trace, [object], dtype)[0, ...].copy()  # type: ignore[no-any-return]
     if is_lazy(object):
         if object._is_python and dtype is not None:
@@ -201,7 +205,7 @@ def array(
 def nested(trace: Trace, x: Any, dtype: DType) -> Node:
     """Numbers and arrays in lists. NumPy casts the arrays, but may refuse a number."""
     if type(x) in (list, tuple, range):
-        if all(common.is_number(y) and type(y) is not Varying for y in leaves(list(x))):
+        if all(is_host_number(y) and type(y) is not Varying for y in leaves(list(x))):
             return trace.read(np.array(x, dtype.numpy))
         parts = [nested(trace, item, dtype) for item in x]
         return stack([trace.sizes.conform(part, parts[0].shape) for part in parts], 0)

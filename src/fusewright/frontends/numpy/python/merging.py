@@ -1,7 +1,7 @@
 """How a variable is held where the ways through a program meet.
 
-A form is wide enough for the variable's value on each way. It turns such a value into nodes, and
-the results of a loop or a branch back into a value.
+A merged type is wide enough for the variable's value on each way. It turns such a value into
+nodes, and the results of a loop or a branch back into a value.
 """
 
 from __future__ import annotations
@@ -16,16 +16,16 @@ import numpy as np
 
 from fusewright.frontends.numpy import complexes, layout
 from fusewright.frontends.numpy.complexes import Complex
+from fusewright.frontends.numpy.graph_breaks import GraphBreak, NotUniform
 from fusewright.frontends.numpy.lazy import ANY_INT64, Lazy, is_lazy
 from fusewright.frontends.numpy.python import numbers
 from fusewright.frontends.numpy.python.values import DEAD, Choice, Cursor
 from fusewright.frontends.numpy.rules import common
 from fusewright.frontends.numpy.scalars import BOOL_TYPES, NUMBER_TYPES, Varying, is_host_number
-from fusewright.frontends.numpy.script import is_same_value
-from fusewright.frontends.numpy.stops import NotUniform, Stop
 from fusewright.frontends.numpy.storage import Borrowed, Storage
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.frontends.numpy.trees import is_tuple
+from fusewright.frontends.numpy.wrapper import is_same_value
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape
 from fusewright.graph.nodes import Node, apply, cast, constant, where
@@ -34,7 +34,7 @@ from fusewright.operators.arithmetic import equal
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.python.interpreter import Interpreter
 
-Form: TypeAlias = "Same | Scalar | Array | Group | Parts"
+MergedType: TypeAlias = "Same | Scalar | Array | Group | Parts"
 Slots: TypeAlias = "list[tuple[Shape, DType]]"
 # A choice's tag is the position of its type in this list.
 KINDS = sorted(NUMBER_TYPES | BOOL_TYPES, key=repr)
@@ -140,14 +140,14 @@ class Group:
     """A tuple, or a list that only this variable reaches."""
 
     kind: type
-    items: tuple[Form, ...]
+    items: tuple[MergedType, ...]
 
     def slots(self) -> Slots:
         return [slot for item in self.items for slot in item.slots()]
 
     def nodes(self, trace: Trace, value: Any) -> list[Node]:
         pairs = zip(self.items, value, strict=True)
-        return [node for form, item in pairs for node in nodes_of(trace, form, item)]
+        return [node for merged_type, item in pairs for node in nodes_of(trace, merged_type, item)]
 
     def build(self, trace: Trace, nodes: Iterator[Node]) -> Any:
         items = [item.build(trace, nodes) for item in self.items]
@@ -159,14 +159,14 @@ class Parts:
     """A complex array, or a scalar whose type is `kind`."""
 
     kind: type | None
-    items: tuple[Form, ...]
+    items: tuple[MergedType, ...]
 
     def slots(self) -> Slots:
         return [slot for item in self.items for slot in item.slots()]
 
     def nodes(self, trace: Trace, value: Any) -> list[Node]:
         pairs = zip(self.items, complexes.parts(trace, value), strict=True)
-        return [node for form, part in pairs for node in form.nodes(trace, part)]
+        return [node for merged_type, part in pairs for node in merged_type.nodes(trace, part)]
 
     def build(self, trace: Trace, nodes: Iterator[Node]) -> Any:
         real, imaginary = (item.build(trace, nodes) for item in self.items)
@@ -183,13 +183,13 @@ def is_same(a: Any, b: Any) -> bool:
     return (type(a) in NUMBER_TYPES or type(a) is str) and is_same_value(a, b)
 
 
-def nodes_of(trace: Trace, form: Form, value: Any) -> list[Node]:
+def nodes_of(trace: Trace, merged_type: MergedType, value: Any) -> list[Node]:
     if value is DEAD:
-        return [constant(0, dtype, shape) for shape, dtype in form.slots()]
-    return form.nodes(trace, value)
+        return [constant(0, dtype, shape) for shape, dtype in merged_type.slots()]
+    return merged_type.nodes(trace, value)
 
 
-def form_of(trace: Trace, value: Any, references: Counter[Any]) -> Form:
+def type_of(trace: Trace, value: Any, references: Counter[Any]) -> MergedType:
     """`references` counts how often the program reaches each storage, and each list by its id."""
     if type(value) is Choice:
         dtypes = frozenset([value.value.dtype])
@@ -198,12 +198,12 @@ def form_of(trace: Trace, value: Any, references: Counter[Any]) -> Form:
         parts = complexes.parts(trace, value)
         is_borrowed = type(value) is Complex and value._is_borrowed
         counts = Counter[Any]() if is_borrowed else references
-        return Parts(numbers.kind_of(value), tuple(form_of(trace, x, counts) for x in parts))
+        return Parts(numbers.kind_of(value), tuple(type_of(trace, x, counts) for x in parts))
     if is_host_number(value) or (is_lazy(value) and value._is_scalar):
         kind: Any = numbers.kind_of(value)
         bound = numbers.bound_of(trace, value) if kind is int else 0
         if bound > ANY_INT64:
-            raise Stop("an integer needs more than 64 bits")
+            raise GraphBreak("an integer needs more than 64 bits")
         if kind in (bool, int, float) and not is_lazy(value) and type(value) is not Varying:
             return Scalar(frozenset([kind]), frozenset(), frozenset([(kind, value)]), bound)
         return Scalar(frozenset([kind]), frozenset([np.dtype(kind)]), frozenset(), bound)
@@ -216,11 +216,11 @@ def form_of(trace: Trace, value: Any, references: Counter[Any]) -> Form:
         originals = storage.originals | (frozenset() if is_private else {storage})
         return Array(place.window.shape, place.window.dtype, order, originals)
     if is_tuple(value) or (type(value) is list and references[id(value)] == 1):
-        return Group(type(value), tuple(form_of(trace, item, references) for item in value))
+        return Group(type(value), tuple(type_of(trace, item, references) for item in value))
     return Same(value)
 
 
-def joined(trace: Trace, a: Form, b: Form) -> Form:
+def joined(trace: Trace, a: MergedType, b: MergedType) -> MergedType:
     if a == Same(DEAD) or b == Same(DEAD):
         return a if b == Same(DEAD) else b
     if type(a) is Scalar and type(b) is Scalar:
@@ -246,27 +246,35 @@ def joined(trace: Trace, a: Form, b: Form) -> Form:
     return a
 
 
-def outliving(form: Form, is_outer: Callable[[Storage], bool], is_carried: bool) -> Form:
-    """The form without the storages that end with a body."""
-    if type(form) is Array:
+def outliving(
+    merged_type: MergedType, is_outer: Callable[[Storage], bool], is_carried: bool
+) -> MergedType:
+    """The type without the storages that end with a body."""
+    if type(merged_type) is Array:
         return replace(
-            form, originals=frozenset(x if x and is_outer(x) else None for x in form.originals)
+            merged_type,
+            originals=frozenset(x if x and is_outer(x) else None for x in merged_type.originals),
         )
-    if type(form) is Scalar and is_carried and int in form.kinds:
+    if type(merged_type) is Scalar and is_carried and int in merged_type.kinds:
         return replace(
-            form, bound=_COUNTING if form.bound <= _COUNTING + _COUNTING_STEP else ANY_INT64
+            merged_type,
+            bound=_COUNTING if merged_type.bound <= _COUNTING + _COUNTING_STEP else ANY_INT64,
         )
-    if isinstance(form, Group | Parts):
-        return replace(form, items=tuple(outliving(x, is_outer, is_carried) for x in form.items))
-    return form
+    if isinstance(merged_type, Group | Parts):
+        return replace(
+            merged_type, items=tuple(outliving(x, is_outer, is_carried) for x in merged_type.items)
+        )
+    return merged_type
 
 
-def with_originals_of(form: Form, other: Form) -> Form:
-    if type(form) is Array and type(other) is Array:
-        return replace(form, originals=other.originals)
-    if isinstance(form, Group | Parts) and isinstance(other, Group | Parts):
-        return replace(form, items=tuple(map(with_originals_of, form.items, other.items)))
-    return form
+def with_originals_of(merged_type: MergedType, other: MergedType) -> MergedType:
+    if type(merged_type) is Array and type(other) is Array:
+        return replace(merged_type, originals=other.originals)
+    if isinstance(merged_type, Group | Parts) and isinstance(other, Group | Parts):
+        return replace(
+            merged_type, items=tuple(map(with_originals_of, merged_type.items, other.items))
+        )
+    return merged_type
 
 
 class _AllPrivate(Counter[Any]):
@@ -278,9 +286,9 @@ def select(trace: Trace, condition: Node, a: Any, b: Any) -> Any:
     """`a if condition else b`, for scalars or new arrays that have both been computed."""
     if is_same(a, b):
         return a
-    form = joined(trace, *(form_of(trace, x, _AllPrivate()) for x in (a, b)))
-    pairs = zip(form.nodes(trace, a), form.nodes(trace, b), strict=True)
-    return form.build(
+    merged_type = joined(trace, *(type_of(trace, x, _AllPrivate()) for x in (a, b)))
+    pairs = zip(merged_type.nodes(trace, a), merged_type.nodes(trace, b), strict=True)
+    return merged_type.build(
         trace, (x if trace.are_equal(x, y) else where(condition, x, y) for x, y in pairs)
     )
 

@@ -40,16 +40,16 @@ class Step:
 
 
 @functools.lru_cache(512)
-def _listing(code: CodeType, _identity: int) -> Listing:
-    return Listing(code)
+def _cfg(code: CodeType, _identity: int) -> ControlFlowGraph:
+    return ControlFlowGraph(code)
 
 
-def listing_of(code: CodeType) -> Listing:
+def cfg_of(code: CodeType) -> ControlFlowGraph:
     """Code objects from different files may be equal, so their identity is part of the key."""
-    return _listing(code, id(code))
+    return _cfg(code, id(code))
 
 
-class Listing:
+class ControlFlowGraph:
     def __init__(self, code: CodeType) -> None:
         self.code = code
         self.bytecode = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
-from fusewright.frontends.numpy.stops import Stop
+from fusewright.frontends.numpy.graph_breaks import GraphBreak
 
 MISS = object()  # what a plan returns, with nothing done, for values that it does not fit
 _FAILURES = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError)
 
 
-class Script:
+class WrapperCode:
     """`guards` may fail in any way and change nothing; `effects` follow once they have all held.
 
     A line of either may `break` to give up.
@@ -95,15 +95,15 @@ def _compiled(source: str) -> CodeType:
     try:
         return compile(source, "<fusewright region>", "exec")
     except (RecursionError, MemoryError):
-        raise Stop("its values are nested too deeply") from None
+        raise GraphBreak("its values are nested too deeply") from None
 
 
 def is_same_value(a: Any, b: Any) -> bool:
-    """Unlike `==`, tells 1 from 1.0 and 0.0 from -0.0, and finds NaN the same as NaN."""
-    if type(a) is not type(b):
-        return False
+    """Unlike `==`, tells 1 from 1.0 and 0.0 from -0.0, and finds a NaN the same as itself."""
+    if a is b or type(a) is not type(b):
+        return a is b
     if type(a) is float:
-        return (a == b or (a != a and b != b)) and math.copysign(1, a) == math.copysign(1, b)
+        return a == b and math.copysign(1, a) == math.copysign(1, b)
     if type(a) in (tuple, list):
         return len(a) == len(b) and all(map(is_same_value, a, b))
     return bool(a == b) if type(a) in (int, str) else repr(a) == repr(b) and (a == b or a != a)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.numpy.complexes import Complex
+from fusewright.frontends.numpy.graph_breaks import NothingToCompile
 from fusewright.frontends.numpy.labels import Labelled
 from fusewright.frontends.numpy.lazy import Arraylike, Lazy
-from fusewright.frontends.numpy.python import forms
+from fusewright.frontends.numpy.python import merging
 from fusewright.frontends.numpy.python.interpreter import Interpreter
 from fusewright.frontends.numpy.python.values import (
     Absent,
@@ -18,17 +19,16 @@ from fusewright.frontends.numpy.python.values import (
     Cell,
     Choice,
     Cursor,
+    External,
     Function,
     Generator,
     Instance,
-    Outside,
     Quiet,
     Range,
     Super,
 )
 from fusewright.frontends.numpy.scalars import Varying
 from fusewright.frontends.numpy.sizes import moves
-from fusewright.frontends.numpy.stops import NothingToCompile
 from fusewright.frontends.numpy.storage import Borrowed, Step, Storage
 from fusewright.frontends.numpy.trees import is_tuple
 from fusewright.graph.nodes import Node, constant, size_value
@@ -36,17 +36,17 @@ from fusewright.graph.views import overwrite
 from fusewright.operators.shapes import stack
 
 
-class Exporter:
+class Reconstructor:
     """`outputs` has the kernel's results, by the names that the lines use for them."""
 
     def __init__(self, reader: Interpreter) -> None:
-        self._reader, self._trace, self._script = reader, reader.trace, reader.trace.script
+        self._reader, self._trace, self._wrapper = reader, reader.trace, reader.trace.wrapper
         self.outputs: dict[str, Node] = {}
         self._names: dict[Any, tuple[str | None, Any]] = {}
 
     def spell(self, x: Any) -> str:
         """Each object is made once, so what was one object is one again."""
-        if isinstance(x, Outside | Varying):
+        if isinstance(x, External | Varying):
             return x.source
         if isinstance(x, Arraylike) and x._source:
             return x._source
@@ -54,7 +54,7 @@ class Exporter:
         if key not in self._names:
             self._names[key] = None, x
             made = self._make(x)
-            self._names[key] = made if made.isidentifier() else self._script.result(made), x
+            self._names[key] = made if made.isidentifier() else self._wrapper.result(made), x
         name = self._names[key][0]
         if name is None:
             raise NothingToCompile("a value that leaves the region holds itself")
@@ -64,10 +64,10 @@ class Exporter:
         return "".join(f"{self.spell(item)}, " for item in items)
 
     def _call(self, function: Any, *args: Any) -> str:
-        return self._script.call(function, *map(self.spell, args))
+        return self._wrapper.call(function, *map(self.spell, args))
 
     def _make(self, x: Any) -> str:
-        script = self._script
+        wrapper = self._wrapper
         match x:
             case Lazy(_selection=selection) if selection is not None:
                 if not self._trace.strict:  # NumPy then works on the selected elements alone
@@ -87,7 +87,7 @@ class Exporter:
             case dict():
                 return (
                     "{"
-                    + "".join(f"{script.constant(k)}: {self.spell(v)}, " for k, v in x.items())
+                    + "".join(f"{wrapper.constant(k)}: {self.spell(v)}, " for k, v in x.items())
                     + "}"
                 )
             case tuple() if is_tuple(x):
@@ -95,12 +95,12 @@ class Exporter:
                 return (
                     items
                     if type(x) is tuple
-                    else script.call(tuple.__new__, script.constant(type(x)), items)
+                    else wrapper.call(tuple.__new__, wrapper.constant(type(x)), items)
                 )
             case slice() | Range():
                 return self._call(slice if type(x) is slice else range, x.start, x.stop, x.step)
             case Bound(function=str()):
-                return script.attribute(self.spell(x.owner), x.function)
+                return wrapper.attribute(self.spell(x.owner), x.function)
             case Bound():
                 return self._call(MethodType, x.function, x.owner)
             case Instance():
@@ -117,7 +117,7 @@ class Exporter:
                 )
             case Absent() | Quiet() | Cursor() | Generator() | Super() | Function():
                 raise NothingToCompile("a value that leaves the region cannot be made")
-        return script.constant(x)
+        return wrapper.constant(x)
 
     def _output(self, key: Any, node: Node) -> str:
         if key not in self._names:
@@ -138,7 +138,7 @@ class Exporter:
             raise NothingToCompile("the size of a result depends on data")
         whole = overwrite(constant(0, node.dtype, shape), node, [0] * node.rank, [1] * node.rank)
         ends = "".join(f":{self._named(size_value(size))}, " for size in node.shape)
-        return self._script.result(f"{self._named(whole)}[{ends}].copy()")
+        return self._wrapper.result(f"{self._named(whole)}[{ends}].copy()")
 
     def _memory(self, storage: Storage) -> str:
         if storage.originals:
@@ -151,7 +151,7 @@ class Exporter:
 
     def _paired(self, pair: tuple[Storage, Storage]) -> str:
         both = stack([self._trace.root.read(part) for part in pair], pair[0].anchor.rank)
-        kind = self._script.constant(np.result_type(both.dtype.numpy, np.complex64))
+        kind = self._wrapper.constant(np.result_type(both.dtype.numpy, np.complex64))
         return f"{self._output(pair, both)}.view({kind})[..., 0]"
 
     def _complex(self, z: Complex) -> str:
@@ -167,14 +167,14 @@ class Exporter:
 
     def _viewed(self, array: str, steps: tuple[Step, ...]) -> str:
         for function, *args in steps:
-            array = self._script.call(function, array, *map(self.spell, args))
+            array = self._wrapper.call(function, array, *map(self.spell, args))
         return array
 
 
 def _ending_at(checkpoint: int, reason: str) -> NothingToCompile:
-    stop = NothingToCompile(reason)
-    stop.checkpoint = checkpoint
-    return stop
+    ending = NothingToCompile(reason)
+    ending.checkpoint = checkpoint
+    return ending
 
 
 def _as_kind(x: Arraylike, array: str) -> str:
@@ -182,7 +182,7 @@ def _as_kind(x: Arraylike, array: str) -> str:
 
 
 def _of_kind(tag: int, value: np.generic) -> Any:
-    return forms.KINDS[tag](value)
+    return merging.KINDS[tag](value)
 
 
 def _new_object(kind: Any, attributes: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from fusewright.errors import UnsupportedError
 
 
-class Stop(UnsupportedError):
+class GraphBreak(UnsupportedError):
     """Python runs the operation at `origin`. The interpreter fills in where that is."""
 
     origin = ""
@@ -19,7 +19,7 @@ class Stop(UnsupportedError):
         super().__init__(reason)
         self.origins: list[str] = []  # that line, and those of the calls and loops around it
 
-    def detached(self) -> Stop:
+    def detached(self) -> GraphBreak:
         """A traceback would keep the user's frames alive until the collector next runs."""
         error: BaseException | None = self
         while error is not None:
@@ -27,11 +27,11 @@ class Stop(UnsupportedError):
         return self
 
 
-class NotUniform(Stop):
+class NotUniform(GraphBreak):
     """It needs a value or a type that changes from round to round, so unrolling may help."""
 
 
-class NothingToCompile(Stop):
+class NothingToCompile(GraphBreak):
     """As for empty or overlapping arrays, which NumPy handles even for a strict function."""
 
 
