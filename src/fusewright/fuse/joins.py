@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from fusewright.fuse.placement import is_selectable
+from fusewright.fuse.placement import is_selectable, only_presents
 from fusewright.graph.index import Shape, estimate
 from fusewright.graph.nodes import (
     Elementwise,
@@ -89,6 +89,8 @@ def _only_computed(node: Node) -> Node | None:
 def _piece_by_piece(node: Elementwise, join: Mosaic) -> Node | None:
     """f(concatenate(a, b, c)) = concatenate(f(a), f(b), f(c))."""
     if not join.is_dense or is_selectable(join) or estimate(join.size) < _SMALLEST_JOIN:
+        return None
+    if only_presents(node):  # the readers can widen it, and a product wants it narrow
         return None
     pieces: list[tuple[Node, Placement]] = []
     for piece, placement in zip(join.operands, join.placements, strict=True):

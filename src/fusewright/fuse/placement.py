@@ -86,7 +86,7 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
             continuing.add(node)
         if isinstance(node, Elementwise | Mosaic | Gather):
             # A contraction reads plain operands in place. This joins the stage that it follows.
-            joins = demand.is_multiplied and node in continuing and not _only_presents(node)
+            joins = demand.is_multiplied and node in continuing and not only_presents(node)
             if not fuse or joins or not _is_inlined(node, effort, demand):
                 staged.add(node)
         elif effort.tangle > _MOST_TANGLED or not isinstance(node, View | Constant | Iota):
@@ -122,9 +122,9 @@ def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
             if isinstance(node, View):
                 demand.is_moved |= without_reshape(node) is node
                 demand.is_repeated |= _repeats(node)
-            elif own.is_multiplied and _only_presents(node):  # its operand is staged in its place
+            elif own.is_multiplied and only_presents(node):  # its operand is staged in its place
                 demand.is_repeated |= own.is_repeated
-            if isinstance(node, Contract) or (own.is_multiplied and _only_presents(node)):
+            if isinstance(node, Contract) or (own.is_multiplied and only_presents(node)):
                 demand.is_multiplied = True
     return demands
 
@@ -152,7 +152,7 @@ def _is_inlined(node: Node, effort: _Effort, demand: _Demand) -> bool:
     if effort.instructions <= _CHEAP and effort.traffic <= 1.5 * _bytes(node):
         return True
     is_decoded = effort.instructions <= _DECODING and 1.5 * effort.traffic <= _bytes(node)
-    if demand.is_multiplied and (is_decoded or _only_presents(node)):
+    if demand.is_multiplied and (is_decoded or only_presents(node)):
         return True
     if demand.is_repeated:
         return False
@@ -178,7 +178,7 @@ def _cost(node: Node) -> int:
     return 3 * len(node.operands) if isinstance(node, Mosaic | Gather) else 0
 
 
-def _only_presents(node: Node) -> bool:
+def only_presents(node: Node) -> bool:
     """Whether it is a view or a widening, which a contraction does as it packs."""
     is_cast = isinstance(node, Elementwise) and node.primitive == "cast"
     return isinstance(node, View) or (is_cast and node.dtype.bits > node.operands[0].dtype.bits)

@@ -81,17 +81,17 @@ def _as_quantised(x: Node) -> _Quantised | None:
         return inner and _Quantised(*(view(part, x.shape, x.position) for part in inner))
     if isinstance(x, Mosaic):
         return _padded(x)
-    if _is_a(x, "cast") and (x.operands[0].dtype, x.dtype) == (DType.float64, DType.float32):
+    if is_a(x, "cast") and (x.operands[0].dtype, x.dtype) == (DType.float64, DType.float32):
         inner = _as_quantised(x.operands[0])
         return inner and inner._replace(scale=_converted(inner.scale, x.dtype))
     if isinstance(x, Dequantised):
         difference, scale = x.operands
-        inner = _as_quantised(difference.operands[0]) if _is_a(difference, "cast") else None
+        inner = _as_quantised(difference.operands[0]) if is_a(difference, "cast") else None
         return inner and inner._replace(scale=scale)
     if x.dtype is not DType.int32:
         return None
-    wide, zero_point = x.operands if _is_a(x, "sub") else (x, constant(0, x.dtype, x.shape))
-    if not _is_a(wide, "cast") or wide.operands[0].dtype not in (DType.int8, DType.uint8):
+    wide, zero_point = x.operands if is_a(x, "sub") else (x, constant(0, x.dtype, x.shape))
+    if not is_a(wide, "cast") or wide.operands[0].dtype not in (DType.int8, DType.uint8):
         return None
     return _Quantised(wide.operands[0], zero_point, constant(1, x.dtype, x.shape))
 
@@ -121,7 +121,7 @@ def _fits(x: Node, dtype: DType) -> bool:
     """Whether all that x can hold are values of `dtype`."""
     if isinstance(x, Constant):
         return dtype.convert(x.value) == x.value
-    is_passed_on = isinstance(x, View) or (_is_a(x, "cast") and x.dtype is DType.int32)
+    is_passed_on = isinstance(x, View) or (is_a(x, "cast") and x.dtype is DType.int32)
     return x.dtype is dtype or (is_passed_on and _fits(x.operands[0], dtype))
 
 
@@ -142,11 +142,11 @@ def _compact(x: Node, kept: Sequence[int] = ()) -> Node:
     return view(x, shape, coordinates(shape))
 
 
-def _is_a(x: Node, primitive: str) -> bool:
+def is_a(x: Node, primitive: str) -> bool:
     return isinstance(x, Elementwise) and x.primitive == primitive
 
 
 def _is_zero(x: Node) -> bool:
-    if isinstance(x, View) or _is_a(x, "cast"):
+    if isinstance(x, View) or is_a(x, "cast"):
         return _is_zero(x.operands[0])
     return isinstance(x, Constant) and x.value == 0

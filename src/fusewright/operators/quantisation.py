@@ -8,18 +8,38 @@ Scales and zero points broadcast against the integers: `along_axis` shapes them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size, ceil_div, coordinates
-from fusewright.graph.nodes import Node, Operand, apply, cast, constant, iota, view, where
+from fusewright.graph.nodes import (
+    Elementwise,
+    Graph,
+    Node,
+    Operand,
+    apply,
+    cast,
+    constant,
+    iota,
+    view,
+    where,
+    with_operands,
+)
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import narrow, normal_axis, reshape, transpose
-from fusewright.operators.arithmetic import clip, equal, isnan, widen
-from fusewright.operators.integer_products import Dequantised
+from fusewright.operators.arithmetic import equal, widen
+from fusewright.operators.integer_products import Dequantised, is_a
 from fusewright.operators.products import matmul
 from fusewright.operators.shapes import expand_dims, merge_axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Saturated(Elementwise):
+    """A cast of floats that are whole numbers, and that the integer type can hold."""
 
 
 def along_axis(values: Node, shape: Shape, axis: int, block: int = 0) -> Node:
@@ -54,7 +74,36 @@ def saturate(
     if zero_point is not None:
         whole += cast(zero_point, whole.dtype)
     least, greatest = limits or dtype.limits
-    return cast(where(isnan(whole), least, clip(whole, least, greatest)), dtype)
+    whole = where(whole > least, whole, least)  # each selection is one instruction on x86
+    clipped = where(whole < greatest, whole, greatest)
+    return Saturated(clipped.shape, dtype, (clipped,), "cast")
+
+
+def without_round_trips(graph: Graph) -> Graph:
+    """Where integers are only dequantised again, they stay floats: no bit of the result changes."""
+    nodes = graph.nodes()
+    readers = Counter(itertools.chain(graph.roots, *(set(node.operands) for node in nodes)))
+    new: dict[Node, Node] = {}
+    for node in nodes:
+        made = new[node] = with_operands(node, (new[x] for x in node.operands))
+        if isinstance(node, Dequantised) and (found := _round_trip(node.operands[0], readers)):
+            whole, zero_point = (cast(new[x], node.dtype) for x in found)
+            new[node] = (whole + (0 - zero_point)) * made.operands[1]
+    return graph.remapped(new)
+
+
+def _round_trip(x: Node, readers: Mapping[Node, int]) -> tuple[Node, Node] | None:
+    """The floats behind `cast(centred(saturate(...), zero_point))`, and the zero point."""
+    path = [x]
+    for primitive in ("cast", "sub", "cast"):
+        if not is_a(path[-1], primitive):
+            return None
+        path.append(path[-1].operands[0])
+    integers = path[-1]
+    is_alone = all(readers[node] == 1 for node in path)
+    if isinstance(integers, Saturated) and integers.dtype.bits <= 16 and is_alone:
+        return integers.operands[0], path[1].operands[1]
+    return None
 
 
 def quantise(

@@ -4,7 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.frontends.onnx.modelling import assert_agrees, model_of, normal, onnx_runtime
+from fusewright.frontends.onnx.whole import read_model
+from fusewright.graph.dtypes import DType
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from tests.frontends.onnx.modelling import assert_agrees, model_of, normal, onnx_runtime, session_of
 
 NETWORK = """g (float[n, 3, 6, 6] x) => (float[n, 5] y) {
     a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)
@@ -104,3 +108,31 @@ def test_the_operators_that_the_transformer_optimiser_writes():
         m=normal(8, 8),
     )
     assert_agrees(model, [normal(1, 5, 8)], reference=onnx_runtime)
+
+
+@pytest.mark.parametrize("zero_point", [np.uint8(7), np.int8(-3)])
+def test_a_round_trip_gives_the_bits_of_its_integers(zero_point):
+    text = """g (float[n] x) => (float[n] y) {
+        q = QuantizeLinear(x, scale, zero)
+        y = DequantizeLinear(q, scale, zero)
+    }"""
+    x = np.float32([np.nan, np.inf, -np.inf, -0.0, -0.1, 0.25, 0.75, 1e9, *normal(50) * 50])
+    (y,) = session_of(text, scale=np.float32(0.5), zero=zero_point).run(None, {"x": x})
+    ends = np.iinfo(zero_point.dtype)
+    q = np.clip(np.nan_to_num(np.rint(x * 2) + zero_point, nan=ends.min), ends.min, ends.max)
+    assert y.tobytes() == np.float32((q.astype(int) - zero_point) * 0.5).tobytes()
+
+
+def test_a_padded_convolution_multiplies_bytes_whatever_its_zero_points():
+    model = model_of(
+        """g (uint8[1, 64, 28, 28] x, uint8 zero) => (int32[1, 16, 28, 28] y) {
+            y = ConvInteger<pads = [1, 1, 1, 1]>(x, w, zero, middle)
+        }""",
+        w=np.uint8(normal(16, 64, 3, 3) * 20 + 128),
+        middle=np.uint8(127),
+    )
+    whole = read_model(model.SerializeToString())
+    steps = CpuCompilation(whole.graph, whole.signature, Options()).plan.program.steps
+    (product,) = (step for step in steps if step.is_contraction)
+    assert max(product.reads, key=lambda buffer: buffer.size).dtype is DType.uint8
+    assert_agrees(model, [np.uint8(normal(1, 64, 28, 28) * 20 + 128), np.uint8(9)])

@@ -33,6 +33,7 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port, Requirement, Signature
+from fusewright.operators.quantisation import without_round_trips
 
 _MOST_PASSES = 3
 
@@ -185,7 +186,7 @@ class _Cutter:
 
 
 def _laid_out(graph: Graph) -> Graph:
-    return carry_layouts(map_bodies(graph, _laid_out))
+    return carry_layouts(without_round_trips(map_bodies(graph, _laid_out)))
 
 
 def _port(name: str, x: Node) -> Port:
