@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch.export import ExportedProgram
@@ -20,6 +21,7 @@ from fusewright.frontends.torch.conditions import take_conditions, to_requiremen
 from fusewright.frontends.torch.partition import Partition, partition
 from fusewright.frontends.torch.region import Fragment, describe
 from fusewright.frontends.torch.tensors import DTYPES
+from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Input, parameter
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port, Signature
@@ -46,10 +48,20 @@ def read_module(subject: Any, examples: Sequence[Any], name: str) -> Unit:
     if not all(map(unit.takes, arrays)):
         raise UnsupportedError("one kernel cannot serve all of its examples")
     for k in conditions.doubtful:
-        if not unit.compare(unit.load(Options()), arrays[k]).is_close:
+        kernel = unit.load(Options())
+        if not all(unit.compare(kernel, x).is_close for x in (arrays[k], _shaken(arrays[k]))):
             shapes = ", ".join(str(list(x.shape)) for x in arrays[k])
             raise UnsupportedError(f"it takes another path for the example of shapes {shapes}")
     return unit
+
+
+def _shaken(arrays: Sequence[Array]) -> list[Array]:
+    """With random floats, since different paths often agree on an example of zeros or ones."""
+    rng = np.random.default_rng(0)
+    return [
+        np.asarray(rng.standard_normal(x.shape), x.dtype) if DType.of(x.dtype).is_float else x
+        for x in arrays
+    ]
 
 
 def as_function(subject: Any, examples: Sequence[Any]) -> ArrayFunction:

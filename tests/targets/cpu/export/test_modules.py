@@ -141,6 +141,7 @@ def written_through_unfold(x):
     ("subject", "cause"),
     [
         (lambda x: x * 3 if x.shape[0] == 1 else x * 2, "another path"),
+        (lambda x: x * x if x.shape[0] == 1 else x + 0, "another path"),
         (lambda x: x / len(x), "Python number"),
         (lambda x: x if x.sum() > 0 else -x, "torch.export fails"),
         (lambda x: torch.linalg.svdvals(x), "svd"),
