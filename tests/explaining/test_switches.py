@@ -113,3 +113,18 @@ def test_a_fault_outside_the_kernels_is_found(centred, checking, own_cache, monk
     monkeypatch.setattr(pipeline, "simplify", wrong)
     with pytest.raises(MismatchError, match="suspect the simplifier"):
         fw.build(centred())(X)
+
+
+def test_an_onnx_session_is_dumped_and_checked(subtraction_adds, monkeypatch, tmp_path):
+    pytest.importorskip("onnx")
+    from tests.frontends.onnx.modelling import session_of
+
+    text = "g (float[n, 48] x) => (float[n, 64] y) { a = MatMul(x, w) y = Sub(a, b) }"
+    session_of(text, w=X.T, b=X[:, 0])
+    monkeypatch.setenv("FUSEWRIGHT_DUMP", str(tmp_path / "dump"))
+    session_of(text, w=X.T, b=X[:, 0])
+    assert len([*tmp_path.glob("dump/model-*/5-assembly.txt")]) == 1
+    monkeypatch.setenv("FUSEWRIGHT_CHECK", "1")
+    session_of(text.replace("Sub", "Mul"), w=X.T, b=X[:, 0]).run(None, {"x": X})
+    with pytest.raises(MismatchError, match="Sub 'y'"):
+        session_of(text, w=X.T, b=X[:, 0]).run(None, {"x": X})

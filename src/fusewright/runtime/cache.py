@@ -77,6 +77,15 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     return artefact
 
 
+def is_debugging() -> bool:
+    """Whether a switch is on that must see each compilation, so that no front end may skip any."""
+    return bool(os.environ.get("FUSEWRIGHT_DUMP")) or is_checking()
+
+
+def is_checking() -> bool:
+    return os.environ.get("FUSEWRIGHT_CHECK", "") not in ("", "0")
+
+
 def is_cached(key_parts: object) -> bool:
     path = folder() / _name(key_parts)
     return path in _recent or _read(path) is not None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright.graph.printing import format_graph
+from fusewright.runtime.cache import is_checking
 from fusewright.system.files import replacing
 from fusewright.targets.manifest import identifier
 from fusewright.targets.pipeline import Compilation
@@ -34,7 +35,7 @@ def dump(start: Callable[[], Compilation]) -> None:
 
 def checked(kernel: Any, start: Callable[[], Compilation]) -> Any:
     """The kernel itself, unless the switch is on."""
-    if os.environ.get("FUSEWRIGHT_CHECK", "") in ("", "0"):
+    if not is_checking():
         return kernel
     from fusewright.compiler.debugging.checking import CheckedKernel
 

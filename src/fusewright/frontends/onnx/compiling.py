@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from fusewright.compiler.debugging.switches import dump
+from fusewright.compiler.debugging.switches import checked, dump
 from fusewright.compiler.frozen import FrozenCompilation, in_batches, without_unread
 from fusewright.compiler.repository import tilings
 from fusewright.compiler.targets import graph_key
@@ -18,7 +18,8 @@ from fusewright.frontends.onnx.stages import Piece, translate
 from fusewright.graph.primitives import Array
 from fusewright.llvm.parallel import Compilers
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.cache import cached, is_cached
+from fusewright.runtime.cache import cached, is_cached, is_checking
+from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
@@ -64,7 +65,7 @@ def _start(piece: Piece, compilers: Compilers) -> Callable[[], Stage]:
 
     dump(compilation)
     graph = graph_key(piece.graph, piece.signature)
-    key = "stage", graph, first, host_processor(), tilings(options)
+    key = "stage", graph, first, host_processor(), tilings(options), is_checking()
     compiled = (lambda: start()()) if is_cached(key) else start()
 
     def end() -> Stage:
@@ -72,7 +73,10 @@ def _start(piece: Piece, compilers: Compilers) -> Callable[[], Stage]:
             Code(binary, tuple(piece.weights[k] for k in numbers))
             for binary, numbers in cached(key, compiled)
         )
-        return Stage(main, piece.arguments, tuple(preparations), piece.probe)
+        stage = Stage(main, piece.arguments, tuple(preparations), piece.probe)
+        if is_checking():
+            return replace(stage, load=lambda binary: checked(Kernel(binary), compilation))
+        return stage
 
     return end
 
@@ -80,7 +84,9 @@ def _start(piece: Piece, compilers: Compilers) -> Callable[[], Stage]:
 def _parts(whole: FrozenCompilation, weight_bytes: int) -> list[tuple[CpuCompilation, list[int]]]:
     """What each call runs and then each batch of packing, with the weights that it reads."""
     once, always = whole.halves()
-    always, kept = without_unread(always, whole.frozen)
+    kept = list(whole.frozen)  # which the interpreter needs for a check
+    if not is_checking():
+        always, kept = without_unread(always, whole.frozen)
     batches = in_batches(once, max(_LEAST_BATCH_BYTES, weight_bytes // _MOST_BATCHES))
     return [
         (always, [k - whole.frozen[0] for k in kept]),

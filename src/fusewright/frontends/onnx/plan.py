@@ -63,6 +63,7 @@ class Stage:
     arguments: tuple[int, ...]
     preparations: tuple[Code, ...]
     probe: Probe | None  # of the first result
+    load: Callable[[Binary], Any] = Kernel
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class LoadedPlan:
     def __init__(self, plan: Plan, files: ModelFiles, model_key: object) -> None:
         self._plan = plan
         self._stages = [
-            (Kernel(stage.main.binary).attempt, stage, _weights(stage, files, model_key))
+            (stage.load(stage.main.binary).attempt, stage, _weights(stage, files, model_key))
             for stage in plan.stages
         ]
 

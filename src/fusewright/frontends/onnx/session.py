@@ -18,7 +18,7 @@ from fusewright.frontends.onnx.interface import ModelMetadata, NodeArg, working_
 from fusewright.frontends.onnx.options import CPU_PROVIDER, SessionOptions
 from fusewright.frontends.onnx.plan import LoadedPlan, Plan
 from fusewright.graph.primitives import Array
-from fusewright.runtime.cache import cached
+from fusewright.runtime.cache import cached, is_debugging
 from fusewright.runtime.system import host_processor
 from fusewright.runtime.threads import num_threads
 from fusewright.system.collector import collector_paused
@@ -159,7 +159,8 @@ class InferenceSession:
     def _load(self, number: int, compiled: Callable[[], Plan | None]) -> LoadedPlan | None:
         key = "plan", number, self._key, self._named_sizes, host_processor(), tilings(Options())
         with collector_paused():
-            plan = cached(key, compiled) if number < _NUMBERED_PLANS else compiled()
+            is_kept = number < _NUMBERED_PLANS and not is_debugging()
+            plan = cached(key, compiled) if is_kept else compiled()
             return None if plan is None else LoadedPlan(plan, self._files, self._key)
 
     def _compiled(
