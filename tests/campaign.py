@@ -25,6 +25,7 @@ CHECKS = {
     "descriptions": "frontends.description.test_random_descriptions:check_description",
     "numpy": "frontends.numpy.test_random_programs:check_program",
     "pytorch": "frontends.torch.test_random_programs:check_program",
+    "onnx": "stress.test_models:check_operator",
     "neon": "targets.cpu.export.test_aarch64:check_graph",
     "cuda-sim": "targets.cuda.test_random_graphs:check_graph",
     "ptx": "targets.cuda.test_translation:check_graph",

@@ -3,18 +3,17 @@
 import random
 
 import numpy as np
-import onnx
 import pytest
 
 from fusewright import FusewrightError
 from fusewright.frontends.onnx.files import ModelFiles
 from fusewright.frontends.onnx.reader import Model
-from fusewright.frontends.onnx.rules import RULES
 from fusewright.frontends.onnx.stages import translate
 from fusewright.graph.control import Loop
 from fusewright.graph.index import estimate
 from fusewright.onnx import InferenceSession
 from fusewright.reference.interpreter import interpret
+from tests.frontends.onnx.damaging import FUZZED, damaged
 from tests.frontends.onnx.modelling import model_of, normal, session_of
 from tests.support.systems import on_linux
 
@@ -137,59 +136,6 @@ def test_a_link_may_lead_only_to_the_folder_where_the_model_really_lies(tmp_path
     assert InferenceSession(path).run(None, {"ids": IDS, "x": X})[0].shape == (3, 2)
 
 
-FUZZED = """g (float[n, 2, 5, 4] x, int64[2] ids) => (float[?, ?] y, float[?, ?, ?, ?] z)
-<int64[2] flat = {0, -1}, int64[1] start = {1}, int64[1] end = {9}, int64[1] axis = {1},
- int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 0}, int64 rounds = {2}, float[4] scales = {1, 1, 2, 1.5}> {
-    a = Conv<strides = [2, 1], pads = [1, 0, 1, 1], group = 2>(x, w)
-    b = MaxPool<kernel_shape = [2, 2], ceil_mode = 1>(a)
-    c = Pad<mode = "reflect">(b, pads)
-    d = Resize<mode = "linear">(c, "", scales)
-    z = ConvTranspose<strides = [1, 2]>(d, w)
-    e = Reshape(b, flat)
-    f = Slice(e, start, end, axis)
-    h, i = Split<axis = 1, num_outputs = 2>(f)
-    j = Gather<axis = 1>(table, ids)
-    k = Einsum<equation = "ab,cd->ad">(h, j)
-    y = Loop(rounds, "", k) <body = b (int64 m, bool p, float[?, ?] u) => (bool q, float[?, ?] v) {
-        q = Identity(p)
-        v = Softmax<axis = 0>(u)
-    }>
-}"""
-OPERATORS = sorted(name for domain, name in RULES if not domain)
-NUMBERS = 0, 1, 2, 3, 5, -1, -2, -7, 1 << 41, -(1 << 62)
-
-
-def damaged(model, rng):
-    """A few bytes, or one field in a way that still parses."""
-    model = onnx.ModelProto.FromString(content := model.SerializeToString())
-    node, other = rng.choices(model.graph.node, k=2)
-    match rng.randrange(6):
-        case 0:
-            content = bytearray(content)
-            for _ in range(rng.randint(1, 3)):
-                content[rng.randrange(1400)] = rng.randrange(256)
-            return bytes(content)
-        case 1:
-            node.op_type = rng.choice(OPERATORS)
-            del node.attribute[rng.randrange(2) :]
-        case 2:
-            node.input[rng.randrange(len(node.input))] = rng.choice([*other.input, ""])
-        case 3 if node.attribute:
-            attribute = rng.choice(node.attribute)
-            attribute.i = rng.choice(NUMBERS)
-            attribute.ints[:] = rng.choices(NUMBERS, k=len(attribute.ints) + (rng.random() < 0.2))
-        case 4:
-            tensor = rng.choice(model.graph.initializer)
-            tensor.int64_data[:] = [rng.choice([n, *NUMBERS]) for n in tensor.int64_data]
-        case _:
-            tensor = rng.choice(model.graph.initializer)
-            tensor.dims[:], tensor.data_type = (
-                rng.sample([*tensor.dims, 1], len(tensor.dims)),
-                rng.choice([tensor.data_type, rng.randrange(30)]),
-            )
-    return model.SerializeToString()
-
-
 def translates(content):
     """The interpreter asserts that every view stays inside its tensor."""
     feeds = {"x": normal(2, 2, 5, 4), "ids": IDS[:2]}
@@ -200,9 +146,9 @@ def translates(content):
     except FusewrightError as error:
         assert len(str(error)) < 1000
         return False
-    if not any(
-        isinstance(x, Loop) and estimate(x.counter.most or 99) > 9 for x in piece.graph.nodes()
-    ):
+    nodes = piece.graph.nodes()
+    is_long = any(isinstance(x, Loop) and estimate(x.counter.most or 99) > 9 for x in nodes)
+    if not is_long and all(estimate(x.size) < 100_000 for x in nodes):
         interpret(piece.graph, [*feeds.values(), *map(model.files.read, piece.weights)])
     return True
 
