@@ -1,4 +1,4 @@
-"""The file of weights that goes with exported code. docs/export.md describes its format."""
+"""The file of weights that goes with exported code. docs/export-format.md describes it."""
 
 from __future__ import annotations
 
