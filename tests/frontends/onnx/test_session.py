@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -106,6 +107,15 @@ def test_new_weights_under_the_old_name_and_time_are_seen(saved, is_external):
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert_right(ort.InferenceSession(path), W, V)
     assert_right(old)
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_live_session_outlasts_writes_into_its_files(saved, is_external):
+    path = saved(save_as_external_data=is_external)
+    session = ort.InferenceSession(path)
+    for file in filter(Path.is_file, path.parent.iterdir()):
+        os.truncate(file, 10)
+    assert_right(session)
 
 
 def test_packed_weights_that_are_cut_short_or_cannot_be_kept_are_made_again(saved, monkeypatch):

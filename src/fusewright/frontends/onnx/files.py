@@ -10,10 +10,10 @@ import stat
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -56,18 +56,18 @@ Weight: TypeAlias = "Stored | Array"
 
 
 class _File:
-    """It stays open, so that it can be renamed, replaced or deleted while a session uses it."""
+    """It stays open, so that it can be renamed, replaced or deleted while a session uses it.
+
+    On Windows that would prevent just those, so there it is opened again for each use.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise ModelError(f"cannot read {path}: it is not a plain file")
-            self._file = path.open("rb")
-        except (OSError, ValueError) as error:
-            raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        self._file = _open(path)
         weakref.finalize(self, self._file.close)
         self._status = os.fstat(self._file.fileno())
+        if os.name == "nt":
+            self._file.close()
         self._opened = time.time_ns()
         self.size = self._status.st_size
 
@@ -89,19 +89,31 @@ class _File:
 
     @contextmanager
     def mapped(self, offset: int, size: int) -> Iterator[memoryview]:
-        now = os.fstat(self._file.fileno())
-        if (now.st_size, now.st_mtime_ns) != (self.size, self._status.st_mtime_ns):
-            raise ModelError(f"{self.path} has changed since it was loaded; load it again")
-        if not size:
-            yield memoryview(b"")
-            return
-        lead = offset % mmap.ALLOCATIONGRANULARITY
-        number, access = self._file.fileno(), mmap.ACCESS_READ
-        with (
-            mmap.mmap(number, lead + size, access=access, offset=offset - lead) as pages,
-            memoryview(pages)[lead:] as part,
-        ):
-            yield part
+        with _open(self.path) if self._file.closed else nullcontext(self._file) as file:
+            if _version(os.fstat(file.fileno())) != _version(self._status):
+                raise ModelError(f"{self.path} has changed since it was loaded; load it again")
+            if not size:
+                yield memoryview(b"")
+                return
+            lead, access = offset % mmap.ALLOCATIONGRANULARITY, mmap.ACCESS_READ
+            with (
+                mmap.mmap(file.fileno(), lead + size, access=access, offset=offset - lead) as pages,
+                memoryview(pages)[lead:] as part,
+            ):
+                yield part
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ModelError(f"cannot read {path}: it is not a plain file")
+        return path.open("rb")
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class _Bytes:
