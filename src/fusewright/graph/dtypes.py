@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import importlib
+import math
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,11 @@ class DType(enum.Enum):
 
     def convert(self, number: Number) -> Number:
         """The value of this type that stands for `number`: floats round, integers wrap."""
+        if self is DType.bfloat16:  # by hand, which spares a PyTorch model the import
+            fraction, exponent = math.frexp(single := DType.float32.convert(number))
+            digits = 8 + min(0, exponent + 125)  # fewer in a subnormal number
+            rounded = math.ldexp(round(fraction * 2**digits, 0), exponent - digits)
+            return DType.float32.convert(rounded) if math.isfinite(single) else single
         if self.is_float:
             with np.errstate(over="ignore"):
                 return float(self.numpy.type(float(number)))

@@ -131,15 +131,16 @@ def test_a_write_is_seen_by_autograd():
         product.backward()
 
 
-def test_a_failed_index_leaves_the_inputs_alone():
+def test_a_failed_index_leaves_only_the_earlier_writes():
     def function(cache, places, rows):
-        cache[places] = rows
+        cache += 1
+        cache += rows[places].sum()
 
     fast, cache = compiled(function), torch.zeros(4, 3)
     assert_alike(function, cache, torch.tensor([-1, 1]), torch.ones(2, 3), fast=fast)
     with pytest.raises(IndexError):
         fast(cache, torch.tensor([0, 4]), torch.ones(2, 3))
-    assert not cache.any()
+    assert (cache == 1).all()
 
 
 def test_saved_tensors_that_a_hook_lays_out_anew():

@@ -126,8 +126,9 @@ class _Compiler:
         whole, linker = self.whole, Linker()
         values = dict(zip(whole.inputs, linker.inputs(len(whole.inputs)), strict=True))
         written: set[fx.Node] = set()
-        reads_offsets = False
+        reads_offsets = writes_early = False
         for piece in pieces:
+            writes_early = bool(written)
             compiled = self._compiled(piece)
             results = linker.inline(compiled.graph, [values[x] for x in piece.inputs])
             values |= zip(piece.outputs, results, strict=True)
@@ -145,7 +146,9 @@ class _Compiler:
         if self.observe:
             for observation in self.observed:
                 self.observe(observation)
-        return Program(whole.root, linker.graph, _placement(whole, written, reads_offsets))
+        placement = _placement(whole, written, reads_offsets)
+        can_repeat = bool(written) and not writes_early and all(map(_is_repeatable, whole.nodes))
+        return Program(whole.root, linker.graph, placement, can_repeat)
 
     def _compiled(self, piece: Piece) -> Compiled:
         key = Key(piece)
@@ -181,6 +184,12 @@ class _Compiler:
                 passes.compile(frozenset(range(count)), observer("backward"))
         self.entries[key.text] = entry
         return entry.compiled
+
+
+def _is_repeatable(node: fx.Node) -> bool:
+    """Collectives and the user's own operators may have effects that we cannot see."""
+    is_operator = isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return not is_operator or str(node.target).startswith("aten.")
 
 
 def _varying_axes(node: fx.Node) -> list[int]:

@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fusewright.compiler import compilation_of
 from fusewright.compiler.repository import tilings
+from fusewright.frontends.torch.launch import is_debugged
 from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.pickling import dumps
 from fusewright.frontends.torch.pieces import Argument, Piece, counts_from_storage
@@ -193,8 +194,11 @@ def _installed_version(package: str) -> str | None:
 
 def surroundings(whole: Piece, settings: Settings) -> object | None:
     """All besides a piece that tracing and compiling depend on, or None if that is not known."""
-    is_debugged = os.environ.get("FUSEWRIGHT_DUMP") or os.environ.get("FUSEWRIGHT_CHECK")
-    if is_debugged or torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack():
+    if (
+        is_debugged()
+        or torch._C._len_torch_function_stack()
+        or torch._C._len_torch_dispatch_stack()
+    ):
         return None
     if (patches := _patches()) is None:
         return None

@@ -43,7 +43,7 @@ class Cutter:
     def __init__(self, whole: Piece) -> None:
         self.whole, self.nodes = whole, _live(whole.nodes)
         self.places = {node: k for k, node in enumerate(self.nodes)}
-        self.can_cut = all(map(_allows_cuts, self.nodes))
+        self.can_cut = all(map(allows_cuts, self.nodes))
 
     def costs(self, barred: Set[fx.Node] = frozenset()) -> list[float]:
         """The bytes that would cross each cut. They are infinite where a value cannot cross."""
@@ -127,7 +127,7 @@ def adds_hook(node: fx.Node) -> bool:
     return isinstance(node.target, HigherOrderOperator) and node.target.name() == "register_hook"
 
 
-def _allows_cuts(node: fx.Node) -> bool:
+def allows_cuts(node: fx.Node) -> bool:
     if node.target in _NEEDS_HISTORY or adds_hook(node) or counts_from_storage(node):
         return False
     return (

@@ -8,7 +8,14 @@ import torch
 from torch import fx
 
 aten = torch.ops.aten
-_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
+
+
+def size_by_formula() -> int:
+    """The target of a node that has only its example, from whose formula the driver computes it."""
+    raise NotImplementedError
+
+
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default, size_by_formula}
 
 
 def is_size_query(node: fx.Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import os
 import weakref
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -30,13 +31,19 @@ _address = torch.Tensor.data_ptr
 _version = operator.attrgetter("_version")
 
 
-def described(fragment: Fragment) -> tuple[Graph, Signature]:
-    """A last, empty input has the symbols as its dimensions, since a signature needs them so."""
+def described(fragment: Fragment, is_raw: bool = False) -> tuple[Graph, Signature]:
+    """A last, empty input has the symbols as its dimensions, since a signature needs them so.
+
+    A `raw` one is only called on addresses, and does without NumPy's bfloat16, which loads slowly.
+    """
     graph = fragment.graph
     graph = replace(graph, inputs=(*graph.inputs, parameter((0, *fragment.symbols), DType.uint8)))
 
+    def dtype(x: Node) -> DType:
+        return DType.uint16 if is_raw and x.dtype is DType.bfloat16 else x.dtype
+
     def ports(stem: str, nodes: Sequence[Node]) -> tuple[Port, ...]:
-        return tuple(Port(f"{stem}{k}", x.dtype.numpy, x.shape) for k, x in enumerate(nodes))
+        return tuple(Port(f"{stem}{k}", dtype(x).numpy, x.shape) for k, x in enumerate(nodes))
 
     written = {target for target, _ in graph.updates}
     return graph, Signature(
@@ -69,6 +76,10 @@ class Launch:
         raise NotImplementedError("FX asks for a callable, but only `Launches` runs this")
 
 
+def is_debugged() -> bool:
+    return bool(os.environ.get("FUSEWRIGHT_DUMP") or os.environ.get("FUSEWRIGHT_CHECK"))
+
+
 def frozen_inputs(fragment: Fragment, weights: Container[fx.Node]) -> tuple[int, ...]:
     """Only a CPU's code prepares weights, and only those of fixed size."""
     pairs = zip(fragment.sources, fragment.graph.inputs, strict=True)
@@ -77,7 +88,7 @@ def frozen_inputs(fragment: Fragment, weights: Container[fx.Node]) -> tuple[int,
 
 
 def load(fragment: Fragment, options: Options, frozen: Container[fx.Node]) -> Launch | DeviceLaunch:
-    graph, signature = described(fragment)
+    graph, signature = described(fragment, fragment.device.type == "cpu" and not is_debugged())
     counts = len(fragment.sources), len(fragment.results), fragment.symbols
     if fragment.device.type != "cpu":
         kernel = compile_graph(graph, signature, options, fragment.device.type)

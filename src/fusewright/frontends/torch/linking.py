@@ -46,13 +46,23 @@ class Linker:
                 values[node] = self._node(node, args, kwargs)
 
     def _node(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if node.target is conform and args[0].target in ALLOCATORS and args[0].args == args[1:]:
+        if (
+            node.target is conform
+            and args[0].target in ALLOCATORS
+            and _conforms(args[0].args, args[1:])
+        ):
             return args[0]
         if not is_number(node):
             return self.graph.create_node(node.op, node.target, args, kwargs)
         if (key := (node.target, repr(args))) not in self._known:
             self._known[key] = self.graph.create_node(node.op, node.target, args, kwargs)
         return self._known[key]
+
+
+def _conforms(given: Sequence[Any], wanted: Sequence[Any]) -> bool:
+    """Each is a shape, strides and a type. The stride of a dimension of 1 is never used."""
+    steps = zip(given[0], given[1], wanted[1], strict=False)
+    return given[::2] == wanted[::2] and all(size == 1 or a == b for size, a, b in steps)
 
 
 def as_function(graph: fx.Graph, joins_launches: bool = False) -> Boxed:

@@ -21,15 +21,21 @@ from fusewright.frontends.torch.workarounds import with_eager_checkpoints
 
 
 class Program(SerializableCallable):  # type: ignore[misc]
-    """Runs the linked `graph`, or Dynamo's own `plain` one where that will not do."""
+    """Runs the linked `graph`, or Dynamo's own `plain` one where that will not do.
+
+    A graph writes its arguments last, so one that fails lacks the writes that eager had made by
+    then. If it `can_repeat`, PyTorch runs it again, up to the same failure.
+    """
 
     def __init__(
         self,
         plain: fx.GraphModule,
         graph: fx.Graph | None = None,
         placement: Placement | None = None,
+        can_repeat: bool = False,
     ) -> None:
         self._plain, self._graph, self._placement = plain, graph, placement
+        self._can_repeat = can_repeat
         self._eager = functools.cache(lambda: with_eager_checkpoints(plain))
         self._held = [*held_tensors(plain).values()]
         self._run = graph and as_function(graph, joins_launches=True)
@@ -47,10 +53,15 @@ class Program(SerializableCallable):  # type: ignore[misc]
             or (self._training and self._expects_replay())
         ):
             return self._eager()(*arguments)
-        if torch._C._is_any_autocast_enabled():  # The graph has its casts already.
-            with torch._C._DisableAutocast():
-                return self._run(inputs)
-        return self._run(inputs)
+        try:
+            if torch._C._is_any_autocast_enabled():  # The graph has its casts already.
+                with torch._C._DisableAutocast():
+                    return self._run(inputs)
+            return self._run(inputs)
+        except (RuntimeError, IndexError):
+            if not self._can_repeat:
+                raise
+        return self._eager()(*arguments)
 
     def _expects_replay(self) -> bool:
         """A program that takes higher derivatives would run each forward pass twice.
@@ -66,7 +77,7 @@ class Program(SerializableCallable):  # type: ignore[misc]
 
     @classmethod
     def serialize_compile_artifacts(cls, program: Program) -> bytes:
-        return dumps((program._plain, program._graph, program._placement))
+        return dumps((program._plain, program._graph, program._placement, program._can_repeat))
 
     @classmethod
     def deserialize_compile_artifacts(cls, data: bytes) -> Program:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from fusewright.frontends.torch.gradients.draws import number_draws
 from fusewright.frontends.torch.gradients.saving import split_joint
 from fusewright.frontends.torch.modes import Modes
 from fusewright.frontends.torch.pieces import Argument, Piece, RunsEagerly, counts_from_storage
+from fusewright.frontends.torch.recording import record
 from fusewright.frontends.torch.resizing import resizing_kept_whole
 from fusewright.frontends.torch.tensors import holds_its_values
 from fusewright.system.collector import collector_paused
@@ -47,7 +48,7 @@ class Trace:
 
     forward: fx.GraphModule
     backward: fx.GraphModule | None
-    metadata: ViewAndMutationMeta
+    metadata: ViewAndMutationMeta | None  # of writes and views, if there may be any
     results: Sequence[Any]
     draws: Sequence[str] = ()
 
@@ -77,7 +78,28 @@ class Tracer:
         ):
             yield
 
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(collector_paused())
+            stack.enter_context(tracing(TracingContext(self.fake_mode)))
+            stack.enter_context(self.modes.restored())
+            stack.enter_context(torch._functorch.config.patch(_CONFIGURATION))
+            # This keeps the draws that nothing reads, which a replay will make too.
+            stack.enter_context(torch._inductor.config.patch(fallback_random=True))
+            stack.enter_context(workarounds.scalar_tensors_kept())
+            stack.enter_context(resizing_kept_whole())
+            yield
+
     def trace(self) -> Trace:
+        if not self.keeps_offsets:
+            # Whatever goes wrong here, AOTAutograd either copes with it or says why not.
+            with suppress(Exception), self._tracing(), self.fake_mode:
+                module = record(self.module, self.examples)
+                return Trace(module, None, None, module.graph.output_node().meta["desc"])
+        return self._trace_fully()
+
+    def _trace_fully(self) -> Trace:
         modules: list[fx.GraphModule] = []
         metadata: list[ViewAndMutationMeta] = []
         results: list[Any] = []
@@ -93,15 +115,7 @@ class Tracer:
             metadata.append(TracingContext.get().fw_metadata)
             return torch._functorch.aot_autograd.make_boxed_func(module)
 
-        with ExitStack() as stack:
-            stack.enter_context(collector_paused())
-            stack.enter_context(tracing(TracingContext(self.fake_mode)))
-            stack.enter_context(self.modes.restored())
-            stack.enter_context(torch._functorch.config.patch(_CONFIGURATION))
-            # This keeps the draws that nothing reads, which a replay will make too.
-            stack.enter_context(torch._inductor.config.patch(fallback_random=True))
-            stack.enter_context(workarounds.scalar_tensors_kept())
-            stack.enter_context(resizing_kept_whole())
+        with self._tracing():
             try:
                 aot_module_simplified(
                     self.module,

@@ -67,7 +67,10 @@ class _Wrapper:
         self.results = dict(zip(trace.results, self.graph.output_node().args[0], strict=False))
         if not all(isinstance(what, _RESULTS) for what in self.results):
             raise RunsEagerly("it returns a subclass of Tensor")
-        if any(info.mutates_metadata for info in trace.metadata.input_info):
+        known = trace.metadata
+        self.output_info = known.output_info if known else []
+        self.counted = known.mutated_graph_handled_indices_seen_by_autograd if known else []
+        if known and any(info.mutates_metadata for info in known.input_info):
             raise RunsEagerly("it changes the shape or the storage of an argument")
         # The value that each written input is left with.
         copies = self.graph.find_nodes(op="call_function", target=aten.copy_.default)
@@ -101,8 +104,7 @@ class _Wrapper:
 
         linker = Linker()
         inputs = linker.inputs(len(self.arguments))
-        seen = self.trace.metadata.mutated_graph_handled_indices_seen_by_autograd
-        if changed := [inputs[self._plain_inputs[k]] for k in seen]:
+        if changed := [inputs[self._plain_inputs[k]] for k in self.counted]:
             linker.call(torch.autograd.graph.increment_version, changed)
         if self.trace.backward:
             training = Differentiable(forward, plan)
@@ -152,7 +154,7 @@ class _Wrapper:
         """
         views = {}
         bases = [x for x in self.results if isinstance(x, descriptors.IntermediateBaseAOTOutput)]
-        for k, info in enumerate(self.trace.metadata.output_info):
+        for k, info in enumerate(self.output_info):
             if info.output_type in _OF_INPUT:
                 base = descriptors.PlainAOTInput(self._plain_inputs[info.base_idx])
                 ends = [x for x in self.placeholders if x.meta["desc"] == base]
@@ -192,15 +194,14 @@ class _Wrapper:
                     args, kwargs = fx.node.map_arg((node.args[1:], node.kwargs), values.__getitem__)
                     values[node] = linker.graph.call_function(node.target, (value, *args), kwargs)
                 value = values[node]
-            if chain and not self.trace.metadata.output_info[what.idx].requires_grad:
+            if chain and not self.output_info[what.idx].requires_grad:
                 value = linker.call(without_history, value)
             elif chain and _is_unrecorded_view(self.outputs[what.idx]):
                 value = linker.call(unrecorded, value)
             values[what] = value
         if needs_grad_mode:
             linker.call(torch._C._set_grad_enabled, False)
-        count = len(self.trace.metadata.output_info)
-        return [values[descriptors.PlainAOTOutput(k)] for k in range(count)]
+        return [values[descriptors.PlainAOTOutput(k)] for k in range(len(self.outputs))]
 
 
 def write_back(target: torch.Tensor, value: torch.Tensor) -> None:

@@ -18,6 +18,8 @@ def register_type(dtype: DType) -> Type:
 
 
 def encode_half(value: Number, dtype: DType) -> int:
+    if dtype is DType.bfloat16:
+        return int(np.array(dtype.convert(value), np.float32).view(np.uint32)) >> 16
     return int(np.array(dtype.convert(value), dtype.numpy).view(np.uint16))
 
 
