@@ -7,7 +7,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fusewright.graph.control import Loop, Nested, base_of, results_of, versions
-from fusewright.graph.index import Index, axes_of, binaries, coordinates, estimate, volume
+from fusewright.graph.index import (
+    Index,
+    axes_of,
+    binaries,
+    coordinates,
+    estimate,
+    maximum,
+    minimum,
+    volume,
+)
 from fusewright.graph.nodes import (
     Call,
     Constant,
@@ -21,7 +30,8 @@ from fusewright.graph.nodes import (
     parameter,
     with_operands,
 )
-from fusewright.graph.views import as_write, overwrite, transpose
+from fusewright.graph.views import as_write, overwrite, reshape, transpose, window, without_reshape
+from fusewright.loops.footprints import Box, footprint
 
 # The time for one element, as multiples of that for one that is loaded alone.
 _IN_VECTORS, _TRANSPOSING = 0.15, 0.55
@@ -42,11 +52,15 @@ def choose_layouts(graph: Graph, given: dict[Input, Input] | None = None) -> Gra
         return graph
     new = {node: _turned_back(stored) for node, stored in turned.items()}
     fixed = set(turned)  # versions that must stay turned, since they lie in the caller's memory
+    # Another thread may be writing the rest of an argument, so only what changes is copied back.
+    chains = {x: versions(value) for x, value in graph.updates if x not in own}
+    boxes = {x: footprint(y) for x, y in graph.updates if x in chains and chains[x][-1] is x}
+    pinned = {node for x, found in boxes.items() if found is None for node in chains[x]}
     results: dict[Node, tuple[list[Node], set[int]]] = {}
     for node in (node for node in nodes if node not in new):
         write = as_write(node)
         if isinstance(node, Nested):
-            results[node] = _nest(node, [new[x] for x in node.operands], turned, fixed)
+            results[node] = _nest(node, [new[x] for x in node.operands], turned, fixed, pinned)
             continue
         if isinstance(node, Result) and node.source in results:
             made, numbers = results[node.source]
@@ -63,11 +77,23 @@ def choose_layouts(graph: Graph, given: dict[Input, Input] | None = None) -> Gra
             new[node] = _turned_back(turned[node])
             fixed.update([node] if base_of(node) in fixed else [])
     made_graph = graph.remapped(new)
-    updates = (
-        (own[x], _turn(value)) if x in own else (x, value) for x, value in made_graph.updates
-    )
+    updates: list[tuple[Input, Node]] = []
+    for x, value in made_graph.updates:
+        if (found := boxes.get(x)) and not turned.keys().isdisjoint(chains[x]):
+            value = _copied_back(x, reshape(value, x.shape), found)
+        updates.append((own[x], _turn(value)) if x in own else (x, value))
     inputs = (own.get(x, x) for x in graph.inputs)
     return replace(made_graph, inputs=tuple(inputs), updates=tuple(updates))
+
+
+def _copied_back(array: Node, value: Node, boxes: list[Box]) -> Node:
+    ones = [1] * array.rank
+    for firsts, lasts in boxes:
+        starts = [minimum(maximum(a, 0), n) for a, n in zip(firsts, array.shape, strict=True)]
+        ends = zip(starts, lasts, array.shape, strict=True)
+        shape = [maximum(minimum(b + 1, n) - a, 0) for a, b, n in ends]
+        array = overwrite(array, window(value, starts, shape, ones), starts, ones)
+    return array
 
 
 def _turn(x: Node) -> Node:
@@ -79,14 +105,23 @@ def _turned_back(x: Node) -> Node:
 
 
 def _nest(
-    node: Nested, operands: list[Node], turned: dict[Node, Node], fixed: set[Node]
+    node: Nested,
+    operands: list[Node],
+    turned: dict[Node, Node],
+    fixed: set[Node],
+    pinned: set[Node],
 ) -> tuple[list[Node], set[int]]:
     """Its results, and the numbers of those that are turned."""
     controls, first = len(node.controls), len(node.arguments) - node.carried
     chosen = [
         k
         for k, x in enumerate(node.arguments)
-        if x in fixed or (isinstance(node, Loop) and _pays(node, k, x in turned))
+        if x in fixed
+        or (
+            isinstance(node, Loop)
+            and (k < first or without_reshape(x) not in pinned)
+            and _pays(node, k, x in turned)
+        )
     ]
     for k in chosen:
         operands[controls + k] = _turn(operands[controls + k])

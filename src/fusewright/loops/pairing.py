@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fusewright.graph.control import counter, substituted, versions
-from fusewright.graph.index import estimate, maximum
+from fusewright.graph.index import at_most, estimate, maximum
 from fusewright.graph.nodes import Compound, Mosaic, Node, View, constant, parameter, topological
 from fusewright.graph.views import Write, as_write, framed, overwrite, without_reshape
 from fusewright.loops.open_loop import OpenLoop
@@ -18,6 +18,7 @@ from fusewright.loops.open_loop import OpenLoop
 _SMALLEST_COPY = 1024  # elements
 _LARGEST_BODY = 64  # nodes; in a longer round the copy matters less than the time to compile
 _FEWEST_ROUNDS = 8
+_WIDEST_FRAME = 4  # elements in each dimension
 
 
 def swaps_arrays(loop: OpenLoop) -> bool:
@@ -44,7 +45,9 @@ def double_buffered(loop: OpenLoop) -> OpenLoop | None:
             if _reads_moved(loop, first, own, own):
                 return loop
         elif changes and (write := as_write(changes[-1])) and write.base is own:
-            is_most = 4 * estimate(write.value.size) >= 3 * estimate(own.size)
+            # The frame is copied too, so it must be no part that another thread could be writing.
+            frames = [n - m for n, m in zip(own.shape, write.value.shape, strict=True)]
+            is_most = all(at_most(frame, _WIDEST_FRAME) for frame in frames)
             if (
                 is_most
                 and write.is_contiguous

@@ -123,6 +123,24 @@ class Access:
         likely = None if stream.literal else False
         self.fn.branch((bits & LINE - 1).eq(0), past_the_cache, plainly, likely)
 
+    def store_if(self, tile: Tile, condition: Tile) -> None:
+        """It does not touch the elements at which the condition is false."""
+        tile = tile.map(lambda reg: to_memory(reg, self.buffer.dtype)).spread(self.layout)
+        conditions = condition.spread(self.layout).registers
+        for slot, register in tile.registers.items():
+            if not self.is_direct:
+                pointers, live = self._addresses(slot)
+                masked("scatter", self.type, pointers, live & conditions[slot], register)
+                continue
+            window = Window(self._start(self.layout.points[slot][0]), self.layout.points[slot])
+            pointer = self._mapped(window, self._pointer(window.offset))
+            inside = self.place.mask(self.layout, window.points)
+            mask = conditions[slot] if inside is None else conditions[slot] & inside
+            if self.type.lanes == 1:
+                mask.select(pointer, self._nowhere).store(register)
+            else:
+                masked("store", self.type, pointer, mask, register)
+
     def prefetch(self, elements: Reg) -> None:
         """Asks for the lines that lie this many elements past the tile's."""
         per_line = 8 * LINE // self.type.bits

@@ -24,6 +24,10 @@ def emit_store(place: Place, kernel: Kernel, store: Store, stream: Reg | None = 
         _accumulate(place, kernel, store, value)
     elif store is mark_of(kernel):
         emit_mark(place, store)
+    elif store.condition is not None:
+        Access(place, store.buffer, store.offset, layout).store_if(
+            value, place.known[store.condition]
+        )
     else:
         Access(place, store.buffer, store.offset, layout).store(value, stream)
 

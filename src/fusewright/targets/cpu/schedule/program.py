@@ -15,6 +15,7 @@ from fusewright.schedule.dim import Tiles
 from fusewright.schedule.tiling import traffic
 from fusewright.targets.cpu.schedule import nests
 from fusewright.targets.cpu.schedule.chain.find import with_chains
+from fusewright.targets.cpu.schedule.conditional import with_conditional_stores
 from fusewright.targets.cpu.schedule.contraction.few_rows import choice_by_rows
 from fusewright.targets.cpu.schedule.contraction.solver import (
     contraction_band,
@@ -41,7 +42,7 @@ def schedule_program(
     tiles: Mapping[int, Tiles] = _NO_TILES,
 ) -> ScheduledProgram:
     """Work on `constants` alone will be done once for all calls. `tiles` are by band."""
-    scheduler = _Scheduler(processor, plain, constants, tiles)
+    scheduler = _Scheduler(processor, plain, frozenset(program.inputs), constants, tiles)
     return replace(scheduler.run(program), bands=tuple(scheduler.bands))
 
 
@@ -49,6 +50,7 @@ def schedule_program(
 class _Scheduler:
     processor: Processor
     plain: bool
+    arguments: frozenset[Buffer]
     constants: Collection[Buffer]
     tiles: Mapping[int, Tiles]
     bands: list[LazyBand] = field(default_factory=list)
@@ -91,6 +93,7 @@ class _Scheduler:
         return list(split_for_threads(with_merged_rows(kernel), self.processor))
 
     def _kernel(self, kernel: Kernel, company: int) -> list[ScheduledStep]:
+        kernel = with_conditional_stores(kernel, self.arguments)
         if self.is_body and (inlined := inlined_schedule(kernel, self.processor)):
             return [(kernel, inlined)]
         pairs: list[ScheduledStep] = []
@@ -124,9 +127,8 @@ class _Scheduler:
         unproved = set() if is_ours else nests.unproved_buffers(nest)
         invariant = nests.invariant_buffers(nest, self.constants) - unproved
         is_serial = self.is_serial or is_shared
-        inner = _Scheduler(
-            self.processor, self.plain, invariant, tiles, [], True, is_serial, is_ours
-        )
+        inner = replace(self, constants=invariant, tiles=tiles, bands=[], is_body=True)
+        inner = replace(inner, is_serial=is_serial, is_ours=is_ours)
         early: list[ScheduledStep] = []
         bodies = []
         for program in nest.bodies:

@@ -1,0 +1,60 @@
+"""Compiled code stores only to the elements that the program writes.
+
+Another thread may be writing the others. Here they lie on pages that cannot be written.
+"""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+from fusewright.graph import control
+from fusewright.graph.dtypes import DType
+from fusewright.graph.nodes import Graph, parameter, where
+from fusewright.graph.views import overwrite, window
+from fusewright.reference.interpreter import interpret
+from fusewright.targets.cpu.compilation import CpuCompilation
+from fusewright.targets.options import Options
+from tests.support.random_graphs import signature_of
+from tests.support.systems import on_linux
+
+pytestmark = on_linux
+
+
+def check_with_a_read_only_half(graph, first, *others):
+    (expected,) = interpret(graph, [first, *others]).updates
+    array = np.frombuffer(mmap.mmap(-1, first.nbytes), first.dtype).reshape(first.shape)
+    array[...] = first
+    half = ctypes.c_void_p(array.ctypes.data + first.nbytes // 2), first.nbytes // 2
+    assert ctypes.CDLL(None).mprotect(*half, mmap.PROT_READ) == 0
+    compilation = CpuCompilation(graph, signature_of(graph), Options())
+    compilation.load(compilation.artefact())(array, *others)
+    np.testing.assert_array_equal(array, expected)
+    return compilation
+
+
+@pytest.mark.parametrize("dtype", [DType.float64, DType.float16, DType.uint8, DType.bool])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_write_under_masks(dtype, step):
+    size, rng = 2 * mmap.PAGESIZE, np.random.default_rng(0)
+    x, y = parameter([size], dtype), parameter([size // step], dtype)
+    masks = [parameter(y.shape, DType.bool) for _ in range(2)]
+    value = where(masks[0], y, where(~masks[1], window(x, [0], y.shape, [step]), y))
+    graph = Graph((x, y, *masks), (), ((x, overwrite(x, value, [0], [step])),))
+    arrays = [rng.integers(0, 2, node.shape).astype(node.dtype.numpy) for node in graph.inputs]
+    for mask in arrays[2:]:
+        mask[len(mask) // 2 :] = False
+    check_with_a_read_only_half(graph, *arrays)
+
+
+def test_a_loop_that_walks_some_rows_by_columns():
+    rows = mmap.PAGESIZE // 64
+    a, outer, inner = (parameter([2 * rows, 8], DType.float64) for _ in range(3))
+    j = control.counter(1, 7)
+    left, own = (window(inner, [0, k], [rows, 1], [1, 1]) for k in (j, j + 1))
+    sweep = control.loop(j, [inner], [outer], [overwrite(inner, left - own, [0, j + 1], [1, 1])])
+    (result,) = control.loop(control.counter(0, 9), [outer], [a], sweep)
+    graph = Graph((a,), (), ((a, result),))
+    compilation = check_with_a_read_only_half(graph, np.random.default_rng(0).random(a.shape))
+    assert control.nested_in(compilation.simplified)[0].arguments[-1].shape == (8, 2 * rows)
