@@ -57,6 +57,8 @@ class Accumulator:
             variable, (first, *second) = self.variables[slot], (term[slot] for term in terms)
             if second and self.total.dtype.is_float:
                 more = fused_multiply_add(first, second[0], variable.value)
+            elif self.total.reducer in ("max", "min") and variable.value.literal is not None:
+                more = first  # nothing has been taken in yet
             else:
                 more = self.combine(variable.value, first * second[0] if second else first)
             is_partial = place.is_cut(layout) or len(points) < len(self.layout.points[slot])

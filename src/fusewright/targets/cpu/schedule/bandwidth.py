@@ -23,7 +23,7 @@ from fusewright.targets.cpu.schedule.model import Schedule, Tail
 from fusewright.targets.cpu.schedule.search import mark_of
 from fusewright.targets.cpu.schedule.streams import stream_axis
 from fusewright.targets.cpu.schedule.transposing import stores_collide, straddles_lines
-from fusewright.targets.cpu.schedule.vectors import RegisterTile, has_function
+from fusewright.targets.cpu.schedule.vectors import RegisterTile, has_function, waits_for_memory
 
 
 def streams_from(kernel: Kernel, tile: RegisterTile, processor: Processor, company: int) -> Size:
@@ -148,6 +148,9 @@ def prefetches(
         return tuple((k, None) for k, _ in loads + runs if is_large and k not in bypassing)
     # Where results are written as fast as operands are read, the hardware does better unaided.
     needs_help = is_large and bool(kernel.inner or kernel.serial)
+    if has_function(kernel) and len(loads) == 1:  # the core looks too few of these loads ahead
+        lanes = min(schedule.lanes, processor.vector_bytes // 4)
+        needs_help |= waits_for_memory(kernel, lanes, processor)
     if stream_axis(kernel, processor) and len(loads) == 1:  # the hardware follows so few runs
         return ()
     found: list[tuple[int, Size | None]] = []

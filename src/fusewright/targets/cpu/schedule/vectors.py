@@ -147,6 +147,15 @@ def is_long_running(kernel: Kernel, lanes: int, processor: Processor) -> bool:
     return estimate(kernel.points) * body_cost(kernel) // lanes >= processor.long_running
 
 
+def waits_for_memory(kernel: Kernel, lanes: int, processor: Processor) -> bool:
+    """Whether it outgrows the caches, and moving its data takes longer than its arithmetic."""
+    memory_ns = traffic(kernel) / processor.memory_bytes_per_cycle / processor.cycles_per_ns
+    computing_ns = (
+        estimate(kernel.points) * body_cost(kernel) / lanes / processor.instructions_per_ns
+    )
+    return traffic(kernel) > processor.l3 and memory_ns > computing_ns
+
+
 def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) -> int:
     """How many machine registers should act as one, so that long chains of instructions overlap.
 
@@ -158,8 +167,7 @@ def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) 
         return 1
     most = processor.registers // (4 if is_chained and run >= 5 * processor.long_running else 8)
     most = min(most, _INTERLEAVED_CODE // instructions)
-    memory_ns = traffic(kernel) / processor.memory_bytes_per_cycle / processor.cycles_per_ns
-    if traffic(kernel) > processor.l3 and memory_ns > run / processor.instructions_per_ns:
+    if waits_for_memory(kernel, lanes, processor):
         most = min(most, 2)
     fits = (n for n in (8, 4, 2) if extent % (n * lanes) == 0 or extent >= 16 * n * lanes)
     return next((n for n in fits if n <= most), 1)
