@@ -58,3 +58,11 @@ def test_a_loop_that_walks_some_rows_by_columns():
     graph = Graph((a,), (), ((a, result),))
     compilation = check_with_a_read_only_half(graph, np.random.default_rng(0).random(a.shape))
     assert control.nested_in(compilation.simplified)[0].arguments[-1].shape == (8, 2 * rows)
+
+
+def test_a_write_to_an_array_whose_old_value_is_still_needed():
+    size = mmap.PAGESIZE // 4
+    x = parameter([size], DType.float64)
+    changed = overwrite(x, window(x, [1], [100], [1]) + 1, [0], [1])
+    graph = Graph((x,), (x, changed - x), ((x, changed),))
+    check_with_a_read_only_half(graph, np.random.default_rng(0).random(size))

@@ -30,6 +30,10 @@ class Order(NamedTuple):
     nodes: list[Node]
     taken: dict[Node, list[Node]]
 
+    @property
+    def given_up(self) -> set[Node]:
+        return {base for bases in self.taken.values() for base in bases}
+
 
 def order_for_writes(graph: Graph, nodes: list[Node], staged: set[Node], is_body: bool) -> Order:
     """Adds to `staged`."""

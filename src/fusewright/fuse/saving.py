@@ -1,10 +1,11 @@
-"""Saves the small parts of an array that are still needed while it is changed in place."""
+"""Saves the parts of an array that are still needed while it is changed in place."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
-from fusewright.graph.control import Nested, base_of, nested_in, substituted
+from fusewright.graph.control import Nested, base_of, nested_in, substituted, versions
 from fusewright.graph.index import (
     Index,
     at_most,
@@ -21,6 +22,7 @@ from fusewright.graph.nodes import (
     Graph,
     Input,
     Node,
+    Result,
     View,
     parameter,
     topological,
@@ -56,6 +58,29 @@ def save_broadcasts(graph: Graph) -> tuple[Graph, set[Node]]:
         return graph, saved
     substituted(graph.roots, new)
     return graph.remapped(new), saved
+
+
+def save_wholes(graph: Graph, taken: Collection[Node]) -> tuple[Graph, set[Node]]:
+    """Gives stages to copies of the inputs that are needed whole while a part of them is written.
+
+    The part can then be written in place. Otherwise all of the input would be copied out and back.
+    """
+    nodes = graph.nodes()
+    firsts: dict[Node, Node] = {}  # the first write to each such input
+    for target, value in graph.updates:
+        *changed, first = versions(value)
+        if first is target and changed and target not in taken:
+            write = changed[-1]
+            if not isinstance(write, Result) and write.operands[0] is target:
+                firsts[target] = write
+    copies: dict[Node, Node] = {x: Elementwise(x.shape, x.dtype, (x,), "cast") for x in firsts}
+    new: dict[Node, Node] = dict(copies)
+    for node in (node for node in nodes if copies and node not in new):
+        operands = [new[x] for x in node.operands]
+        if operands and firsts.get(node.operands[0]) is node:
+            operands[0] = node.operands[0]
+        new[node] = with_operands(node, operands)
+    return graph.remapped(new) if copies else graph, set(copies.values())
 
 
 def capture_parts(graph: Graph) -> Graph:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fusewright.fuse.in_place import order_for_writes
+from fusewright.fuse.in_place import Order, order_for_writes
 from fusewright.fuse.inline import At, Inliner
 from fusewright.fuse.nests import split_checks
 from fusewright.fuse.placement import is_interleaved, staged_nodes
-from fusewright.fuse.saving import capture_parts, save_broadcasts
+from fusewright.fuse.saving import capture_parts, save_broadcasts, save_wholes
 from fusewright.graph.control import Nested, base_of
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Index, Size, flatten, volume
@@ -75,14 +75,11 @@ class _Lowering:
     def run(self, fuse: bool, around: Program | None) -> Stages:
         listed = self._named("check", self.graph.checks)
         graph, numbers = split_checks(self.graph) if listed else (self.graph, [])
-        graph, saved = save_broadcasts(capture_parts(graph))
-        self.graph = graph
-        nodes, checks = graph.nodes(), [listed[number] for number in numbers]
+        graph, staged, (nodes, taken) = _ordered(graph, fuse, around is not None)
+        self.graph, checks = graph, [listed[number] for number in numbers]
         inputs = around.inputs if around else self._named("in", graph.inputs)
         outputs = around.outputs if around else self._named("out", graph.outputs)
         self.buffers.update(zip(graph.inputs, inputs, strict=True))
-        staged = staged_nodes(graph, nodes, fuse) | saved
-        nodes, taken = order_for_writes(graph, nodes, staged, around is not None)
         results = _results(nodes)
         for node, bases in taken.items():
             made = results.get(node, [node])
@@ -248,6 +245,24 @@ class _Lowering:
         )
         inliner.note(node)
         self._add(inliner, store, at)
+
+
+def _ordered(graph: Graph, fuse: bool, is_body: bool) -> tuple[Graph, set[Node], Order]:
+    """The graph with what must be saved of its inputs, the nodes to stage, and their order."""
+
+    def attempt(graph: Graph, copies: set[Node]) -> tuple[Graph, set[Node], Order]:
+        graph, saved = save_broadcasts(graph)
+        nodes = graph.nodes()
+        staged = staged_nodes(graph, nodes, fuse) | saved | copies
+        return graph, staged, order_for_writes(graph, nodes, staged, is_body)
+
+    graph = capture_parts(graph)
+    first = attempt(graph, set())
+    graph, copies = save_wholes(graph, first[2].given_up)
+    if not copies:
+        return first
+    second = attempt(graph, copies)
+    return second if all(x.operands[0] in second[2].given_up for x in copies) else first
 
 
 def _results(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
