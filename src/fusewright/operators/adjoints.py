@@ -55,6 +55,20 @@ def spread_sum(y: Node, slides: Sequence[Slide], shape: Shape) -> Node:
     return reduce("add", terms, steps)
 
 
+def overlap_add(y: Node, slides: Sequence[Slide], shape: Shape) -> Node:
+    """The reverse of `sliding_windows` without dilation: y's last axes count the taps."""
+    depths = [ceil_div(slide.size, slide.stride) for slide in slides]
+    position, steps = list(coordinates([*shape, *depths])), range(len(shape), y.rank)
+    for slide, depth, k in zip(slides, depths, steps, strict=True):
+        last = (shape[slide.axis] - 1 + slide.before) // slide.stride
+        y = pad_axis(y, slide.axis, depth - 1, maximum(last + 1 - y.shape[slide.axis], 0))
+        y = pad_axis(y, k, 0, depth * slide.stride - slide.size)
+        at, step = position[slide.axis] + slide.before, position[k]
+        position[slide.axis] = at // slide.stride + (depth - 1 - step)
+        position[k] = at % slide.stride + step * slide.stride
+    return reduce("add", view(y, [*shape, *depths], position), steps)
+
+
 def weight_gradient(y: Node, x: Node, slides: Sequence[Slide], groups: Size) -> Node:
     """`[outputs, channels of a group, *taps]`, from the gradient y of a convolution of x."""
     counted = [replace(slide, windows=y.shape[slide.axis]) for slide in slides]

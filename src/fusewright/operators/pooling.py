@@ -5,14 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Shape, Size, coordinates, exact_quotient, flatten, volume
+from fusewright.graph.index import (
+    Shape,
+    Size,
+    ceil_div,
+    coordinates,
+    exact_quotient,
+    flatten,
+    volume,
+)
 from fusewright.graph.nodes import Iota, Node, cast, constant, iota, size_value, where
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import reshape
+from fusewright.graph.views import reshape, take
 from fusewright.operators.adjoints import covering_windows
 from fusewright.operators.arithmetic import clip, equal, isnan, widen
 from fusewright.operators.indexing import position_type
-from fusewright.operators.shapes import expand_dims, move_axis, split_axis, with_rank
+from fusewright.operators.resizing import along, repeat
+from fusewright.operators.shapes import expand_dims, select, split_axis, with_rank
 from fusewright.operators.statistics import mean
 from fusewright.operators.windows import Slide, pool, sliding_windows
 
@@ -65,33 +74,47 @@ def tap_counts(x: Node, slides: Sequence[Slide], margins: Sequence[tuple[Size, S
     return counts
 
 
-def _membership(length: Size, count: Size, dtype: DType) -> tuple[Node, Node]:
-    """Whether each of `count` adaptive windows holds each element, and how many each holds."""
-    window, element = iota([count, 1], 0), iota([1, length], 1)
+def _window_ends(window: Node, length: Size, count: Size) -> tuple[Node, Node]:
+    """The first element of each adaptive window, and the one after its last."""
     start = window * size_value(length) / size_value(count)
-    end = ((window + 1) * size_value(length) + size_value(count - 1)) / size_value(count)
-    return (start <= element) & (element < end), cast(end - start, dtype)
+    return start, ((window + 1) * size_value(length) + size_value(count - 1)) / size_value(count)
+
+
+def _gathered_sum(x: Node, axis: int, places: Node, is_counted: Node) -> Node:
+    values = take(x, places, axis)
+    terms = where(along(is_counted, values, axis), values, 0)
+    if places.shape[1] != 2:
+        return reduce("add", terms, [axis + 1])
+    return select(terms, axis + 1, 0) + select(terms, axis + 1, 1)
 
 
 def adaptive_average(x: Node, counts: Shape) -> Node:
     """Averages the last axes over `counts` windows each, which are as even as they can be."""
     x = widen(x)
-    for axis, windows in enumerate(counts, x.rank - len(counts)):
+    for axis, count in enumerate(counts, x.rank - len(counts)):
         length = x.shape[axis]
-        if (width := exact_quotient(length, windows)) is not None:
-            x = mean(split_axis(x, axis, [windows, width]), [axis + 1])
+        if (width := exact_quotient(length, count)) is not None:
+            x = mean(split_axis(x, axis, [count, width]), [axis + 1])
             continue
-        is_inside, widths = _membership(length, windows, x.dtype)
-        rows = expand_dims(move_axis(x, axis, -1), -2)
-        sums = reduce("add", where(is_inside, rows, 0), [-1])
-        x = move_axis(sums / reshape(widths, [windows]), -1, axis)
+        start, end = _window_ends(iota([count], 0), length, count)
+        places = expand_dims(start, 1) + iota([ceil_div(length, count) + 1], 0)
+        sums = _gathered_sum(x, axis, places, places < expand_dims(end, 1))
+        x = sums / along(cast(end - start, x.dtype), x, axis)
     return x
 
 
 def adaptive_average_gradient(gradient: Node, lengths: Shape) -> Node:
+    """The last axis needs gathers of single elements, so it goes while the tensor is small."""
     gradient = widen(gradient)
-    for axis, length in enumerate(lengths, gradient.rank - len(lengths)):
-        is_inside, widths = _membership(length, gradient.shape[axis], gradient.dtype)
-        shares = expand_dims(move_axis(gradient, axis, -1), -1) / widths
-        gradient = move_axis(reduce("add", where(is_inside, shares, 0), [-2]), -1, axis)
+    for axis, length in reversed(list(enumerate(lengths, gradient.rank - len(lengths)))):
+        count = gradient.shape[axis]
+        start, end = _window_ends(iota([count], 0), length, count)
+        shares = gradient / along(cast(end - start, gradient.dtype), gradient, axis)
+        if isinstance(width := exact_quotient(length, count), int):
+            gradient = repeat(shares, axis, width)
+            continue
+        element, depth = iota([length, 1], 0), ceil_div(count, length) + 1
+        windows = element * size_value(count) / size_value(length) + iota([depth], 0)
+        is_inside = _window_ends(windows, length, count)[0] <= element
+        gradient = _gathered_sum(shares, axis, windows, is_inside)
     return gradient

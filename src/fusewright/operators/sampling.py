@@ -5,17 +5,25 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size, volume
 from fusewright.graph.nodes import Node, apply, cast, constant, iota, size_value, where
-from fusewright.graph.views import reshape, take
+from fusewright.graph.reductions import reduce, scatter
+from fusewright.graph.views import take
 from fusewright.operators.arithmetic import greater_number, lesser_number, widen
 from fusewright.operators.indexing import in_range
 from fusewright.operators.resizing import Filter, Taps
-from fusewright.operators.shapes import expand_dims, move_axis, select
+from fusewright.operators.shapes import (
+    expand_dims,
+    merge_axes,
+    move_axis,
+    select,
+    split_axis,
+    stack,
+)
 
 Padding = Literal["zeros", "border", "reflection"]
 # Positions are held to this, so that they fit an integer. It lies outside every image.
@@ -28,19 +36,42 @@ def mix(x: Node, taps: Sequence[Taps], are_inside: bool = False) -> Node:
 
     The channels of a point share its taps, so each tap reads one row of channels.
     """
-    batch, channels, *lengths = x.shape
-    rows = reshape(move_axis(x, 1, -1), [batch * volume(lengths), channels])
-    terms = []
+    rows = _rows(x)
+    terms = [
+        _read(rows, corner) * expand_dims(cast(corner.weight, x.dtype.widened), -1)
+        for corner in _corners(x, taps, are_inside)
+    ]
+    return functools.reduce(operator.add, terms)
+
+
+class _Corner(NamedTuple):
+    """One tap along each axis. `row` numbers the points of all images together."""
+
+    row: Node
+    is_inside: Node
+    weights: Sequence[Node]
+
+    @property
+    def weight(self) -> Node:
+        return functools.reduce(operator.mul, self.weights)
+
+
+def _corners(x: Node, taps: Sequence[Taps], are_inside: bool = False) -> Iterator[_Corner]:
     for corner in itertools.product(*taps):
-        row = iota([batch, *[1] * (corner[0][0].rank - 1)], 0)
+        row = iota([x.shape[0], *[1] * (corner[0][0].rank - 1)], 0)
         is_inside = constant(True, DType.bool)
-        for (index, _), length in zip(corner, lengths, strict=True):
+        for (index, _), length in zip(corner, x.shape[2:], strict=True):
             row = row * size_value(length) + index
             is_inside = is_inside if are_inside else is_inside & in_range(index, length)
-        weight = functools.reduce(operator.mul, (weight for _, weight in corner))
-        value = where(expand_dims(is_inside, -1), widen(take(rows, row, 0)), 0)
-        terms.append(value * expand_dims(cast(weight, value.dtype), -1))
-    return functools.reduce(operator.add, terms)
+        yield _Corner(row, is_inside, [weight for _, weight in corner])
+
+
+def _rows(x: Node) -> Node:
+    return merge_axes(move_axis(x, 1, -1), 0, x.rank - 1)
+
+
+def _read(rows: Node, corner: _Corner) -> Node:
+    return where(expand_dims(corner.is_inside, -1), widen(take(rows, corner.row, 0)), 0)
 
 
 def grid_sample(
@@ -48,37 +79,95 @@ def grid_sample(
 ) -> Node:
     """`grid[batch, *points, axis]` runs from -1 to 1, with x's last axis first. Without
     `smoothing`, the nearest element is read."""
-    taps = [
-        _taps(select(widen(grid), -1, x.rank - 3 - k), n, smoothing, padding, align_corners)
-        for k, n in enumerate(x.shape[2:])
-    ]
+    taps = [axis.taps(smoothing) for axis in _axes(x, grid, padding, align_corners)]
     return move_axis(mix(x, taps), -1, 1)
 
 
-def _taps(
-    grid: Node, length: Size, smoothing: Filter | None, padding: Padding, align_corners: bool
-) -> Taps:
-    size = size_value(length, grid.dtype)
-    at = (grid + 1) * ((size - 1) / 2) if align_corners else (grid + 1) * (size / 2) - 0.5
+def grid_sample_gradients(
+    gradient: Node, x: Node, grid: Node, is_linear: bool, padding: Padding, align_corners: bool
+) -> tuple[Node, Node]:
+    """Of x and of the grid, for the linear filter or for the nearest element."""
+    axes, rows = _axes(x, grid, padding, align_corners), _rows(x)
+    gradient = widen(move_axis(gradient, 1, -1))
+    corners = list(_corners(x, [axis.taps(Filter(1) if is_linear else None) for axis in axes]))
+    spread = constant(0, gradient.dtype, rows.shape)
+    for corner in corners:
+        shares = gradient * expand_dims(corner.weight, -1)
+        spread = scatter("add", spread, where(corner.is_inside, corner.row, -1), shares, 0)
+    of_x = move_axis(split_axis(spread, 0, [x.shape[0], *x.shape[2:]]), -1, 1)
+    if not is_linear:
+        return of_x, constant(0, gradient.dtype, grid.shape)
+    slopes = [constant(0, gradient.dtype) for _ in axes]
+    for corner, signs in zip(corners, itertools.product((-1, 1), repeat=len(axes)), strict=True):
+        met = reduce("add", _read(rows, corner) * gradient, [-1])
+        for k, sign in enumerate(signs):
+            others = [weight for n, weight in enumerate(corner.weights) if n != k]
+            slopes[k] += functools.reduce(operator.mul, others, met) * sign
+    of_grid = [slope * axis.slope() for slope, axis in zip(slopes, axes, strict=True)]
+    return of_x, stack(of_grid[::-1], grid.rank - 1)
 
-    def padded(position: Node) -> Node:
-        if padding == "reflection":
-            low, span = (0.0, size - 1) if align_corners else (-0.5, size)
-            distance = apply("abs", position - low)
-            within = distance - apply("trunc", distance / (2 * span)) * (2 * span)
-            position = where(span > 0, apply("min", within, 2 * span - within) + low, 0)
-        if padding != "zeros":
-            position = lesser_number(greater_number(position, constant(0, size.dtype)), size - 1)
-        return position
 
-    def index(position: Node) -> Node:
-        return cast(where(apply("abs", position) < _FARTHEST, position, -_FARTHEST), DType.int64)
+def _axes(x: Node, grid: Node, padding: Padding, align_corners: bool) -> list[_Axis]:
+    grid = widen(grid)
+    return [
+        _Axis(select(grid, -1, x.rank - 3 - k), size_value(n, grid.dtype), padding, align_corners)
+        for k, n in enumerate(x.shape[2:])
+    ]
 
-    if smoothing is None:
-        return [(index(apply("round", padded(at))), constant(1, grid.dtype))]
-    # A linear filter pads the position, and a cubic one each of its taps.
-    at = padded(at) if smoothing.radius == 1 else at
-    below = apply("floor", at)
-    places = [below + k for k in range(1 - smoothing.radius, smoothing.radius + 1)]
-    places = places if smoothing.radius == 1 else [padded(place) for place in places]
-    return list(zip(map(index, places), (w for _, w in smoothing.taps(at)), strict=True))
+
+@dataclass(frozen=True)
+class _Axis:
+    """Where the points lie along one axis of the image, which has `size` elements."""
+
+    grid: Node
+    size: Node
+    padding: Padding
+    align_corners: bool
+
+    @property
+    def _span(self) -> Node:
+        return self.size - 1 if self.align_corners else self.size
+
+    @property
+    def _position(self) -> Node:
+        scaled = (self.grid + 1) * (self._span / 2)
+        return scaled if self.align_corners else scaled - 0.5
+
+    def _reflected(self, position: Node) -> tuple[Node, Node]:
+        """The position, and whether it now runs the other way."""
+        if self.padding != "reflection":
+            return position, constant(False, DType.bool)
+        low, span = 0.0 if self.align_corners else -0.5, self._span
+        distance = apply("abs", position - low)
+        within = distance - apply("trunc", distance / (2 * span)) * (2 * span)
+        reflected = where(span > 0, apply("min", within, 2 * span - within) + low, 0)
+        return reflected, (position < low) ^ (within > span)
+
+    def _padded(self, position: Node) -> Node:
+        if self.padding == "zeros":
+            return position
+        position = greater_number(self._reflected(position)[0], constant(0, position.dtype))
+        return lesser_number(position, self.size - 1)
+
+    def slope(self) -> Node:
+        """Of the padded position against the grid. It is 0 at a border."""
+        if self.padding == "zeros":
+            return self._span / 2
+        position, is_turned = self._reflected(self._position)
+        is_free = (position > 0) & (position < self.size - 1)
+        return where(is_free, where(is_turned, -self._span, self._span) / 2, 0)
+
+    def taps(self, smoothing: Filter | None) -> Taps:
+        def index(at: Node) -> Node:
+            return cast(where(apply("abs", at) < _FARTHEST, at, -_FARTHEST), DType.int64)
+
+        if smoothing is None:
+            return [
+                (index(apply("round", self._padded(self._position))), constant(1, self.grid.dtype))
+            ]
+        # A linear filter pads the position, and a cubic one each of its taps.
+        at = self._padded(self._position) if smoothing.radius == 1 else self._position
+        below = apply("floor", at)
+        places = [below + k for k in range(1 - smoothing.radius, smoothing.radius + 1)]
+        places = places if smoothing.radius == 1 else [*map(self._padded, places)]
+        return list(zip(map(index, places), (w for _, w in smoothing.taps(at)), strict=True))

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.frontends.torch.comparing import assert_alike, compiled
+from tests.frontends.torch.comparing import assert_alike, assert_same_gradients, compiled
 
 MODES = {1: ["linear"], 2: ["bilinear", "bicubic"], 3: ["trilinear"]}
 
@@ -125,3 +125,33 @@ def test_infinity_spreads_as_in_eager_along_an_axis_that_keeps_its_length(mode, 
 
     got, expected = map(with_infinite_gradient, (compiled(resized), resized))
     torch.testing.assert_close(got, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "align_corners", "shape"),
+    [
+        ("bilinear", "zeros", False, (2, 3, 4, 5)),
+        ("bilinear", "reflection", True, (2, 3, 1, 5)),
+        ("bilinear", "reflection", False, (1, 2, 3, 4, 2)),
+        ("bilinear", "border", False, (2, 3, 4, 5)),
+        ("nearest", "zeros", True, (2, 3, 4, 5)),
+    ],
+)
+def test_the_gradients_of_grid_sample(mode, padding, align_corners, shape):
+    class Sample(torch.nn.Module):
+        def forward(self, x, grid):
+            return F.grid_sample(x, grid, mode, padding, align_corners)
+
+    grid = torch.randn(shape[0], *[4] * (len(shape) - 2), len(shape) - 2) * 1.5
+    assert_same_gradients(Sample(), torch.randn(shape).requires_grad_(), grid.requires_grad_())
+
+
+@pytest.mark.parametrize(("size", "padding", "stride"), [(3, 1, 1), ((3, 2), (2, 0), (2, 3))])
+def test_fold(size, padding, stride):
+    def function(x):
+        columns = F.unfold(x, size, 1, padding, stride).sin()
+        return F.fold(columns, x.shape[-2:], size, 1, padding, stride)
+
+    fast = compiled(function, dynamic=stride == 1)
+    for shape in ((2, 3, 7, 8), (4, 9, 6)):
+        assert_alike(function, torch.randn(shape), fast=fast)

@@ -1,4 +1,4 @@
-"""`interpolate` with its gradient, and `grid_sample`."""
+"""`interpolate` and `grid_sample`, with their gradients."""
 
 from __future__ import annotations
 
@@ -136,4 +136,24 @@ def grid_sample(
     grid = site.aligned(grid, [x.shape[0], *[1] * (grid.rank - 1)])
     return sampling.grid_sample(
         x, grid, smoothing, get_args(sampling.Padding)[padding], align_corners
+    )
+
+
+@rule("grid_sampler_2d_backward", "grid_sampler_3d_backward", has_library=True)
+def grid_sample_gradients(
+    site: Site,
+    gradient: Node,
+    x: Node,
+    grid: Node,
+    mode: int,
+    padding: int,
+    align_corners: bool,
+    wanted: object,
+) -> tuple[Node, Node]:
+    if mode == 2:
+        raise UnsupportedError("its filter is cubic")
+    grid = site.aligned(grid, [x.shape[0], *[1] * (grid.rank - 1)])
+    gradient = site.aligned(gradient, [*x.shape[:2], *grid.shape[1:-1]])
+    return sampling.grid_sample_gradients(
+        gradient, x, grid, mode == 0, get_args(sampling.Padding)[padding], align_corners
     )

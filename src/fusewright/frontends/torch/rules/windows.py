@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch.rules.registry import Site, rule
-from fusewright.graph.index import Shape, Size, exact_quotient
+from fusewright.graph.index import Shape, Size, exact_quotient, volume
 from fusewright.graph.nodes import Node, Operand
 from fusewright.graph.reductions import reduce
+from fusewright.graph.views import reshape
 from fusewright.operators import adjoints, pooling
 from fusewright.operators.arithmetic import widen
-from fusewright.operators.shapes import move_axis
-from fusewright.operators.windows import Slide, convolution, pool
+from fusewright.operators.shapes import merge_axes, move_axis
+from fusewright.operators.windows import Slide, convolution, pool, sliding_windows
 
 Numbers = Sequence[int]
 
@@ -214,3 +215,32 @@ _POOLS: dict[str, Callable[..., object]] = {
 for _name, _function in _POOLS.items():
     for _count in (2, 3):
         rule(_name.format(_count))(functools.partial(_function, _count))
+
+
+@rule("im2col")
+def unfold(
+    site: Site, x: Node, size: Shape, dilation: Numbers, padding: Numbers, stride: Numbers
+) -> Node:
+    windows = sliding_windows(x, _slides(x.rank - 2, size, stride, padding, dilation))
+    columns = move_axis(move_axis(windows, -4, -1), -4, -1)
+    return site.aligned(merge_axes(merge_axes(columns, x.rank), x.rank - 3, 3), site.shape)
+
+
+@rule("col2im")
+def fold(
+    site: Site,
+    x: Node,
+    lengths: Shape,
+    size: Shape,
+    dilation: Numbers,
+    padding: Numbers,
+    stride: Numbers,
+) -> Node:
+    slides = _slides(x.rank - 1, size, stride, padding, dilation)
+    if any(slide.dilation > 1 for slide in slides) or not x.dtype.is_float:
+        raise UnsupportedError("its windows are dilated, or it adds no floats")
+    counts = [slide.count(length) for slide, length in zip(slides, lengths, strict=True)]
+    taps = [slide.size for slide in slides]
+    x = site.aligned(widen(x), [site.shape[-3] * volume(taps), volume(counts)])
+    windows = reshape(x, [*site.shape[:-2], *taps, *counts])
+    return adjoints.overlap_add(move_axis(move_axis(windows, -4, -1), -4, -1), slides, site.shape)
