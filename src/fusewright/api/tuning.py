@@ -8,6 +8,7 @@ from typing import Any
 from fusewright.api.explaining import outline
 from fusewright.api.units import is_onnx, takes_arguments
 from fusewright.compiler import repository
+from fusewright.errors import ArgumentError
 from fusewright.explaining.outline import Outline, Subject
 from fusewright.frontends.description import load_description
 from fusewright.targets.cpu.compilation import CpuCompilation
@@ -32,20 +33,28 @@ def tune(
     for NumPy or PyTorch, give a dict with one for each distinct kernel.
 
     What is already tuned is skipped, unless `force`d. A file's dynamic dimensions are tuned at
-    `size`. `progress`, such as `print`, gets a line for each improvement.
+    `size`. `progress`, such as `print`, gets a line for each improvement. A description can also
+    be tuned with `target="cuda"`.
     """
+    target = "cpu" if takes_arguments(description) else kwargs.pop("target", "cpu")
     options = (
         read_options(attrs) if takes_arguments(description) else _options(attrs, *args, **kwargs)
     )
     if not callable(description) and not is_onnx(description):
-        tuning = Tuning.of(load_description(description), options, seconds, force, size)
+        tuning = Tuning.of(load_description(description), options, seconds, force, size, target)
         return tuning.keep(tuning.measure(progress))
     check_settings(options, seconds)
+    require_cpu(target)
     if takes_arguments(description):
         _, outlines = outline(description, *args, **kwargs)
     else:
         _, outlines = outline(description, options, size=size)
     return dict(tune_outlines(outlines, options, seconds, force, progress))
+
+
+def require_cpu(target: str) -> None:
+    if target != "cpu":
+        raise ArgumentError(f"functions and models are tuned for cpu only, not {target!r:.40}")
 
 
 def tune_outlines(

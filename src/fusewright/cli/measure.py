@@ -11,12 +11,13 @@ import click
 
 from fusewright.cli import options
 from fusewright.cli.files import inputs_for
-from fusewright.cli.gpu import OnGpu, host_kernel
+from fusewright.cli.gpu import host_kernel
 from fusewright.cli.programs import unit_of
 from fusewright.cli.terminal import failed_checks, for_each, say
 from fusewright.compiler.unit import SampleSizes
 from fusewright.errors import FusewrightError
 from fusewright.system.timing import format_seconds, time_calls
+from fusewright.targets.cuda.runtime.host_arrays import OnGpu
 from fusewright.targets.options import Options
 from fusewright.verify import Reference
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from fusewright.api.explaining import outline
-from fusewright.api.tuning import tune_outlines
+from fusewright.api.tuning import require_cpu, tune_outlines
 from fusewright.cli import options
 from fusewright.cli.programs import example_of, is_description, names_example, refuse_whole_program
 from fusewright.cli.spread import Workers, on_cluster, spread
@@ -23,7 +23,15 @@ from fusewright.system.host import locked
 from fusewright.system.timing import format_seconds
 from fusewright.system.workers import processes
 from fusewright.targets.options import Options, read_options
-from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuned, Tuning, check_settings
+from fusewright.tuning.advice import described
+from fusewright.tuning.tuner import (
+    DEFAULT_SECONDS,
+    TUNED_TARGETS,
+    Measured,
+    Tuned,
+    Tuning,
+    check_settings,
+)
 
 
 @click.command()
@@ -55,6 +63,7 @@ from fusewright.tuning.tuner import DEFAULT_SECONDS, Measured, Tuned, Tuning, ch
     default=1,
     help="Kernels to tune at once. They divide the cores.",
 )
+@click.option("--target", type=click.Choice(TUNED_TARGETS), default="cpu", help="What to tune for.")
 @options.scheduler
 @click.pass_obj
 def tune(
@@ -66,6 +75,7 @@ def tune(
     force: bool,
     sizes: SampleSizes,
     jobs: int,
+    target: str,
     scheduler: str | None,
 ) -> None:
     """Time tilings, and keep the fastest for later builds."""
@@ -76,13 +86,14 @@ def tune(
 
     def prepare(path: Path) -> Callable[[], Measured | None]:
         if not is_description(path):
+            require_cpu(target)
             return functools.partial(_tune_kernels, path, settings, seconds, force, sizes)
         if sizes.named:
             raise FusewrightError("a description is tuned with one size for all its dimensions")
         tuning = tunings[path] = Tuning.of(
-            tuners.load(path), settings, seconds, force, sizes.others
+            tuners.load(path), settings, seconds, force, sizes.others, target
         )
-        if scheduler:
+        if scheduler or target == "cuda":
             return functools.partial(_measure_alone, tuning)
         return functools.partial(_measure_on, max(1, get_num_threads() // jobs), tuning)
 
@@ -113,7 +124,7 @@ def _tune_kernels(
 
 def _report(subject: str, tuned: Tuned) -> None:
     gain = tuned.default_seconds / tuned.seconds
-    tiling = f"dim {tuned.dim!r}, {gain:.2f} times as fast" if tuned.dim else "the default"
+    tiling = f"{described(tuned.attrs)}, {gain:.2f} times as fast" if tuned.attrs else "the default"
     how = "already tuned" if tuned.candidates is None else f"{tuned.candidates} candidates"
     say(f"{subject}: {how}: {format_seconds(tuned.seconds)} with {tiling}, in {tuned.repository}")
 

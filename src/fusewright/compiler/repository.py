@@ -56,6 +56,13 @@ class Entry:
     threads: int
     seconds: _Seconds
     default_seconds: _Seconds
+    bind_block: str = ""
+    bind_thread: str = ""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The attributes that it sets."""
+        return {name: x for name in _Settings.__struct_fields__ if (x := getattr(self, name))}
 
     @property
     def subject(self) -> object:

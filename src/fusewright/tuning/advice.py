@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,11 +41,11 @@ class Advice:
             name = f"the entry tuned on {entry.machine}"
             try:
                 _require_same_subject(entry, compilation)
-                steered = compilation.with_options(dim=entry.dim)
+                steered = compilation.with_options(**entry.settings)
             except ScheduleError as error:
                 notes.append(f"skipped {name}: {error}")
                 continue
-            used = f"dim {entry.dim!r}" if entry.dim else "the default tiling is the fastest"
+            used = described(entry.settings) or "the default tiling is the fastest"
             return Steered(steered, entry, [*notes, f"used {name}: {used}"])
         settings = {}
         for key, value in self.record.settings.items():
@@ -89,6 +90,10 @@ def look_up(source: Source, options: Options) -> Advice:
     return Advice(record, (*notes, "no entry") if record == Record() else tuple(notes))
 
 
+def described(settings: Mapping[str, str]) -> str:
+    return " and ".join(f"{name} {value!r}" for name, value in settings.items())
+
+
 def band_extents(compilation: Compilation) -> tuple[tuple[int, ...], ...]:
     with reproducible(compilation):
         bands = compilation.bands()
@@ -96,8 +101,9 @@ def band_extents(compilation: Compilation) -> tuple[tuple[int, ...], ...]:
 
 
 def _require_same_subject(entry: Entry, compilation: Compilation) -> None:
-    if compilation.options.dim:
-        raise ScheduleError("the caller gives a dim")
+    for name in compilation.tuned_attributes:
+        if getattr(compilation.options, name):
+            raise ScheduleError(f"the caller gives a {name}")
     if entry.machine != compilation.hardware:
         raise ScheduleError(f"this code is for {compilation.hardware or 'another target'}")
     if entry.bands != band_extents(compilation):

@@ -28,7 +28,7 @@ from fusewright.reference.distance import distance, tolerance_of
 from fusewright.schedule.dim import Dim
 from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.compilation import CpuCompilation
-from fusewright.tuning.search import FINAL_ROUNDS, Bench, Outcome, Problem, search
+from fusewright.tuning.search import FINAL_ROUNDS, Bench, Outcome, Problem, Settings, search
 from fusewright.tuning.tuner import Tuned
 
 # A kernel with less of the program's time than this is not worth a search.
@@ -64,12 +64,12 @@ def tune_kernels(
         if force or not entry:
             progress(name)
             best = search(problem, time.monotonic() + seconds, progress)
-            if best.dim and (why := whole.objection(best.dim, copies[keys])):
-                progress(f"dim {best.dim!r} is rejected: {why}")
-                best = Outcome("", best.default_seconds, best.default_seconds, best.candidates)
+            if (dim := best.settings.get("dim")) and (why := whole.objection(dim, copies[keys])):
+                progress(f"dim {dim!r} is rejected: {why}")
+                best = Outcome({}, best.default_seconds, best.default_seconds, best.candidates)
             entry, candidates = best.entry(keys, problem.compilation), best.candidates
             repository.add_entry(path, keys, entry)
-        yield name, Tuned(entry.dim, entry.seconds, entry.default_seconds, candidates, path)
+        yield name, Tuned.of(entry, candidates, path)
 
 
 def _name(same: Sequence[TunableKernel]) -> str:
@@ -80,7 +80,7 @@ def _name(same: Sequence[TunableKernel]) -> str:
 
 
 def _default_seconds(problem: Problem) -> float:
-    kernel = problem.build("")
+    kernel = problem.build({})
     return Bench(problem, kernel).time(kernel)
 
 
@@ -90,8 +90,8 @@ class _Comparing(Problem):
 
     tolerance: float
 
-    def build(self, dim: str) -> Any:
-        return self.load(self.compilation.with_options(dim=dim or None))
+    def build(self, settings: Settings) -> Any:
+        return self.load(self.compilation.with_options(dim=settings.get("dim")))
 
     def load(self, compilation: Any) -> Any:
         """Work on frozen inputs is done here, and so is not timed."""

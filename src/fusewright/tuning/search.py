@@ -17,12 +17,12 @@ from fusewright.errors import ScheduleError
 from fusewright.graph.primitives import Array
 from fusewright.graph.signature import Port
 from fusewright.runtime.threads import get_num_threads
-from fusewright.schedule.dim import Band, Dim, format_dim
+from fusewright.schedule.dim import Band, Dim, format_dim, read_dim
 from fusewright.system.forks import cached_property
 from fusewright.system.timing import format_seconds, time_calls
 from fusewright.targets.pipeline import Compilation
 from fusewright.targets.weights import bytes_of
-from fusewright.tuning.advice import band_extents
+from fusewright.tuning.advice import band_extents, described
 from fusewright.tuning.space import neighbours
 from fusewright.verify import Reference
 
@@ -32,8 +32,12 @@ _SAMPLE_SECONDS = 0.002
 _ROUNDS, FINAL_ROUNDS = 3, 7
 
 
+# Values for some of a compilation's `tuned_attributes`. None at all is the default.
+Settings = dict[str, str]
+
+
 class Outcome(NamedTuple):
-    dim: str
+    settings: Settings
     seconds: float
     default_seconds: float
     candidates: int
@@ -44,7 +48,9 @@ class Outcome(NamedTuple):
             structure=keys.structure,
             machine=str(compilation.hardware),
             bands=band_extents(compilation),
-            dim=self.dim,
+            dim=self.settings.get("dim", ""),
+            bind_block=self.settings.get("bind_block", ""),
+            bind_thread=self.settings.get("bind_thread", ""),
             threads=get_num_threads(),
             seconds=float(f"{self.seconds:.4g}"),
             default_seconds=float(f"{self.default_seconds:.4g}"),
@@ -53,7 +59,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class _Candidate:
-    dim: Dim
+    settings: Settings
     kernel: Any
 
 
@@ -64,9 +70,21 @@ class Problem:
     compilation: Compilation
     inputs: Sequence[Array]
 
-    def build(self, dim: str) -> Any:
-        compilation = self.compilation.with_options(dim=dim) if dim else self.compilation
+    def build(self, settings: Settings) -> Any:
+        compilation = self.compilation.with_options(**settings) if settings else self.compilation
         return compilation.load(artefact_of(compilation))
+
+    def nearby(self, settings: Settings) -> Iterator[Settings]:
+        start = read_dim(settings["dim"]) if settings else {}
+        texts = map(format_dim, _nearby(self._bands, start))
+        return ({"dim": text} if text else {} for text in texts)
+
+    def timed_call(self, kernel: Any, inputs: Sequence[Array], out: Any) -> Callable[[], object]:
+        return lambda: kernel(*inputs, out=out)
+
+    @cached_property
+    def _bands(self) -> list[Band]:
+        return self.compilation.bands()
 
     def fault(self, kernel: Any, found: Sequence[Array], default: Sequence[Array]) -> str | None:
         """Judges a candidate whose results lack the default's bits."""
@@ -79,32 +97,31 @@ class Problem:
 
 def search(problem: Problem, deadline: float, progress: Callable[[str], object]) -> Outcome:
     """Climbs from the default until `time.monotonic` reaches `deadline`, or no step is left."""
-    bands = problem.compilation.bands()
-    best = default = _Candidate({}, problem.build(""))
+    best = default = _Candidate({}, problem.build({}))
     bench = Bench(problem, default.kernel)
     progress(f"default: {format_seconds(bench.time(default.kernel))}")
-    tried, count, nearby = {""}, 0, _nearby(bands, {})
-    while time.monotonic() < deadline and (dim := next(nearby, None)) is not None:
-        if (text := format_dim(dim)) in tried:
+    tried, count, nearby = {""}, 0, problem.nearby({})
+    while time.monotonic() < deadline and (settings := next(nearby, None)) is not None:
+        if (text := described(settings)) in tried:
             continue
         tried.add(text)
         try:
-            kernel = problem.build(text)
+            kernel = problem.build(settings)
         except ScheduleError:  # the tiles overflow together
             continue
         count += 1
         if fault := bench.mismatch(kernel):
-            progress(f"dim {text!r} is rejected: {fault}")
+            progress(f"{text} is rejected: {fault}")
         elif bench.beats(kernel, best.kernel, 1) and bench.beats(kernel, best.kernel, _ROUNDS):
-            best, nearby = _Candidate(dim, kernel), _nearby(bands, dim)
-            progress(f"candidate {count}, dim {text!r}: {format_seconds(bench.time(kernel))}")
+            best, nearby = _Candidate(settings, kernel), problem.nearby(settings)
+            progress(f"candidate {count}, {text}: {format_seconds(bench.time(kernel))}")
     # The best of many noisy times flatters, so the winner must win again.
     if best is default or not bench.beats(best.kernel, default.kernel, FINAL_ROUNDS):
         seconds = bench.time(default.kernel)
-        return Outcome("", seconds, seconds, count)
+        return Outcome({}, seconds, seconds, count)
     pairs = bench.race(best.kernel, default.kernel, _ROUNDS)
     seconds, default_seconds = map(statistics.median, zip(*pairs, strict=True))
-    return Outcome(format_dim(best.dim), seconds, default_seconds, count)
+    return Outcome(best.settings, seconds, default_seconds, count)
 
 
 def _nearby(bands: Sequence[Band], dim: Dim) -> Iterator[Dim]:
@@ -150,8 +167,8 @@ class Bench:
 
     def time(self, kernel: Any) -> float:
         self._restore()
-        inputs, out = self.inputs, self.out
-        return time_calls(lambda: kernel(*inputs, out=out), _SAMPLE_SECONDS).median
+        call = self.problem.timed_call(kernel, self.inputs, self.out)
+        return time_calls(call, _SAMPLE_SECONDS).median
 
     def race(self, kernel: Any, rival: Any, rounds: int) -> list[tuple[float, float]]:
         """They take turns, so that a change in the machine's speed meets both."""

@@ -1,4 +1,4 @@
-"""Tunes a description for this machine's CPU, on request or as it is built."""
+"""Tunes a description for this machine's CPU or GPU, on request or as it is built."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusewright.compiler import repository
+from fusewright.compiler.repository import Entry
 from fusewright.compiler.targets import compilation_of
 from fusewright.errors import ArgumentError, FusewrightError, ScheduleError
 from fusewright.frontends.description import (
@@ -25,6 +26,7 @@ from fusewright.tuning.search import Problem, search
 from fusewright.verify import description_inputs
 
 DEFAULT_SECONDS = 5.0
+TUNED_TARGETS = "cpu", "cuda"
 _ONLINE_SECONDS = {1: 1.0, 2: DEFAULT_SECONDS, 3: 30.0}
 
 
@@ -32,6 +34,7 @@ class Tuned(NamedTuple):
     """`dim` is empty if the default is the fastest. The times are of one call.
 
     `candidates` is how many tilings were timed, or None if the repository had the answer.
+    `attrs` are the attributes that were found: `dim`, or on CUDA the shapes of the launch.
     """
 
     dim: str
@@ -39,10 +42,16 @@ class Tuned(NamedTuple):
     default_seconds: float
     candidates: int | None
     repository: Path
+    attrs: dict[str, str]
+
+    @staticmethod
+    def of(entry: Entry, candidates: int | None, path: Path) -> Tuned:
+        times = entry.seconds, entry.default_seconds
+        return Tuned(entry.dim, *times, candidates, path, entry.settings)
 
 
 class Measured(NamedTuple):
-    entry: repository.Entry
+    entry: Entry
     candidates: int | None
 
 
@@ -61,6 +70,7 @@ class Tuning:
     keys: repository.Keys
     known: Advice
     obstacle: FusewrightError | None
+    target: str
 
     @staticmethod
     def of(
@@ -69,8 +79,13 @@ class Tuning:
         seconds: float,
         force: bool = False,
         size: int | None = None,
+        target: str = "cpu",
     ) -> Tuning:
         check_settings(options, seconds)
+        if target not in TUNED_TARGETS:
+            raise ArgumentError(f"only cpu and cuda can be tuned, not {target!r:.40}")
+        if target == "cuda" and (options.bind_block or options.bind_thread):
+            raise ScheduleError("there is nothing to tune with a bind_block or a bind_thread")
         path, keys = repository.path_to_write(options), keys_of(read_description(source).document)
         record, _ = repository.read_record(path, keys)
         known, obstacle = Advice() if force else Advice(record), None
@@ -78,12 +93,12 @@ class Tuning:
             repository.require_writable(path)
         except FusewrightError as error:
             obstacle = error
-        return Tuning(source, options, seconds, size, path, keys, known, obstacle)
+        return Tuning(source, options, seconds, size, path, keys, known, obstacle, target)
 
     def measure(self, progress: Callable[[str], object] = lambda _: None) -> Measured:
         deadline, size = time.monotonic() + self.seconds, self.size
         description = read_description(self.source)
-        compilation = _start(description, self.options)
+        compilation = _start(description, self.options, self.target)
         if entry := self.known.steer(compilation).entry:
             return Measured(entry, None)
         if _is_dynamic(description) and not (isinstance(size, int) and size > 0):
@@ -92,14 +107,24 @@ class Tuning:
         if self.obstacle:
             raise self.obstacle
         inputs = description_inputs(description, size=size or 1)
-        best = search(Problem(compilation, inputs), deadline, progress)
+        best = search(self._kind(compilation, inputs), deadline, progress)
         return Measured(best.entry(self.keys, compilation), best.candidates)
+
+    @property
+    def _kind(self) -> type[Problem]:
+        if self.target == "cpu":
+            return Problem
+        from fusewright.tuning.launches import (
+            LaunchProblem,  # a CPU's build never loads CUDA's code
+        )
+
+        return LaunchProblem
 
     def keep(self, measured: Measured) -> Tuned:
         entry, candidates = measured
         if candidates is not None:
             repository.add_entry(self.path, self.keys, entry)
-        return Tuned(entry.dim, entry.seconds, entry.default_seconds, candidates, self.path)
+        return Tuned.of(entry, candidates, self.path)
 
 
 def advice_for(source: Source, options: Options, runs_on_this_cpu: bool) -> Advice:
@@ -131,8 +156,8 @@ def _leaves_room(options: Options) -> bool:
     return options.schedule and options.use_repo and not options.dim
 
 
-def _start(description: Description, options: Options) -> Compilation:
-    kind = compilation_of("cpu")
+def _start(description: Description, options: Options, target: str = "cpu") -> Compilation:
+    kind = compilation_of(target)
     kind.machine(options)  # refuses a processor whose code cannot run here
     return kind(description.graph, description.signature, options)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from fusewright.errors import FusewrightError, ScheduleError
+from fusewright.errors import DeviceError, FusewrightError, ScheduleError
 from fusewright.kernel.ir import Program
 from fusewright.kernel.printing import format_step
 from fusewright.llvm.builder import Module
@@ -52,14 +53,23 @@ class CudaCompilation(Compilation):
     def machine(options: Options) -> object:
         return None if options.compute_capability else installed_gpu()
 
+    def for_installed_gpu(self) -> CudaCompilation:
+        if not isinstance(gpu := self.machine(self.options), Gpu):
+            return self
+        named = f"sm_{gpu.capability}"
+        platform = replace(self._platform, compute_capability=named, sm_count=gpu.multiprocessors)
+        return replace(self, platform=platform)
+
+    @property
+    def hardware(self) -> str:
+        """An export, or a report made without a device, goes by the GPU that it names."""
+        gpu = self.gpu
+        with suppress(DeviceError):
+            gpu = gpu if self.platform else self.for_installed_gpu().gpu
+        return f"sm_{gpu.capability} with {gpu.multiprocessors} multiprocessors"
+
     def artefact(self) -> Any:
-        here = self
-        if isinstance(gpu := self.machine(self.options), Gpu):
-            named = f"sm_{gpu.capability}"
-            platform = replace(
-                self._platform, compute_capability=named, sm_count=gpu.multiprocessors
-            )
-            here = replace(self, platform=platform)
+        here = self.for_installed_gpu()
         module, launches = here.module
         return to_ptx(module, here.gpu.capability).encode(), launches, self.signature
 
