@@ -186,6 +186,6 @@ class Chooser(Product):
         """A count that leaves no thin tile at the end."""
         counts = box(rows, most)
         for axis in list(counts)[:1]:
-            if isinstance(axis.extent, int):
-                counts[axis] = even_share(axis.extent, counts[axis])
+            if isinstance(axis.extent, int) or self.is_likely_short(axis):
+                counts[axis] = even_share(self.extents[axis], counts[axis])
         return math.prod(counts.values())

@@ -52,8 +52,11 @@ def _shapes(product: Product, tile: Box) -> Iterator[tuple[Box, float]]:
     lengths: list[list[tuple[int, float]]] = []
     for axis, count in tile.items():
         whole, rest = divmod(product.extents[axis], count)
-        if not isinstance(axis.extent, int):  # on average, half of the last tile is idle
-            lengths.append([(count, max(1, whole + rest / count + (count - 1) / count / 2))])
+        if not isinstance(axis.extent, int):
+            # On average half of the last tile is idle, but the hinted size is as likely as any.
+            average = max(1, whole + rest / count + (count - 1) / count / 2)
+            is_hinted = product.is_likely_short(axis)
+            lengths.append([(count, (average + whole + bool(rest)) / 2 if is_hinted else average)])
         else:
             lengths.append([(count, whole), (rest, 1)] if rest else [(count, whole)])
     for shape in itertools.product(*lengths):

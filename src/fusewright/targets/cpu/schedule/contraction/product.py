@@ -98,6 +98,10 @@ class Product:
             if evaluate(axis.extent, symbols) >= _TYPICAL_SIZE and symbols:
                 self.extents[axis] *= -(-_TYPICAL_SIZE // self.count(axes))
 
+    def is_likely_short(self, axis: Axis) -> bool:
+        """Whether its hint is small but believable, as for the side of a pooled image."""
+        return FEW_ROWS // 2 < self.extents[axis] == estimate(axis.extent) < _TYPICAL_SIZE
+
     def count(self, axes: Collection[Axis]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
 
