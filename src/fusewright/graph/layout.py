@@ -8,8 +8,9 @@ carries through the elementwise operators, reductions, paddings and gathers that
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 from fusewright.graph.index import (
     Axis,
@@ -23,6 +24,7 @@ from fusewright.graph.index import (
 )
 from fusewright.graph.nodes import (
     Constant,
+    Contract,
     Elementwise,
     Gather,
     Graph,
@@ -36,12 +38,15 @@ from fusewright.graph.nodes import (
     View,
     with_operands,
 )
-from fusewright.graph.views import as_write, take, transpose
+from fusewright.graph.views import as_write, take, transpose, without_reshape
 
 Order = tuple[int, ...]
 
+_NO_ORDERS: Mapping[Node, Order] = MappingProxyType({})
 
-def carry_layouts(graph: Graph) -> Graph:
+
+def carry_layouts(graph: Graph, orders: Mapping[Node, Order] = _NO_ORDERS) -> Graph:
+    """`orders` are asked for some contractions, which can store their results in any."""
     laid: dict[Node, Node] = {}
     placed: set[Node] = set()  # the others are formulas of positions, as good in any order
     origins: dict[Node, str] = {}
@@ -56,11 +61,29 @@ def carry_layouts(graph: Graph) -> Graph:
             if order != tuple(range(leader.rank)):
                 made, order = _transposed(made, order)
                 laid[node] = transpose(made, inverse(order))
+        if node in orders:
+            made, order = _transposed(made, orders[node])
+            laid[node] = transpose(made, inverse(order))
         if leader or not isinstance(made, Constant | Iota | Elementwise | View):
             placed.add(made)
         if node in graph.origins:
             origins[made] = graph.origins[node]
     return replace(graph.remapped(laid), origins=origins)
+
+
+def orders_for_transposing(x: Node, order: Sequence[int]) -> dict[Node, Order]:
+    """For the contraction behind x, if any, the order that makes this transposition free."""
+    source: Node | None = without_reshape(x)
+    while isinstance(source, Elementwise):
+        whole = (y for y in map(without_reshape, source.operands) if y.size == x.size)
+        source = next((y for y in whole if isinstance(y, Elementwise | Contract)), None)
+    if not isinstance(source, Contract) or not order or order[-1] != x.rank - 1:
+        return {}
+    own, given = ([k for k, size in enumerate(y.shape) if size != 1] for y in (source, x))
+    if [source.shape[k] for k in own] != [x.shape[k] for k in given]:
+        return {}
+    steps = {axis: -order.index(k) for axis, k in zip(own, given, strict=True)}
+    return {source: order_of([*map(steps.get, range(source.rank))])}
 
 
 def order_of(steps: Sequence[int | None]) -> Order:

@@ -164,12 +164,18 @@ def unpack(packed: Node, bits: int, count: Size, is_signed: bool = False) -> Nod
 
 
 def packed_matmul(
-    x: Node, packed: Node, scales: Node, zero_points: Node | None = None, bits: int = 4
+    x: Node,
+    packed: Node,
+    scales: Node,
+    zero_points: Node | None = None,
+    bits: int = 4,
+    precision: DType | None = None,
 ) -> Node:
     """ONNX's MatMulNBits: x times the transpose of `packed[outputs, blocks, bytes of a block]`.
 
     Each block has a scale and a zero point, which is by default the middle of the range. Integer
     zero points are packed too, in whole bytes for each output. For halves the result is float32.
+    Both factors are rounded to `precision`, if it is given.
     """
     outputs, blocks, octets = packed.shape
     block, depth = octets * 8 // bits, x.shape[-1]
@@ -188,4 +194,6 @@ def packed_matmul(
         rows = reshape(zero_points, (outputs, ceil_div(blocks * bits, 8)))
         zero_point = for_each_weight(unpack(rows, bits, blocks))
     weights = dequantise(integers, widen(for_each_weight(scales)), zero_point)
+    if precision:
+        x, weights = cast(x, precision), cast(weights, precision)
     return matmul(x, transpose(weights, (1, 0)))

@@ -73,6 +73,22 @@ def test_weights_of_four_bits(zero_points):
     assert_agrees(model, [normal(1, 40)], [normal(9, 40)], reference=onnx_runtime)
 
 
+def test_only_an_accuracy_level_allows_a_narrower_product():
+    def product(level):
+        text = f"""g (float[64, 64] x) => (float[64, 32] y) {{
+            y = com.microsoft.MatMulNBits<
+                K = 64, N = 32, block_size = 32, accuracy_level = {level}>(x, w, scales)
+        }}"""
+        session = session_of(text, w=octets, scales=scales.ravel())
+        return session.run(None, {"x": normal(64, 64)})[0]
+
+    octets, scales = np.random.default_rng(0).integers(0, 256, (32, 2, 16), np.uint8), normal(32, 2)
+    nibbles = np.stack([octets & 15, octets >> 4], -1).reshape(32, 2, 32)
+    exact = normal(64, 64) @ ((nibbles - 8.0) * scales[..., None]).reshape(32, 64).T
+    for level, tolerance in {0: 1e-6, 1: 1e-6, 4: 5e-3}.items():
+        assert np.linalg.norm(product(level) - exact) < tolerance * np.linalg.norm(exact)
+
+
 @pytest.mark.parametrize("kind", ["INT4", "UINT4", "FLOAT8E4M3FN"])
 def test_large_weights_of_narrow_types_stay_in_their_form(kind):
     model = model_of(

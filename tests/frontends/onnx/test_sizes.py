@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fusewright.frontends.onnx.whole import read_model
+from fusewright.graph.nodes import Contract
 from tests.frontends.onnx.modelling import assert_agrees, model_of, normal, onnx_runtime
 
 
@@ -180,3 +181,19 @@ def test_a_length_of_sound_is_tiled_as_a_long_one():
     (length,) = read_model(model.SerializeToString()).size_names
     assert length.hint // 100 >= 64
     assert assert_agrees(model, [normal(1, 1, 230)], [normal(1, 1, 9000)]) == [1]
+
+
+def test_a_product_stores_its_heads_in_the_order_in_which_they_are_joined():
+    model = model_of(
+        """g (float[b, 3, s, 5] p, float[b, 3, 5, 16] v)
+        => (float[b, s, 3, 16] y, float[b, 3, s, 16] z) {
+            mixed = MatMul(p, v)
+            positive = Relu(mixed)
+            y = Transpose<perm = [0, 2, 1, 3]>(positive)
+            z = Neg(mixed)
+        }"""
+    )
+    graph = read_model(model.SerializeToString()).graph
+    (product,) = (x for x in graph.nodes() if isinstance(x, Contract))
+    assert [size for size in product.shape if size != 1][2:] == [3, 16]
+    assert_agrees(model, [normal(2, 3, 7, 5), normal(2, 3, 5, 16)])

@@ -20,7 +20,7 @@ from fusewright.frontends.onnx.values import type_of, typed, values_of
 from fusewright.graph.control import map_bodies, substituted
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, Symbol
-from fusewright.graph.layout import carry_layouts
+from fusewright.graph.layout import Order, carry_layouts
 from fusewright.graph.nodes import (
     Compound,
     Graph,
@@ -109,7 +109,7 @@ class _Cutter:
         live = set(topological([*ends, *outputs]))
         checks = {k: x for k, x in enumerate(trace.checks) if x.subject in live}
         failed = tuple(check.is_failed for check in checks.values())
-        whole = _laid_out(Graph((), (*ends, *outputs), (), failed, trace.origins))
+        whole = _laid_out(Graph((), (*ends, *outputs), (), failed, trace.origins), trace.orders)
         whole = whole.with_all_origins()
         pairs = zip(checks.items(), whole.checks, strict=True)
         checks = {k: replace(check, is_failed=node) for (k, check), node in pairs}
@@ -185,8 +185,8 @@ class _Cutter:
         return Piece(graph, signature, slots, tuple(self._trace.weights[x] for x in weights), None)
 
 
-def _laid_out(graph: Graph) -> Graph:
-    return carry_layouts(without_round_trips(map_bodies(graph, _laid_out)))
+def _laid_out(graph: Graph, orders: Mapping[Node, Order]) -> Graph:
+    return without_round_trips(map_bodies(carry_layouts(graph, orders), lambda x: _laid_out(x, {})))
 
 
 def _port(name: str, x: Node) -> Port:

@@ -19,6 +19,7 @@ from fusewright.frontends.onnx.sizes import NeedsFeeds, Sizes, VariesInBody
 from fusewright.graph.control import Nested
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, Symbol
+from fusewright.graph.layout import Order
 from fusewright.graph.nodes import (
     Elementwise,
     Gather,
@@ -72,6 +73,7 @@ class Trace:
         self.origins: dict[Node, str] = {}
         self.extents: dict[Node, Size] = {}  # of indices that are known to lie in `range(extent)`
         self.unrounded: dict[Node, Node] = {}  # the float32 totals behind reductions of halves
+        self.orders: dict[Node, Order] = {}  # in which the results of products are wanted
         self.shared: dict[object, Any] = {}  # what rules compute once for equal operands
         self.place = ""  # the path of the ONNX node that is being translated
         self.depth = 0  # of the compiled loops and branches around it

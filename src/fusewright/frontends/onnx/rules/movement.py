@@ -10,6 +10,7 @@ from fusewright.frontends.onnx import limits
 from fusewright.frontends.onnx.rules.registry import Site, rule
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, at_most, ceil_div, total, volume
+from fusewright.graph.layout import orders_for_transposing
 from fusewright.graph.nodes import Node, apply, broadcast_to, constant, iota, size_value, where
 from fusewright.graph.views import concatenate, narrow, normal_axis, pad, reshape, take, transpose
 from fusewright.operators.arithmetic import floor_mod
@@ -66,7 +67,10 @@ def unsqueeze(site: Site, x: Node, axes: Integers) -> Node:
 
 @rule("Transpose", narrow="moved")
 def permute(site: Site, x: Node, *, perm: Sequence[int] | None = None) -> Node:
-    return transpose(x, range(x.rank)[::-1] if perm is None else perm)
+    order = range(x.rank)[::-1] if perm is None else [normal_axis(k, x.rank) for k in perm]
+    turned = transpose(x, order)
+    site.trace.orders |= orders_for_transposing(x, order)
+    return turned
 
 
 @rule("Expand", narrow="moved")

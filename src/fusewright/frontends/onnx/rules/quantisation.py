@@ -22,14 +22,17 @@ from fusewright.frontends.onnx.values import (
     values_of,
 )
 from fusewright.graph.dtypes import DType
+from fusewright.graph.index import at_most
 from fusewright.graph.nodes import Node, cast
 from fusewright.graph.views import normal_axis, reshape
 from fusewright.operators import quantisation
 from fusewright.operators.arithmetic import widen
 from fusewright.operators.quantisation import along_axis, centred
 from fusewright.operators.shapes import move_axis
+from fusewright.runtime.system import host_processor
 
 _UINT8 = 2  # ONNX's number for the type
+_MANY_ROWS = 48
 
 
 def _padded(operands: Sequence[Any], count: int) -> list[Any]:
@@ -186,7 +189,7 @@ def packed_product(
     bias: Node | None = None,
     **settings: int,
 ) -> Node:
-    """`accuracy_level` only allows a narrower type, so it is ignored."""
+    """An `accuracy_level` of 3 or more allows bfloat16, which pays only for many rows."""
     if groups is not None:
         raise UnsupportedError("its blocks are reordered")
     outputs, depth, block, bits = (
@@ -196,7 +199,10 @@ def packed_product(
         raise GraphError("its sizes must be positive")
     x = site.sizes.conform(x, [*[None] * (x.rank - 1), depth])
     packed = reshape(packed, [outputs, -(-depth // block), block * bits // 8])
-    y = quantisation.packed_matmul(x, packed, scales, zero_points, bits)
+    may_round = settings.get("accuracy_level", 0) >= 3 and at_most(_MANY_ROWS * depth, x.size)
+    has_dot = not host_processor().features.isdisjoint(("avx512bf16", "bf16"))
+    precision = DType.bfloat16 if may_round and has_dot else None
+    y = quantisation.packed_matmul(x, packed, scales, zero_points, bits, precision)
     return cast(y + widen(bias) if bias else y, x.dtype)
 
 
