@@ -158,3 +158,9 @@ def test_a_damaged_model_is_refused_or_translates_soundly(seed):
     model, rng = model_of(FUZZED, w=normal(4, 1, 3, 2), table=normal(3, 400)), random.Random(seed)
     assert translates(model.SerializeToString())
     assert 0 < sum(translates(damaged(model, rng)) for _ in range(100)) < 100
+
+
+@pytest.mark.parametrize("providers", ["CPUExecutionProvider", [1], [()]])
+def test_providers_that_are_no_list_of_names(providers):
+    with pytest.raises(FusewrightError, match="list of names"):
+        InferenceSession(b"", providers=providers)

@@ -106,7 +106,9 @@ class InferenceSession:
         self, providers: Sequence[str | tuple[str, Any]] | None = None, provider_options: Any = None
     ) -> None:
         """As in ONNX Runtime, a provider that is not available gives way to the CPU."""
-        names = [x if isinstance(x, str) else x[0] for x in providers or ()]
+        names = [x[0] if isinstance(x, tuple) and x else x for x in providers or ()]
+        if isinstance(providers, str) or not all(isinstance(name, str) for name in names):
+            raise ArgumentError(f"the providers must be a list of names, not {providers!r}")
         if names and CPU_PROVIDER not in names:
             warnings.warn(f"{names} are not available, so the model runs on the CPU", stacklevel=3)
 
@@ -169,6 +171,7 @@ class InferenceSession:
         compile_plan: Callable[..., Plan | None] = _with_onnx("compiling").compile_plan
         plan = compile_plan(self._model, self._interface, self._named_sizes, feeds, observed or {})
         # What compiling has left behind goes before the weights come.
+        vars(self).pop("_model", None)
         gc.collect(1)
         SYSTEM.release_free_memory()
         return plan
