@@ -24,6 +24,8 @@ CHECKS = {
     "short": "compiler.test_random_graphs:check_short_axes",
     "descriptions": "frontends.description.test_random_descriptions:check_description",
     "numpy": "frontends.numpy.test_random_programs:check_program",
+    "python": "frontends.numpy.test_random_python:check_program",
+    "python-loops": "frontends.numpy.test_random_nests:check_program",
     "pytorch": "frontends.torch.test_random_programs:check_program",
     "onnx": "stress.test_models:check_operator",
     "neon": "targets.cpu.export.test_aarch64:check_graph",

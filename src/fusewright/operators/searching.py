@@ -33,7 +33,7 @@ def count_in_even_table(table: Node, x: Node, counts_equal: bool) -> tuple[Node,
 
 
 def bisect(table: Node, x: Node, counts_equal: bool, steps: int) -> Node:
-    """The textbook's search for one key. It takes the same path through any table as others do."""
+    """The textbook's search for one key, in a table that may hold NaN."""
     low, high = constant(0, DType.int64), size_value(table.size)
     for _ in range(steps):
         middle = apply("shr", low + high, 1)
