@@ -85,6 +85,7 @@ def test_numbers_become_inputs(compiles, readings):
         (lambda x, v: 1 / (x * v), [1.0, 2.0, 0.0, -0.0, math.nan, math.inf, 2, True, 1e300]),
         (lambda x, v: x.astype(np.uint8) + v, [1, 2, 255, 256, -1, 2.5, 2**70]),
         (lambda x, v: (x * -math.inf) ** v, [3.0, 1.5, 0.5, 2.0, -1.0, 0.0]),
+        (lambda x, v: x.ravel()[1::v] * x.ravel()[:-1:v].sum(), [1, 2, 3, 5, 40, -1, -2, -5, 0]),
         (lambda x, v: x.sum(v), [0, 1, 0, -1, 2, None, (0, 1)]),
         (lambda x, v: x[v] + x[:v].sum(), [0, 1, 2, 3, -1, 7, -4]),
         (lambda x, v: x * (1 / v if v != 3 else v**0.5), [1, 2, 0, 3, -4]),

@@ -17,12 +17,14 @@ SCALARS = [
     *("({e} + {f})", "({e} - {f})", "({e} * {f})", "({e} / 3)", "max({e}, {f})", "abs({e})"),
     *("({e} if {test} else {f})", "float({e})", "a[{x}, :{i} + 1].max()", "min({e}, 2)"),
 ]
+SCALARS += ["sum(a[{x}, q] * q for q in range({i}, n) if v[q] > 0)", "max(b[{x}, :: {i} + 1])"]
 TESTS = ["{e} > {f}", "{i} % 2", "{i} > 2", "{e} < 1 and {i} != 3", "c > 4 or {e} > 0"]
 STATEMENTS = [
     *("a[{x}, {y}] = {e}", "b[{x}, {y}] += {e}", "v[{x}] -= {e}", "s += {e}", "t = {e}", "c += 1"),
     *("a[{x}, {y}] = {e}", "v[{x}] = {e}", "a[{x}] = b[{y}] * {e}", "v[:{i}] += a[:{i}, {x}]"),
     *("b[1:, {x}] = b[:-1, {y}]", "v = v * 0.5 + a[{x}]", "a, b = b, a", "s, t = t, s"),
     *("a[{x}, {i}:] -= v[{i}:]", "c = (c * 5 + {i}) % 11", "v[{i}:{i} + 3] = {e}"),
+    "v[{i} :: {i} + 1] += {e}",
     *("if {test}: break", "if {test}: continue", "if {test} and {i} > 4: return s, c"),
 ]
 

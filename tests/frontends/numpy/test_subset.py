@@ -77,6 +77,21 @@ def loop_over_nonzero(x):
     return total
 
 
+def folds(x):
+    squares = sum(v * v for v in x if v > 0)
+    pairs = sum(math.sin(a) * float(b) for a in x for b in x[:7])
+    return squares, pairs, max(x), min(abs(v) for v in x), sum(x), sum(x * k for k in range(99))
+
+
+def sieve(x):
+    is_prime = np.ones(len(x) * 9, bool)
+    for i in range(2, len(x)):
+        if is_prime[i]:
+            is_prime[i * i :: i] = False
+            x[::i] += x[i::i].sum() / 99
+    return is_prime
+
+
 def writes_at_nonzero(x):
     x[np.where(x > 1)] = 0
     x[x < 0] = np.cumsum(x[x < 0])
@@ -93,11 +108,21 @@ def search_in_a_loop(x):
     "function",
     [
         *(quiet, imports, keys_made_of_numbers, records, combined_sequences, grids),
-        *(scalar_functions, loop_over_nonzero, search_in_a_loop),
+        *(scalar_functions, loop_over_nonzero, search_in_a_loop, folds, sieve),
     ],
 )
 def test_python(function):
     agree(function, normal(40, dtype=float), strict=False, whole=True)
+
+
+@pytest.mark.parametrize("values", [[1e16, 1.0, -1e16], [0.1] * 70, [math.inf, 1.0], [1e308] * 9])
+def test_a_sum_of_python_floats_has_the_bits_of_pythons(values):
+    def function(x):
+        return x * sum(values), x + sum(float(v) for v in x)
+
+    compiled, x = fw.jit(function, strict=True), np.array(values)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(compiled(x), function(x))
 
 
 SIZES_FROM_DATA = [

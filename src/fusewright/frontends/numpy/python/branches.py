@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fusewright.frontends.numpy.graph_breaks import NotUniform
 from fusewright.frontends.numpy.lazy import Lazy
 from fusewright.frontends.numpy.python import merging
+from fusewright.frontends.numpy.python.cfg import TOTAL
 from fusewright.frontends.numpy.python.values import DEAD, LOST, Cursor, Frame
 from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.storage import Storage
@@ -93,7 +94,7 @@ def fork(
             ):
                 continue
             is_dead = way.outcome is Outcome.JOINED and not frame.cfg.is_live(name, frame.at)
-            is_dead |= way.outcome is Outcome.RETURNED and name not in frame.cfg.cells
+            is_dead |= way.outcome is Outcome.RETURNED and name not in (*frame.cfg.cells, TOTAL)
             frame.variables[name] = DEAD if is_dead else reader.variable(frame, name)
             changed.append(name)
         values: dict[Any, Any] = {name: frame.variables[name] for name in changed}

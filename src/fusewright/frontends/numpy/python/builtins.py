@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from fusewright.frontends.numpy import complexes
 from fusewright.frontends.numpy.graph_breaks import GraphBreak
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.python import containers, iteration, merging, numbers, objects
+from fusewright.frontends.numpy.python.iteration import NOTHING
 from fusewright.frontends.numpy.python.operators import OPERATORS, is_constant
 from fusewright.frontends.numpy.python.values import (
     Bound,
@@ -38,11 +40,15 @@ from fusewright.frontends.numpy.scalars import (
 )
 from fusewright.frontends.numpy.trace import name_of
 from fusewright.frontends.numpy.trees import is_named_tuple, leaves
+from fusewright.operators.arithmetic import isfinite, not_equal
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.python.interpreter import Interpreter
 
-_ABSENT: Any = object()
+# The types of the items for which `sum` keeps the rounding error.
+_COMPENSATED = [
+    kind for kind, since in ((float, (3, 12)), (int, (3, 14))) if sys.version_info >= since
+]
 _FLOATS = (np.float32, np.float64)
 BUILTINS: dict[Any, Callable[..., Any]] = {
     len: containers.length,
@@ -131,50 +137,59 @@ def _new_tuple(reader: Interpreter, kind: Any, items: Any, /) -> Any:
 
 
 @builtin(next)
-def _next(reader: Interpreter, iterator: Any, default: Any = _ABSENT, /) -> Any:
+def _next(reader: Interpreter, iterator: Any, default: Any = NOTHING, /) -> Any:
     item = iteration.advance(reader, iterator)
-    if item is iteration.EXHAUSTED and default is _ABSENT:
+    if item is iteration.EXHAUSTED and default is NOTHING:
         raise GraphBreak("an iterator is exhausted")
     return default if item is iteration.EXHAUSTED else item
 
 
-def _folded(
-    reader: Interpreter, combine: Callable[[Any, Any], Any], iterable: Any, start: Any
-) -> Any:
-    held = [start]
-    with reader.holding(held):
-        for item in iteration.each(reader, iterable):
-            held[0] = item if held[0] is _ABSENT else combine(held[0], item)
-    if held[0] is _ABSENT:
-        raise GraphBreak("a sequence is empty")
-    return held[0]
-
-
 @builtin(sum)
 def _sum(reader: Interpreter, iterable: Any, /, start: Any = 0) -> Any:
-    items: list[Any] = []
+    """Since 3.12, Python also sums the rounding errors of its own floats, and adds them last."""
 
-    def add(total: Any, item: Any) -> Any:
-        items.append(item)
-        return reader.operate(operator.add, [total, item])
+    def plus(a: Any, b: Any) -> Any:
+        return reader.operate(operator.add, [a, b])
 
-    total = _folded(reader, add, iterable, start)
-    # Since 3.12, Python sums its own floats with more care than `+` takes.
-    return compute(_sum_of, start, *items) if all(map(is_host_number, (start, *items))) else total
+    def minus(a: Any, b: Any) -> Any:
+        return reader.operate(operator.sub, [a, b])
+
+    def add(state: tuple[Any, Any], item: Any) -> tuple[Any, Any]:
+        (before, error), total = state, plus(state[0], item)
+        if numbers.kind_of(item) in _COMPENSATED and _kinds_of(total) == {float}:
+            part = minus(total, before)
+            error = plus(error, plus(minus(before, minus(total, part)), minus(item, part)))
+        return total, error
+
+    total, error = iteration.fold(reader, add, iterable, (start, 0.0))
+    if not is_lazy(error):
+        return total if type(error) is float and not error else plus(total, compute(_finite, error))
+    node = reader.trace.read(error)
+    return merging.select(
+        reader.trace, isfinite(node) & not_equal(node, 0), plus(total, error), total
+    )
 
 
-def _sum_of(start: Any, *items: Any) -> Any:
-    return sum(items, start)
+def _finite(error: float) -> float:
+    return error if error and math.isfinite(error) else -0.0
+
+
+def _kinds_of(x: Any) -> set[Any]:
+    return set(x.kinds) if type(x) is Choice else {numbers.kind_of(x)}
 
 
 @builtin(math.prod)
 def _product(reader: Interpreter, iterable: Any, /, *, start: Any = 1) -> Any:
-    return _folded(reader, lambda *pair: reader.operate(operator.mul, list(pair)), iterable, start)
+    return iteration.fold(
+        reader, lambda *pair: reader.operate(operator.mul, list(pair)), iterable, start
+    )
 
 
 @builtin(functools.reduce)
-def _reduce(reader: Interpreter, function: Any, iterable: Any, initial: Any = _ABSENT, /) -> Any:
-    return _folded(reader, lambda *pair: reader.call(function, list(pair), {}), iterable, initial)
+def _reduce(reader: Interpreter, function: Any, iterable: Any, initial: Any = NOTHING, /) -> Any:
+    return iteration.fold(
+        reader, lambda *pair: reader.call(function, list(pair), {}), iterable, initial
+    )
 
 
 @builtin(min, max)
@@ -193,7 +208,7 @@ def _extreme(function: Any, reader: Interpreter, *args: Any) -> Any:
             raise GraphBreak(f"{function.__name__} chooses between arrays")
         return merging.select(reader.trace, reader.trace.read(wins), item, best)
 
-    return _folded(reader, better, args[0] if len(args) == 1 else args, _ABSENT)
+    return iteration.fold(reader, better, args[0] if len(args) == 1 else args, NOTHING)
 
 
 @builtin(any, all)
@@ -320,12 +335,12 @@ def _is_callable(reader: Interpreter, x: Any, /) -> bool:
 
 
 @builtin(getattr)
-def _attribute(reader: Interpreter, x: Any, name: Any, default: Any = _ABSENT, /) -> Any:
+def _attribute(reader: Interpreter, x: Any, name: Any, default: Any = NOTHING, /) -> Any:
     depth = len(reader.frames)
     try:
         return objects.load(reader, x, reader.heap.key(name))
     except objects.NoAttribute as missing:
-        if default is _ABSENT or missing.origin or len(reader.frames) != depth:
+        if default is NOTHING or missing.origin or len(reader.frames) != depth:
             raise
         return default
 

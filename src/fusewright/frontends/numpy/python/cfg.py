@@ -22,6 +22,7 @@ from fusewright.frontends.numpy.python.instructions import (
 )
 from fusewright.system.forks import cached_property
 
+TOTAL = ".total"  # a variable of a generator, which holds its items combined
 _READS_ANY_VARIABLE = {"locals", "vars", "eval", "exec", "f_locals", "breakpoint"}
 
 
@@ -169,7 +170,7 @@ class ControlFlowGraph:
         return bool(self._live[at] & self._bits.get(name, 0)) and name not in self.cells
 
     def is_live(self, name: str, at: int) -> bool:
-        return name in self._always_live or self.is_read_later(name, at)
+        return name == TOTAL or name in self._always_live or self.is_read_later(name, at)
 
     def weakly_live(self, at: int) -> set[str]:
         """The variables that only a closure or a library might read. They may be given up."""
@@ -203,8 +204,11 @@ class ControlFlowGraph:
 
     def assigned_in(self, header: int) -> list[str]:
         operations = (self.steps[at].operation for at in sorted(self.loops[header]))
-        kinds = ("store", "store_cell", "delete")
-        return list({op.argument: None for op in operations if op.kind in kinds})
+        kinds = ("store", "store_cell", "delete", "yield")
+        names = (
+            TOTAL if op.kind == "yield" else op.argument for op in operations if op.kind in kinds
+        )
+        return list(dict.fromkeys(names))
 
     def try_around(self, at: int) -> int | None:
         """The handler of the nearest `try` statement. A `with` or a comprehension has none."""

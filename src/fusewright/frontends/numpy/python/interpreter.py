@@ -28,7 +28,7 @@ from fusewright.frontends.numpy.python import (
     operators,
 )
 from fusewright.frontends.numpy.python.branches import Outcome, fork
-from fusewright.frontends.numpy.python.cfg import Step
+from fusewright.frontends.numpy.python.cfg import TOTAL, Step
 from fusewright.frontends.numpy.python.heap import Heap, has_type
 from fusewright.frontends.numpy.python.instructions import IS_NULL_FIRST
 from fusewright.frontends.numpy.python.references import count_references
@@ -466,9 +466,13 @@ class Interpreter:
         frame.stack = list(value) or [step.operation.argument]
         return Outcome.RETURNED
 
-    def _yield(self, frame: Frame, step: Step, value: Any) -> Outcome:
+    def _yield(self, frame: Frame, step: Step, value: Any) -> Outcome | None:
         if frame.real_cells is not None or frame.cfg.try_around(frame.previous) is not None:
             raise GraphBreak("it yields")
+        if frame.combine:
+            frame.variables[TOTAL] = frame.combine(frame.variables[TOTAL], value)
+            frame.stack.append(None)
+            return None
         if frame.scope is not self.trace.scope:
             raise GraphBreak("it yields in a branch on data")
         frame.stack.append(value)

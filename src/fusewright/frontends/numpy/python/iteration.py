@@ -8,14 +8,16 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from fusewright.frontends.numpy.graph_breaks import GraphBreak, NothingToCompile, NotUniform
 from fusewright.frontends.numpy.lazy import Arraylike, is_lazy
 from fusewright.frontends.numpy.python import numbers, objects
 from fusewright.frontends.numpy.python.branches import Outcome
+from fusewright.frontends.numpy.python.cfg import TOTAL, cfg_of
 from fusewright.frontends.numpy.python.merging import is_same
-from fusewright.frontends.numpy.python.values import Cursor, External, Generator, Range
+from fusewright.frontends.numpy.python.values import Cursor, External, Frame, Generator, Range
 from fusewright.frontends.numpy.scalars import Varying, is_host_number
 from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trees import is_tuple
@@ -26,10 +28,11 @@ from fusewright.graph.nodes import cast, size_value
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.python.interpreter import Interpreter
 
-EXHAUSTED = object()
+EXHAUSTED, NOTHING = object(), object()
 # A loop over a longer list stays Python's, so that its body is compiled once.
 _LONGEST_LIST = 16
 _LONGEST_LIST_OF_NUMBERS = 64
+_YIELD_EACH: CodeType = (item for item in "").gi_code  # type: ignore[attr-defined]
 
 
 def iterate(reader: Interpreter, x: Any) -> Cursor | Generator:
@@ -141,10 +144,12 @@ def advance(reader: Interpreter, iterator: Any, is_own: bool = False) -> Any:
     return iterator.item(iterator.position - 1)
 
 
+def _plain(reader: Interpreter, x: Any) -> Any:
+    return reader.heap.opened(x) if type(x) is External and is_tuple(x.value) else x
+
+
 def each(reader: Interpreter, iterable: Any) -> Iterator[Any]:
-    if type(iterable) is External and is_tuple(iterable.value):
-        iterable = reader.heap.opened(iterable)
-    iterator = iterate(reader, iterable)
+    iterator = iterate(reader, _plain(reader, iterable))
     if (
         type(iterator) is Cursor
         and iterator.is_uniform
@@ -162,6 +167,33 @@ def listed(reader: Interpreter, iterable: Any) -> list[Any]:
     with reader.holding(items):
         items.extend(each(reader, iterable))
     return items
+
+
+def fold(reader: Interpreter, combine: Callable[[Any, Any], Any], iterable: Any, start: Any) -> Any:
+    """A generator combines each item where it would yield it, so its loop can be a native one."""
+    held = [start, iterate(reader, _plain(reader, iterable))]
+    with reader.holding(held):
+        if start is NOTHING and (start := advance(reader, held[1])) is EXHAUSTED:
+            raise GraphBreak("a sequence is empty")
+        iterator = held[1]
+        if type(iterator) is Cursor and not iterator.is_uniform:
+            held[0] = start
+            for item in each(reader, iterator):
+                held[0] = combine(held[0], item)
+            return held[0]
+    generator = iterator if type(iterator) is Generator else _yielding(reader, iterator)
+    frame = generator.frame
+    frame.combine, frame.variables[TOTAL] = combine, start
+    advance(reader, generator)
+    return frame.variables[TOTAL]
+
+
+def _yielding(reader: Interpreter, cursor: Cursor) -> Generator:
+    """Its code has the place of the user's line."""
+    caller, (file, _, line) = reader.frames[-1], reader.trace.origin.rpartition(":")
+    cfg = cfg_of(_YIELD_EACH.replace(co_filename=file, co_firstlineno=int(line)))
+    namespaces = caller.globals, caller.builtins
+    return Generator(Frame(cfg, *namespaces, reader.trace.scope, {".0": cursor}, {}))
 
 
 def _cursor(reader: Interpreter, x: Any) -> Cursor:

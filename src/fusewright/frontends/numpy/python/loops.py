@@ -90,7 +90,7 @@ def arrive(reader: Interpreter, frame: Frame) -> Outcome | None:
 def _is_unrolled(reader: Interpreter, frame: Frame, count: Size | None) -> bool:
     cfg = frame.cfg
     body = cfg.loops[frame.at]
-    if any(cfg.steps[at].operation.kind == "yield" for at in body):
+    if not frame.combine and any(cfg.steps[at].operation.kind == "yield" for at in body):
         return True
     if count is None or reader.options.unrolls:
         return count is not None and isinstance(count, int)

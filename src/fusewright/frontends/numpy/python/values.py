@@ -70,6 +70,7 @@ class Frame:
     rounds: dict[int, int] = field(default_factory=dict)  # how many were unrolled, by loop
     reads: int = 0  # of the heap, at the latest statement
     flags: int = 0
+    combine: Callable[[Any, Any], Any] | None = None  # takes what a generator would yield
     real_cells: dict[str, str] | None = None  # their sources, if the region is part of this frame
 
 

@@ -19,8 +19,8 @@ from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.sizes import LARGEST_SIZE, moves
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Shape, Size, ceil_div, volume
-from fusewright.graph.nodes import Node, apply, cast, constant, size_value, where
+from fusewright.graph.index import Shape, Size, ceil_div, coordinates, minimum, volume
+from fusewright.graph.nodes import Node, apply, cast, constant, size_value, view, where
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import narrow, reshape, take
 from fusewright.operators.indexing import in_range, offsets_along, take_along
@@ -85,9 +85,10 @@ def _position(trace: Trace, number: Any, size: Size) -> Size:
 
 def _sliced(trace: Trace, x: Node, axis: int, part: slice) -> Node:
     sizes, size = trace.sizes, x.shape[axis]
-    step = 1 if part.step is None else operator.index(part.step)
-    require(step, "a step of 0")
-    low, high = (0, size) if step > 0 else (-1, size - 1)
+    step = 1 if part.step is None else trace.size(part.step)
+    is_forward = sizes.expect(1, step)
+    require(is_forward or sizes.expect(step, -1), "a step of 0")
+    low, high = (0, size) if is_forward else (-1, size - 1)
 
     def bound(number: Any, default: Size) -> Size:
         if number is None:
@@ -101,13 +102,16 @@ def _sliced(trace: Trace, x: Node, axis: int, part: slice) -> Node:
             at = sizes.maximum(at + size, low)
         return sizes.minimum(at, high)
 
-    start, stop = (
-        bound(part.start, low if step > 0 else high),
-        bound(part.stop, high if step > 0 else low),
-    )
-    reach = stop - start if step > 0 else start - stop
+    first, last = (low, high) if is_forward else (high, low)
+    start, stop = bound(part.start, first), bound(part.stop, last)
+    reach = stop - start if is_forward else start - stop
     reach = sizes.maximum(reach, 0) if moves(reach) or sizes.at_most(1, reach) else 0
-    return narrow(x, axis, start, ceil_div(reach, abs(step)), step)
+    if isinstance(step, int):
+        return narrow(x, axis, start, ceil_div(reach, abs(step)), step)
+    distance = sizes.maximum(step if is_forward else -step, 1)
+    shape = common.with_length(x.shape, axis, minimum(ceil_div(reach, distance), size))
+    at = coordinates(shape)
+    return view(x, shape, (*at[:axis], start + at[axis] * step, *at[axis + 1 :]))
 
 
 def _basic_view(trace: Trace, a: Lazy, items: list[Any]) -> Lazy:
