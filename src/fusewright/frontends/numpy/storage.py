@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.scopes import Scope
@@ -14,6 +14,7 @@ from fusewright.graph.index import (
     Axis,
     Bounded,
     Index,
+    Shape,
     Size,
     axes_of,
     coordinates,
@@ -25,11 +26,20 @@ from fusewright.graph.index import (
 from fusewright.graph.nodes import Input, Iota, Node, View, constant, parameter, view
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import scatter
-from fusewright.graph.views import overwrite, reshape, without_reshape
+from fusewright.graph.views import overwrite, reshape, take, without_reshape
 from fusewright.system.forks import cached_property
 
 # A function and its further arguments, which make a view of a real array.
 Step = tuple[Any, ...]
+
+
+class Picks(NamedTuple):
+    """The positions `at` along an axis of an array, when that is given the shape."""
+
+    shape: Shape
+    at: Node
+    axis: int
+    reducer: str | None = None
 
 
 class Storage:
@@ -159,5 +169,16 @@ class Place:
         return overwrite(base, piece, starts, steps)
 
     def _with_scattered(self, base: Node, value: Node) -> Node:
-        offsets = Iota(value.shape, DType.int64, (), flatten(self.position, base.shape))
-        return reshape(scatter(None, reshape(base, [base.size]), offsets, value, 0), base.shape)
+        flat = reshape(base, [base.size])
+        return reshape(scatter(None, flat, self._offsets(), value, 0), base.shape)
+
+    def _offsets(self) -> Node:
+        offset = flatten(self.position, self.storage.anchor.shape)
+        return Iota(self.window.shape, DType.int64, (), offset)
+
+    def scattered(self, content: Node, value: Node, picks: Picks) -> Node:
+        """What the storage holds once `value` is in the picked elements. No others are written."""
+        shape, at, axis, reducer = picks
+        if without_reshape(self.window) is not self.storage.anchor:
+            shape, at, axis = (content.size,), take(reshape(self._offsets(), shape), at, axis), 0
+        return reshape(scatter(reducer, reshape(content, shape), at, value, axis), content.shape)

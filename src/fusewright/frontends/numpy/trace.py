@@ -25,12 +25,12 @@ from fusewright.frontends.numpy.scalars import (
 from fusewright.frontends.numpy.scopes import Scope
 from fusewright.frontends.numpy.selection import Selection
 from fusewright.frontends.numpy.sizes import LARGEST_SIZE, Sizes, moves
-from fusewright.frontends.numpy.storage import Borrowed, Place, Step, Storage
+from fusewright.frontends.numpy.storage import Borrowed, Picks, Place, Step, Storage
 from fusewright.frontends.numpy.trees import leaves
 from fusewright.frontends.numpy.wrapper import WrapperCode
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import BINARY, Bounded, Size, minimum
-from fusewright.graph.nodes import Constant, Input, Iota, Node, cast, constant, size_value
+from fusewright.graph.nodes import Constant, Input, Iota, Node, cast, constant, size_value, where
 from fusewright.graph.primitives import Array
 from fusewright.graph.reductions import reduce
 from fusewright.graph.views import reshape, take, transpose
@@ -223,8 +223,8 @@ class Trace:
             Place(place.storage, window, (*place.steps, step), self.sizes, is_writable)
         )
 
-    def write(self, target: Lazy, value: Node, changed: Node | None = None) -> None:
-        """`value` has the target's shape and type. It is the old one where `changed` is false."""
+    def write(self, target: Lazy, value: Node, only: Node | Picks | None = None) -> None:
+        """`only` is a mask, or picks. `value` has the target's type, and its shape or theirs."""
         place = self.place(target)
         storage = place.storage
         if target._is_scalar or not place.is_writable:
@@ -241,14 +241,23 @@ class Trace:
         self.count(value)
         self.writes += 1
         if value.size != 0:
-            self.scope.write(storage, place.written(self.scope.read(storage), value))
-            if isinstance(storage, Borrowed) and storage.port is None:
-                marks, every = (
-                    self.scope.read(storage.marks),
-                    constant(True, DType.bool, value.shape),
-                )
-                marked = every if changed is None else place.read(marks) | changed
-                self.scope.write(storage.marks, place.written(marks, marked))
+            self._put(storage, place, value, only)
+        if value.size != 0 and isinstance(storage, Borrowed) and storage.port is None:
+            marks = constant(True, DType.bool, value.shape)
+            self._put(
+                storage.marks,
+                place,
+                marks,
+                only._replace(reducer=None) if isinstance(only, Picks) else only,
+            )
+
+    def _put(self, storage: Storage, place: Place, value: Node, only: Node | Picks | None) -> None:
+        content = self.scope.read(storage)
+        if isinstance(only, Picks):
+            self.scope.write(storage, place.scattered(content, value, only))
+        else:
+            value = value if only is None else where(only, value, place.read(content))
+            self.scope.write(storage, place.written(content, value))
 
     def are_equal(self, a: Node, b: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
         """Whether they are one short formula of the same nodes, as when `~mask` is repeated."""

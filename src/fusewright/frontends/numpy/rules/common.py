@@ -15,7 +15,7 @@ from fusewright.frontends.numpy.scalars import Varying, current, is_host_number
 from fusewright.frontends.numpy.trace import RULES, TAKE_EMPTY_ARRAYS, Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size
-from fusewright.graph.nodes import Node, apply, cast, constant, size_value, where
+from fusewright.graph.nodes import Node, apply, cast, constant, size_value
 from fusewright.graph.views import normal_axis, transpose
 from fusewright.operators.arithmetic import isfinite
 from fusewright.operators.shapes import with_rank
@@ -205,11 +205,8 @@ def assign(trace: Trace, target: Lazy, value: Node, mask: Any = True) -> None:
     window, sizes = trace.place(target).window, trace.sizes
     require(value.rank <= window.rank, "a value with more dimensions than its target")
     value = sizes.stretch(cast(value, window.dtype), window.shape)
-    if mask is True:
-        trace.write(target, value)
-    else:
-        chosen = sizes.stretch(truth(trace, mask), window.shape)
-        trace.write(target, where(chosen, value, trace.read(target)), chosen)
+    chosen = None if mask is True else sizes.stretch(truth(trace, mask), window.shape)
+    trace.write(target, value, chosen)
 
 
 def truth(trace: Trace, mask: Any) -> Node:

@@ -17,11 +17,11 @@ from fusewright.frontends.numpy.rules.common import axes_of, element_type, requi
 from fusewright.frontends.numpy.rules.creation import nested
 from fusewright.frontends.numpy.scalars import is_host_number
 from fusewright.frontends.numpy.sizes import LARGEST_SIZE, moves
+from fusewright.frontends.numpy.storage import Picks
 from fusewright.frontends.numpy.trace import Trace
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Shape, Size, ceil_div, coordinates, minimum, volume
 from fusewright.graph.nodes import Node, apply, cast, constant, size_value, view, where
-from fusewright.graph.reductions import scatter
 from fusewright.graph.views import narrow, reshape, take
 from fusewright.operators.indexing import in_range, offsets_along, take_along
 from fusewright.operators.shapes import expand_dims, select
@@ -143,7 +143,7 @@ def _positions(trace: Trace, index: Any, size: Size) -> Node:
     return wrapped
 
 
-class _Picks:
+class _Gather:
     """A view whose axes from `first` on are indexed by arrays, seen as one axis of `rows`."""
 
     def __init__(self, trace: Trace, a: Lazy, items: list[Any]) -> None:
@@ -187,17 +187,7 @@ class _Picks:
 
     def write(self, trace: Trace, value: Node, reducer: str | None) -> None:
         spread = _spread(trace, value, self.read().shape)
-        _scatter(trace, self.view, self.rows.shape, reducer, self.offsets, spread, self.first)
-
-
-def _scatter(
-    trace: Trace, a: Lazy, shape: Shape, reducer: str | None, at: Node, values: Node, axis: int
-) -> None:
-    """Into an axis of `a`, when that is given the shape."""
-    written = scatter(reducer, reshape(trace.read(a), shape), at, values, axis)
-    none, every = constant(False, DType.bool, shape), constant(True, DType.bool, values.shape)
-    marks = scatter(None, none, at, every, axis)
-    trace.write(a, reshape(written, a._shape), reshape(marks, a._shape))
+        trace.write(self.view, spread, Picks(self.rows.shape, self.offsets, self.first, reducer))
 
 
 def _spread(trace: Trace, value: Node, shape: Shape) -> Node:
@@ -223,7 +213,7 @@ def get(trace: Trace, a: Lazy, key: Any) -> Any:
             items = [x for x, known in pairs if not known]
     is_element = not any(item is ... for item in items)
     if _is_gathered(trace, items):
-        picks = _Picks(trace, a, items)
+        picks = _Gather(trace, a, items)
         return common.fresh(trace, picks.read(), picks.order(trace), scalar=is_element)
     view = _basic_view(trace, a, items)
     return trace.new(trace.read(view), scalar=True) if is_element and not view.ndim else view
@@ -255,7 +245,7 @@ def put(trace: Trace, a: Lazy, key: Any, value: Any) -> None:
     if _is_gathered(trace, items):
         is_element = not any(map(_is_array, items))
         require(not is_element or not is_lazy(value) or not value.ndim, "an array for one element")
-        _Picks(trace, a, items).write(trace, _stored(trace, value, a), None)
+        _Gather(trace, a, items).write(trace, _stored(trace, value, a), None)
         return
     view = _basic_view(trace, a, items)
     require(view.ndim or not is_lazy(value) or not value.ndim, "an array for one element")
@@ -299,7 +289,7 @@ def _combine_at(reducer: str, is_negated: bool, trace: Trace, a: Any, indices: A
     require(is_exact and any(map(_is_array, items)), "this case")
     require(a.dtype not in (bool, np.float16), "this type")
     value = common.node(trace, b, element_type(a.dtype))
-    _Picks(trace, a, items).write(trace, -value if is_negated else value, reducer)
+    _Gather(trace, a, items).write(trace, -value if is_negated else value, reducer)
 
 
 rule(np.add.at)(functools.partial(_combine_at, "add", False))
@@ -351,7 +341,7 @@ def put_each(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any) -> No
     x, (k,) = trace.read(a), axes_of(operator.index(axis), a.ndim)
     offsets = offsets_along(x.shape, _positions_along(trace, x, indices, k), k)
     spread = _spread(trace, _stored(trace, common.operand(trace, values), a), offsets.shape)
-    _scatter(trace, a, (x.size,), None, offsets, spread, 0)
+    trace.write(a, spread, Picks((x.size,), offsets, 0))
 
 
 @rule(np.copyto)
