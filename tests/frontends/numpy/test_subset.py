@@ -92,6 +92,17 @@ def sieve(x):
     return is_prime
 
 
+def rolls(x):
+    for k, value in enumerate(x):
+        x[:] = np.roll(x, int(value * 30)) + np.roll(x, 9 - k) / 9
+
+
+def shrinks(x):
+    for _ in range(40):
+        x = x[x > x.min()] * 1.1
+    return x
+
+
 def writes_at_nonzero(x):
     x[np.where(x > 1)] = 0
     x[x < 0] = np.cumsum(x[x < 0])
@@ -108,7 +119,7 @@ def search_in_a_loop(x):
     "function",
     [
         *(quiet, imports, keys_made_of_numbers, records, combined_sequences, grids),
-        *(scalar_functions, loop_over_nonzero, search_in_a_loop, folds, sieve),
+        *(scalar_functions, loop_over_nonzero, search_in_a_loop, folds, sieve, rolls),
     ],
 )
 def test_python(function):
@@ -123,6 +134,10 @@ def test_a_sum_of_python_floats_has_the_bits_of_pythons(values):
     compiled, x = fw.jit(function, strict=True), np.array(values)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(compiled(x), function(x))
+
+
+def test_arrays_that_shrink_in_a_loop():
+    agree(shrinks, normal(60, dtype=float), whole=False)
 
 
 SIZES_FROM_DATA = [

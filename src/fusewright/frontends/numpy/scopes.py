@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from fusewright.frontends.numpy.graph_breaks import NothingToCompile
 from fusewright.graph.control import Block, branch, versions, with_sizes
 from fusewright.graph.index import Bounded, Size
 from fusewright.graph.nodes import Constant, Input, Node, constant, parameter
@@ -15,6 +16,8 @@ from fusewright.graph.views import reshape
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.storage import Storage
+
+_DEEPEST_NESTING = 32  # of remainders, which the compiler walks by recursion
 
 
 class _Remainder(NamedTuple):
@@ -64,6 +67,8 @@ class Scope:
 
     def depend_on(self, symbol: Bounded | None, value: Node) -> None:
         """What follows has `value` for the symbol. Without one, it runs only if `value` holds."""
+        if len(self._remainders) >= _DEEPEST_NESTING:
+            raise NothingToCompile("too many of its sizes depend on data")
         known = list(self.contents.values())
         self._remainders.append(_Remainder(symbol, value, known, len(self.checks)))
 

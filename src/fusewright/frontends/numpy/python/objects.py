@@ -69,7 +69,10 @@ def load(reader: Interpreter, owner: Any, name: str) -> Any:
     if isinstance(owner, Arraylike) or is_host_number(owner):
         return _of_array(reader, owner, name)
     if type(owner) is ModuleType:
-        return heap.item(heap.fixed(vars(owner)), name)
+        members = heap.fixed(vars(owner))
+        if name not in members.value and not heap.has(members, name):
+            raise GraphBreak(f"the module has not loaded .{name}, or computes it")
+        return heap.item(members, name)
     if has_type(owner, type):
         return _of_class(reader, owner, name)
     if has_type(owner, _DATA) and not name.startswith("_"):

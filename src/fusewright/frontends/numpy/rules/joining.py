@@ -22,16 +22,18 @@ from fusewright.frontends.numpy.rules.views import (
     at_least_1d,
     at_least_2d,
     integers,
-    lengths,
+    listed,
 )
 from fusewright.frontends.numpy.scalars import is_host_number, pinned
 from fusewright.frontends.numpy.sizes import moves
 from fusewright.frontends.numpy.trace import Trace
+from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, coordinates
 from fusewright.graph.nodes import Node, broadcast_to, cast, iota, size_value, view, where
 from fusewright.graph.views import concatenate, flip, narrow, reshape, take
 from fusewright.graph.views import pad as surround
 from fusewright.operators import shapes
+from fusewright.operators.arithmetic import floor_mod
 
 
 def _arrays(trace: Trace, arrays: Any) -> list[Lazy]:
@@ -137,17 +139,27 @@ def pad(trace: Trace, array: Lazy, pad_width: Any, mode: Any = "constant", **nam
     return common.fresh(trace, x, common.named_order(trace, "A", array))
 
 
+def _shift(trace: Trace, number: Any, size: Size) -> Size:
+    """The same shift, of at most the size in either direction."""
+    sizes, amount = trace.sizes, trace.known_size(number)
+    if amount is None or (moves(amount) and not sizes.decide(0, amount)):
+        x = trace.read(number)
+        require(not x.rank and x.dtype.kind == "i", "this shift")
+        return trace.bind(floor_mod(cast(x, DType.int64), size_value(size)), size)
+    if sizes.decide(-size, amount) and sizes.decide(amount, size):
+        return amount
+    return amount % size if sizes.decide(0, amount) else -(-amount % size)
+
+
 @rule(np.roll)
 def roll(trace: Trace, a: Lazy, shift: Any, axis: Any = None) -> Any:
     x, sizes = trace.read(a), trace.sizes
     rolled = reshape(x, [x.size]) if axis is None else x
-    amounts, axes = lengths(trace, shift), integers(0 if axis is None else axis)
+    amounts, axes = listed(shift), integers(0 if axis is None else axis)
     for number, k in np.broadcast(range(len(amounts)), axes):
         (k,) = axes_of(k, rolled.rank)
-        size, amount = rolled.shape[k], amounts[number]
-        if not (sizes.decide(-size, amount) and sizes.decide(amount, size)):
-            require(sizes.expect(0, amount) or not moves(amount), "this shift")
-            amount = amount % size if sizes.decide(0, amount) else -(-amount % size)
+        size = rolled.shape[k]
+        amount = _shift(trace, amounts[number], size)
         cut = size - amount if sizes.at_most(0, amount) else -amount
         rolled = concatenate([narrow(rolled, k, cut, size - cut), narrow(rolled, k, 0, cut)], k)
     order = None if axis is None else common.named_order(trace, "K", a)
