@@ -21,6 +21,7 @@ from fusewright.graph.primitives import Array
 
 # A plan keeps the arrays that a function makes out of constants.
 _LARGEST_CONSTANT_BYTES = 64 << 20
+_LARGEST_COPIED = 2048  # elements of an array with gaps; finding its memory would take longer
 
 
 class Feed(NamedTuple):
@@ -30,6 +31,7 @@ class Feed(NamedTuple):
     source: str | None = None
     storage: Borrowed | None = None
     is_frozen: bool = False  # it is worth packing and folding once
+    is_copy: bool = False
 
 
 class Inputs:
@@ -83,6 +85,12 @@ class Inputs:
         storage = Borrowed(self._root, node, array, order, source)
         if storage.port is not None:
             self.feeds[node] = Feed(storage.memory, storage.memory_source, storage, is_frozen)
+        elif isinstance(node.size, int) and node.size <= _LARGEST_COPIED and not is_frozen:
+            wrapper.require(f"{source}.strides == {array.strides}")
+            copy = wrapper.call(np.ascontiguousarray, storage.memory_source)
+            self.feeds[node] = Feed(
+                np.ascontiguousarray(storage.memory), copy, storage, is_copy=True
+            )
         else:
             storage.initial = self._root.contents[storage] = self._with_gaps(storage, site)
         self.borrowed.append(storage)

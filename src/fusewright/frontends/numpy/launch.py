@@ -122,12 +122,16 @@ class Launch:
         wrapper = self._trace.wrapper
         if feed.source is None:
             return wrapper.constant(feed.value)
-        if feed.storage and not feed.storage.is_written and not feed.value.flags.aligned:
-            # As are arrays that lie in a message from the network. A copy would hide an overlap.
+        # Arrays that lie in a message from the network may not be aligned.
+        needs_aligning = (
+            feed.storage and not feed.storage.is_written and not feed.value.flags.aligned
+        )
+        if feed.storage and (feed.is_copy or needs_aligning):  # a copy would hide an overlap
             for written in self._updated:
                 self._require_apart(written.source, feed.storage.source)
-            return wrapper.assign(wrapper.call(layout.aligned, feed.source))
-        return wrapper.assign(feed.source)
+        return wrapper.assign(
+            wrapper.call(layout.aligned, feed.source) if needs_aligning else feed.source
+        )
 
     def _guard_symbols(self) -> None:
         """The kernel reads a symbol from an array, and the guards may have read it elsewhere."""

@@ -43,9 +43,6 @@ from fusewright.frontends.numpy.wrapper import WrapperCode
 from fusewright.graph.index import Symbol
 from fusewright.system.signals import is_from_signal_handler
 
-# Finding the memory of an array with gaps takes about as long as this much work on small arrays.
-_WORK_FOR_GAPS, _SMALL_SIZE = 20 * ARRAY_OPERATION, 2048
-
 
 @dataclass
 class Region:
@@ -67,17 +64,8 @@ class Region:
         if self.reconstructor is None or self.result is None:
             return None
         launch = Launch(self.trace, list(self.reconstructor.outputs.values()))
-        pays = self.reader.options.strict or self.hands_over or self._pays()
+        pays = self.trace.work >= ARRAY_OPERATION or self.reader.options.strict or self.hands_over
         return launch if launch.graph.roots and pays else None
-
-    def _pays(self) -> bool:
-        """Some operands take a plan longer to prepare than NumPy takes for small operations."""
-        trace = self.trace
-        gaps = sum(storage.port is None for storage in trace.inputs.borrowed)
-        cost = ARRAY_OPERATION + _WORK_FOR_GAPS * gaps
-        if ARRAY_OPERATION <= trace.work < cost:
-            return not trace.sizes.decide(trace.largest, _SMALL_SIZE)
-        return trace.work >= cost
 
     def write_plan(self, launch: Launch | None, failure: str) -> None:
         """`failure` is what the plan returns if one of the kernel's checks fails."""

@@ -83,7 +83,6 @@ class Trace:
         self.holders: list[Any] = []  # the stand-ins that refer to real arrays
         self.work = self.operations = self.writes = self.checkpoint = 0
         self.operations_read = 0  # also in the bodies of loops that were then read again
-        self.largest: Size = 0  # of the results of operations
         self.symbol_numbers = itertools.count()
 
     def dispatch(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -212,7 +211,6 @@ class Trace:
         self.origins.setdefault(node, self.origin)
         self.operations += 1
         self.operations_read += 1
-        self.largest = max(self.largest, node.size, key=self.sizes.value)
         self.work += self.scope.rounds * (ARRAY_OPERATION if node.rank else 1)
 
     def view(self, x: Lazy, window: Node, step: Step, is_writable: bool = True) -> Lazy:
