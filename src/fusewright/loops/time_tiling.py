@@ -74,7 +74,7 @@ def tile_in_time(given: OpenLoop, cpu: Cpu) -> list[Node] | None:
         stencils = _read_stencils(given)
     except NoMatchError:
         return None
-    tile = _choose_tile(given, stencils, cpu)
+    tile = _choose_tile(given, stencils, cpu) if stencils.statements else None
     return _tiled(given, stencils, *tile)[: len(given.carried)] if tile else None
 
 

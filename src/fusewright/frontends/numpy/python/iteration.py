@@ -181,7 +181,7 @@ def fold(reader: Interpreter, combine: Callable[[Any, Any], Any], iterable: Any,
             for item in each(reader, iterator):
                 held[0] = combine(held[0], item)
             return held[0]
-    generator = iterator if type(iterator) is Generator else _yielding(reader, iterator)
+    generator = _yielding(reader, iterator) if isinstance(iterator, Cursor) else iterator
     frame = generator.frame
     frame.combine, frame.variables[TOTAL] = combine, start
     advance(reader, generator)
