@@ -91,7 +91,7 @@ def check_program(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", [*range(PROGRAMS), 133])
 def test_program(seed):
     check_program(seed)
 

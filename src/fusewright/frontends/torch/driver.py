@@ -27,8 +27,8 @@ from fusewright.system.host import SYSTEM
 # It skips the dispatcher, which saves a microsecond.
 allocate = torch._C._dynamo.guards._empty_strided_cpu
 _LARGE_BYTES = 32 << 20  # From here on, the C library gets fresh pages for each allocation.
-_ARITHMETIC = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
-_ARITHMETIC |= {torch.sym_sum, torch.sym_max, torch.sym_min}
+_ARITHMETIC: set[Any] = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
+_ARITHMETIC |= {operator.pow, torch.sym_sum, torch.sym_max, torch.sym_min}
 
 
 @dataclass(frozen=True, eq=False)

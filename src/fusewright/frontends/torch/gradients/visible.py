@@ -6,9 +6,11 @@ gradients of those others must pass through it, which they do only if it ends a 
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
 from collections.abc import Collection
+from contextlib import suppress
 
 import torch
 from torch import fx
@@ -17,6 +19,8 @@ from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from fusewright.frontends.torch.cutting import Cutter, adds_hook
 from fusewright.frontends.torch.pieces import RunsEagerly, example_of
 from fusewright.frontends.torch.tensors import is_plain, tensors_in
+
+_ASSIGNMENTS = operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow
 
 
 def use_first_names(graph: fx.Graph) -> None:
@@ -99,8 +103,25 @@ def _returns_its_argument(node: fx.Node) -> bool:
 
 
 def _may_write(node: fx.Node) -> bool:
-    """Whether it may write its first argument, which has a history."""
-    if node.target is not operator.setitem and not _returns_its_argument(node):
+    """Whether it writes its first argument, which has a history. `float` or `to` only return it.
+
+    A write that is missed here crosses a cut, and so leaves the graph to PyTorch.
+    """
+    if node.target is not operator.setitem and not (
+        _returns_its_argument(node) and _is_in_place(node)
+    ):
         return False
-    target = node.args[0]
-    return _has_history(target) and is_plain(example_of(target)) and example_of(target)._version > 0
+    return _has_history(node.args[0]) and is_plain(example_of(node.args[0]))
+
+
+def _is_in_place(node: fx.Node) -> bool:
+    if inspect.isfunction(node.target):
+        with suppress(TypeError):
+            if (
+                inspect.signature(node.target)
+                .bind(*node.args, **node.kwargs)
+                .arguments.get("inplace")
+            ):
+                return True
+    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    return node.target in _ASSIGNMENTS or (name.endswith("_") and not name.startswith("__"))
