@@ -152,3 +152,21 @@ def test_a_padded_convolution_multiplies_bytes_whatever_its_zero_points():
     (product,) = (step for step in steps if step.is_contraction)
     assert max(product.reads, key=lambda buffer: buffer.size).dtype is DType.uint8
     assert_agrees(model, [np.uint8(normal(1, 64, 28, 28) * 20 + 128), np.uint8(9)])
+
+
+def test_layers_with_scales_of_their_own_share_one_kernel():
+    layers = "".join(
+        f"""q{k} = QuantizeLinear(x{k}, s{k}, z{k})
+        r{k} = DequantizeLinear(q{k}, s{k}, z{k})
+        x{k + 1} = MatMul(r{k}, w)
+        """
+        for k in range(16)
+    )
+    weights = {f"s{k}": np.float32(0.031 + k / 999) for k in range(16)}
+    weights |= {f"z{k}": np.uint8(120 + k) for k in range(16)}
+    turn = np.roll(np.eye(32, dtype=np.float32), 1, 0)
+    text = f"g (float[n, 32] x0) => (float[n, 32] x16) {{ {layers} }}"
+    model = model_of(text, 19, w=turn, **weights)
+    whole = read_model(model.SerializeToString())
+    assert len(CpuCompilation(whole.graph, whole.signature, Options()).module.ir.separable) < 8
+    assert_agrees(model, [normal(5, 32)])

@@ -83,10 +83,10 @@ class Trace:
         self._examples: dict[Node, Any] = {}
         self._probes_at: Counter[str] = Counter()
 
-    def weight(self, weight: Weight) -> Node:
+    def weight(self, weight: Weight, may_inline: bool = True) -> Node:
         """One value in every element is a constant of the code, and anything else an input."""
         dtype = DType.of(weight.dtype)
-        if not isinstance(weight, Stored):
+        if may_inline and not isinstance(weight, Stored):
             bits = weight.reshape(-1).view(f"u{weight.itemsize}")
             if (bits == bits[:1]).all():
                 return constant(weight.item(0) if bits.size else 0, dtype, weight.shape)

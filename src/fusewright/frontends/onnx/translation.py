@@ -14,7 +14,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 from fusewright.errors import FusewrightError, GraphError, UnsupportedError
 from fusewright.frontends.onnx import limits
-from fusewright.frontends.onnx.files import ModelError, Stored
+from fusewright.frontends.onnx.files import ModelError, Stored, Weight
 from fusewright.frontends.onnx.interface import working_type
 from fusewright.frontends.onnx.reader import Model, domain_of, name_of, opsets_of, schema_of
 from fusewright.frontends.onnx.rules import RULES, Body, Rule, Site
@@ -40,6 +40,9 @@ from fusewright.operators.shapes import merge_axes
 
 # What Python raises when a rule is given operands or attributes of the wrong number or kind.
 _MISFITS = TypeError, ValueError, LookupError, AttributeError, ArithmeticError
+# A model with more has some for each layer, such as its scales. As constants of the code they
+# would keep equal layers from sharing their kernels.
+_MOST_INLINED_SCALARS = 12
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,9 @@ class Translator:
 
     def _graph(self, graph: GraphProto, outer: Scope, given: Mapping[str, Value]) -> list[Value]:
         scope = replace(outer, values=outer.values.new_child())
-        scope.values.update({x.name: self._tensor(x) for x in graph.initializer})
+        scalars = sum(not x.dims and x.data_type == TensorProto.FLOAT for x in graph.initializer)
+        is_calibrated = scalars > _MOST_INLINED_SCALARS
+        scope.values.update({x.name: self._tensor(x, is_calibrated) for x in graph.initializer})
         scope.values.update({x.values.name: self._sparse(x) for x in graph.sparse_initializer})
         scope.values.update(given)
         return self._nodes(graph.node, scope, [port.name for port in graph.output])
@@ -177,14 +182,14 @@ class Translator:
         read = [scope.values[name] for name in _read_by(graph) if name in scope.values]
         return Body(run, len(graph.output), [x for value in read for x in nodes_in(value)])
 
-    def _tensor(self, tensor: TensorProto) -> Tensor:
+    def _tensor(self, tensor: TensorProto, is_calibrated: bool = False) -> Tensor:
         weight, dtype = self.model.weight(tensor), numpy_type(tensor.data_type)
         key = (weight, tensor.data_type) if isinstance(weight, Stored) else None
         if key in self._stored:
             return self._stored[key]
         bits, working = packed_bits(tensor.data_type), working_type(dtype)
         if working == dtype:
-            values = self.trace.weight(weight)
+            values = self.trace.weight(weight, not (is_calibrated and _seems_measured(weight)))
         else:
             values = self.trace.weight(weight.view(np.dtype(np.uint8)))
             if bits:
@@ -219,6 +224,15 @@ class Translator:
 
 def nodes_in(value: Value) -> tuple[Node, ...]:
     return value if isinstance(value, tuple) else () if value is None else (values_of(value),)
+
+
+def _seems_measured(weight: Weight) -> bool:
+    """Whether it may be a scale or a zero point. A round number may simplify a formula."""
+    if isinstance(weight, Stored) or weight.size != 1:
+        return False
+    if weight.dtype == np.float32:
+        return bool(weight.view(np.uint32).item() & 0xFFFF)
+    return weight.dtype in (np.int8, np.uint8) and bool(weight.item())
 
 
 def _fixed_part(x: Node) -> int | None:
