@@ -118,3 +118,9 @@ def test_a_fault_in_a_rule_leaves_the_call_to_numpy(monkeypatch):
 
 def test_an_empty_slice_of_a_constant_is_writable():
     agree(lambda x: np.ones(x.shape)[1:], normal(1), strict=False)
+
+
+def test_a_fault_in_the_hooks_leaves_the_call_to_python(monkeypatch):
+    monkeypatch.setattr(dispatch.hooks, "hooked", lambda *_: {}["lost"])
+    with pytest.warns(UserWarning, match="KeyError: 'lost'"):
+        agree(with_a_sort, normal(12), strict=False)

@@ -82,6 +82,13 @@ class Session:
         twin.__kwdefaults__ = function.__kwdefaults__
         return twin
 
+    def report(self, error: Exception) -> None:
+        """A fault of the compiler must not stop the program."""
+        if self.options.strict:
+            raise error
+        if not isinstance(error.__cause__ or error, RecursionError):  # the program's stack is deep
+            warnings.warn(f"{error}\nPython runs this part of the function.", stacklevel=1)
+
     def close(self) -> None:
         """The collector does not see through code objects, so their hooks let go of the rest."""
         for site in self.sites:
@@ -96,7 +103,7 @@ class Program:
         self._original, self._session = code, session
         self._namespaces = function.__globals__, function.__builtins__
         self._sites: dict[tuple[int, int], HookSite] = {}
-        self._full = self._hooked(code) if type(function.__globals__) is dict else code
+        self._full = self._built() if type(function.__globals__) is dict else code
         self._code, self._present, self._calls = self._full, set(self.active), 0
 
     def code(self) -> CodeType:
@@ -106,8 +113,17 @@ class Program:
             self._code, self._present, self._calls = self._full, set(self._sites.values()), 1
         elif self._calls.bit_count() == 1 and self.active != self._present:
             self._present = set(self.active)
-            self._code = self._hooked(self._original)
+            self._code = self._built()
         return self._code
+
+    def _built(self) -> CodeType:
+        try:
+            with faults_as_internal_errors():
+                return self._hooked(self._original)
+        except InternalError as error:
+            self._session.report(error)
+            self.active.clear()
+            return self._original
 
     def _hooked(self, code: CodeType) -> CodeType:
         session, cfg, present = self._session, cfg_of(code), {}
@@ -142,7 +158,7 @@ class Site:
             try:
                 plan = self.learn(*args, **kwargs)
             except (InternalError, RecursionError) as error:
-                self._report(error)
+                self.session.report(error)
             else:
                 plans = sorted([plan, *self.plans], key=lambda x: not x.is_compiled)
                 self.plans = plans[:_MOST_PLANS]
@@ -157,13 +173,6 @@ class Site:
 
     def may_read(self, /, *args: Any, **kwargs: Any) -> bool:
         return self.readings < _MOST_PLANS
-
-    def _report(self, error: Exception) -> None:
-        """A fault of the compiler must not stop the program."""
-        if self.session.options.strict:
-            raise error
-        if not isinstance(error.__cause__ or error, RecursionError):  # the program's stack is deep
-            warnings.warn(f"{error}\nPython runs this part of the function.", stacklevel=1)
 
     def install(self, front: Callable[..., Any]) -> None:
         raise NotImplementedError
@@ -207,7 +216,7 @@ class Site:
                 is_compiled = True
         except (FusewrightError, InternalError) as error:
             if isinstance(error, InternalError) or session.options.strict:
-                self._report(error)
+                self.session.report(error)
             graph_break = GraphBreak(str(error))
         if session.events is not None:
             lines = list(region.reader.lines) if is_compiled and launch else []
