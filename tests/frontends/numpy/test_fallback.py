@@ -124,3 +124,12 @@ def test_a_fault_in_the_hooks_leaves_the_call_to_python(monkeypatch):
     monkeypatch.setattr(dispatch.hooks, "hooked", lambda *_: {}["lost"])
     with pytest.warns(UserWarning, match="KeyError: 'lost'"):
         agree(with_a_sort, normal(12), strict=False)
+
+
+def test_an_unknown_version_of_python(monkeypatch, readings):
+    monkeypatch.setattr(dispatch, "IS_KNOWN_VERSION", False)
+    with pytest.warns(UserWarning, match="run uncompiled"):
+        agree(with_a_sort, normal(12), strict=False)
+    with pytest.raises(fw.FusewrightError, match="CPython"):
+        fw.jit(with_a_sort, strict=True)
+    assert not readings

@@ -353,6 +353,9 @@ def faults_as_internal_errors() -> Iterator[None]:
 
 
 def can_read_bytecode(strict: bool) -> bool:
-    if strict and not IS_KNOWN_VERSION:
-        raise StrictError("cannot compile: the bytecode of this version of Python is not known")
+    if not IS_KNOWN_VERSION:
+        reason = "fw.jit reads only the bytecode of CPython 3.11 to 3.14"
+        if strict:
+            raise StrictError(f"cannot compile: {reason}")
+        warnings.warn(f"{reason}, so functions run uncompiled", stacklevel=1)  # shown once
     return IS_KNOWN_VERSION
