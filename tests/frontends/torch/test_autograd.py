@@ -353,3 +353,18 @@ def test_a_weight_that_is_overwritten_between_the_passes():
 
     x = torch.randn(4, requires_grad=True)
     torch.testing.assert_close(gradients(compiled), gradients(lambda x: x))
+
+
+def test_a_result_after_a_context_is_cut_off():
+    def function(x):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            y = F.scaled_dot_product_attention(x, x, x)
+        y = torch.vmap(torch.sin)(y) * 2
+        return y, y.square().sum()
+
+    def gradients(call):
+        y, loss = call(x)
+        return grad(loss, (x, y))
+
+    x = torch.randn(2, 1, 3, 4, requires_grad=True)
+    torch.testing.assert_close(gradients(compiled(function)), gradients(function))

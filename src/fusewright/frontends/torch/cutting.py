@@ -35,6 +35,8 @@ _HARMLESS = (
     torch._assert,
     torch.ops.aten._assert_scalar.default,
 )
+_CONTEXTS = {"_sdpa_kernel", "_backend_from_string", "lazy_load_decompositions"}
+_CONTEXTS |= {"_vmap_increment_nesting", "_vmap_decrement_nesting"}
 # These change or follow the autograd history of a tensor, which an earlier piece may have made.
 _NEEDS_HISTORY = "requires_grad_", "detach_", torch.autograd.grad
 
@@ -43,7 +45,14 @@ class Cutter:
     def __init__(self, whole: Piece) -> None:
         self.whole, self.nodes = whole, _live(whole.nodes)
         self.places = {node: k for k, node in enumerate(self.nodes)}
-        self.can_cut = all(map(allows_cuts, self.nodes))
+        barring = [node for node in self.nodes if not allows_cuts(node)]
+        self.can_cut = all(map(_is_context, barring))
+        # Contexts are left before the graph ends, so only the cuts among them would lose state.
+        self._inside = (
+            range(self.places[barring[0]] + 1, self.places[barring[-1]] + 1)
+            if barring
+            else range(0)
+        )
 
     def costs(self, barred: Set[fx.Node] = frozenset()) -> list[float]:
         """The bytes that would cross each cut. They are infinite where a value cannot cross."""
@@ -53,6 +62,8 @@ class Cutter:
             change = typical_bytes(example_of(node)), node in barred or not _can_cross(node)
             changes[:, k + 1] += change
             changes[:, last + 1] -= change
+        changes[1, self._inside.start] += 1
+        changes[1, self._inside.stop] -= 1
         pairs = zip(*changes.cumsum(1).tolist(), strict=True)
         return [size if self.can_cut and not is_barred else math.inf for size, is_barred in pairs]
 
@@ -136,6 +147,12 @@ def allows_cuts(node: fx.Node) -> bool:
         or node.target in _HARMLESS
         or any(isinstance(example_of(x), torch.Tensor) for x in node.all_input_nodes)
     )
+
+
+def _is_context(node: fx.Node) -> bool:
+    """Whether it enters or leaves `sdpa_kernel` or `vmap`."""
+    name = getattr(node.target, "__name__", "")
+    return name in _CONTEXTS and getattr(node.target, "__module__", "").startswith("torch.")
 
 
 def _can_cross(node: fx.Node) -> bool:

@@ -76,7 +76,7 @@ def as_function(graph: fx.Graph, joins_launches: bool = False) -> Boxed:
             writer.add_launch(node)
             if not joins_launches:
                 writer.flush()
-        elif node.op != "placeholder":
+        elif node.op != "placeholder" and (node.users or node.target is not getattr):
             writer.add(node)
     function: Boxed = fx.GraphModule({}, writer.graph).forward
     return function
