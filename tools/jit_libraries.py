@@ -42,6 +42,12 @@ def wrap(name):
         for key, value in list(vars(owner).items()):
             if type(value) is FunctionType and value.__module__ == name:
                 setattr(owner, key, wrapped.setdefault(id(value), fw.jit(value)))
+    # A function from such a table may be compared by identity with the module's own.
+    for table in (x for x in vars(module).values() if type(x) is dict):
+        rows = {key: row for key, row in table.items() if type(row) is tuple}
+        for key, row in rows.items():
+            if any(id(x) in wrapped for x in row):
+                table[key] = tuple(wrapped.get(id(x), x) for x in row)
     package = name.partition(".")[0]
     for other in [x for key, x in sys.modules.items() if key.startswith(package)]:
         vars(other).update({k: wrapped[id(x)] for k, x in vars(other).items() if id(x) in wrapped})
