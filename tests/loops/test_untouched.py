@@ -12,6 +12,7 @@ import pytest
 from fusewright.graph import control
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, parameter, where
+from fusewright.graph.reductions import reduce
 from fusewright.graph.views import overwrite, window
 from fusewright.reference.interpreter import interpret
 from fusewright.targets.cpu.compilation import CpuCompilation
@@ -66,3 +67,19 @@ def test_a_write_to_an_array_whose_old_value_is_still_needed():
     changed = overwrite(x, window(x, [1], [100], [1]) + 1, [0], [1])
     graph = Graph((x,), (x, changed - x), ((x, changed),))
     check_with_a_read_only_half(graph, np.random.default_rng(0).random(size))
+
+
+def test_a_loop_over_an_array_whose_old_value_is_still_needed():
+    x, own = (parameter([mmap.PAGESIZE // 4], DType.float64) for _ in range(2))
+    k = control.counter(0, 100)
+    step = overwrite(own, window(own, [k], [1], [1]) + 1, [k + 1], [1])
+    (changed,) = control.loop(k, [own], [x], [step])
+    graph = Graph((x,), (x,), ((x, changed),))
+    check_with_a_read_only_half(graph, np.random.default_rng(0).random(x.shape))
+
+
+def test_a_write_that_a_check_depends_on():
+    x = parameter([mmap.PAGESIZE // 4], DType.float64)
+    changed = overwrite(x, window(x, [0], [100], [1]) + 1, [0], [1])
+    graph = Graph((x,), (), ((x, changed),), (reduce("min", changed, [0]) < 0,))
+    check_with_a_read_only_half(graph, np.random.default_rng(0).random(x.shape))

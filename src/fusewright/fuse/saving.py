@@ -29,7 +29,7 @@ from fusewright.graph.nodes import (
     view,
     with_operands,
 )
-from fusewright.graph.views import without_reshape
+from fusewright.graph.views import reshape, without_reshape
 
 _FEWEST_REPEATS = 8
 
@@ -66,21 +66,47 @@ def save_wholes(graph: Graph, taken: Collection[Node]) -> tuple[Graph, set[Node]
     The part can then be written in place. Otherwise all of the input would be copied out and back.
     """
     nodes = graph.nodes()
-    firsts: dict[Node, Node] = {}  # the first write to each such input
-    for target, value in graph.updates:
-        *changed, first = versions(value)
-        if first is target and changed and target not in taken:
-            write = changed[-1]
-            if not isinstance(write, Result) and write.operands[0] is target:
-                firsts[target] = write
+    firsts: dict[Node, tuple[Node, int]] = {}  # what first changes each, and at which operand
+    for target, changed in _copied_back(graph, taken).items():
+        first = changed[-1]
+        place = (
+            (first.source, first.number - first.source.carried)
+            if isinstance(first, Result)
+            else (first, 0)
+        )
+        if place[0].operands[place[1]] is target:
+            firsts[target] = place
     copies: dict[Node, Node] = {x: Elementwise(x.shape, x.dtype, (x,), "cast") for x in firsts}
     new: dict[Node, Node] = dict(copies)
     for node in (node for node in nodes if copies and node not in new):
         operands = [new[x] for x in node.operands]
-        if operands and firsts.get(node.operands[0]) is node:
-            operands[0] = node.operands[0]
+        for target, (changer, k) in firsts.items():
+            if changer is node:
+                operands[k] = target
         new[node] = with_operands(node, operands)
     return graph.remapped(new) if copies else graph, set(copies.values())
+
+
+def repeat_writes(graph: Graph, taken: Collection[Node]) -> Graph:
+    """Where a check needs an input's new version, does the same writes again on the input itself.
+
+    Copying the whole version back would undo what other threads have written meanwhile.
+    """
+    repeated: dict[Node, Node] = {}
+    for target, changed in _copied_back(graph, taken).items():
+        if not any(isinstance(node, Result) for node in changed):
+            array = target
+            for node in reversed(changed):
+                array = replace(node, operands=(reshape(array, node.shape), *node.operands[1:]))
+            repeated[target] = reshape(array, target.shape)
+    updates = tuple((target, repeated.get(target, value)) for target, value in graph.updates)
+    return replace(graph, updates=updates) if repeated else graph
+
+
+def _copied_back(graph: Graph, taken: Collection[Node]) -> dict[Node, list[Node]]:
+    """The changed versions, last first, of the inputs that have not given up their memory."""
+    chains = {target: versions(value) for target, value in graph.updates if target not in taken}
+    return {x: chain[:-1] for x, chain in chains.items() if chain[-1] is x and chain[:-1]}
 
 
 def capture_parts(graph: Graph) -> Graph:

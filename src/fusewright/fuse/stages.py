@@ -11,7 +11,7 @@ from fusewright.fuse.in_place import Order, order_for_writes
 from fusewright.fuse.inline import At, Inliner
 from fusewright.fuse.nests import split_checks
 from fusewright.fuse.placement import is_interleaved, staged_nodes
-from fusewright.fuse.saving import capture_parts, save_broadcasts, save_wholes
+from fusewright.fuse.saving import capture_parts, repeat_writes, save_broadcasts, save_wholes
 from fusewright.graph.control import Nested, base_of
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Axis, Index, Size, flatten, volume
@@ -257,12 +257,16 @@ def _ordered(graph: Graph, fuse: bool, is_body: bool) -> tuple[Graph, set[Node],
         return graph, staged, order_for_writes(graph, nodes, staged, is_body)
 
     graph = capture_parts(graph)
-    first = attempt(graph, set())
-    graph, copies = save_wholes(graph, first[2].given_up)
-    if not copies:
-        return first
-    second = attempt(graph, copies)
-    return second if all(x.operands[0] in second[2].given_up for x in copies) else first
+    best = attempt(graph, set())
+    # An input that could not be changed in place may be, once it is saved or its writes repeated.
+    saving, copies = save_wholes(graph, best[2].given_up)
+    if copies and (other := attempt(saving, copies))[2].given_up >= {x.operands[0] for x in copies}:
+        return other
+    repeating = repeat_writes(graph, best[2].given_up)
+    changed = {x for x, value in set(repeating.updates) - set(graph.updates)}
+    if changed and (other := attempt(repeating, set()))[2].given_up >= changed:
+        return other
+    return best
 
 
 def _results(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
