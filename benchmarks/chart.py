@@ -14,7 +14,7 @@ def main():
     rows = ROW.findall(PAGE.read_text())
     figure = Figure((8, 0.9 + 0.45 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    labels = [f"{work}\nagainst {peers[0].lower() + peers[1:]}" for work, peers, _ in rows]
+    labels = [f"{work}\nagainst {peers.replace('The ', 'the ')}" for work, peers, _ in rows]
     bars = axes.barh(labels, [float(ratio) for *_, ratio in rows], color="#1d5fd1", height=0.6)
     axes.bar_label(bars, [ratio for *_, ratio in rows], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
