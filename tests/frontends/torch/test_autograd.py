@@ -344,9 +344,10 @@ def test_gradients_of_results_where_the_graph_cannot_be_cut(function):
     torch.testing.assert_close(gradients(compiled(function, strict=False)), gradients(function))
 
 
-def test_a_weight_that_is_overwritten_between_the_passes():
+@pytest.mark.parametrize("kind", [nn.Parameter, torch.Tensor.requires_grad_])
+def test_an_input_that_is_overwritten_between_the_passes(kind):
     def gradients(prepare):
-        weight = nn.Parameter(torch.ones(4))
+        weight = kind(torch.ones(4))
         y = prepare(lambda x: (x * weight).tanh() * x)(x)
         weight.data.mul_(2)
         return grad(y.sum(), (x, weight))

@@ -64,7 +64,6 @@ class Tracer:
         context = TracingContext.get()
         self.module, self.modes = piece.module(), Modes.now(piece.is_grad_enabled)
         self.fake_mode = context.fake_mode
-        self.weights = {k for k, x in enumerate(piece.inputs.values()) if x.is_weight}
         self.keeps_offsets = any(map(counts_from_storage, piece.nodes))
         self.examples = [_example(x, context, self.keeps_offsets) for x in piece.inputs.values()]
 
@@ -108,7 +107,7 @@ class Tracer:
         def split(joint: fx.GraphModule, examples: Any, **counts: Any) -> Any:
             results.extend(joint.graph.output_node().meta["desc"][: counts["num_fwd_outputs"]])
             draws.extend(number_draws(joint.graph))
-            return split_joint(joint, examples, self.weights, **counts)
+            return split_joint(joint, examples, **counts)
 
         def keep(module: fx.GraphModule, _: Sequence[Any]) -> Any:
             modules.append(module)

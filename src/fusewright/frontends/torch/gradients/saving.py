@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
 from typing import Any
 
 import torch
@@ -19,29 +18,27 @@ aten = torch.ops.aten
 _MOST_REPEATED = 8  # operators in a row: enough for an activation that is spelled out
 
 
-def split_joint(
-    joint: fx.GraphModule, examples: Any, weights: Container[int] = (), **kwargs: Any
-) -> Any:
+def split_joint(joint: fx.GraphModule, examples: Any, **kwargs: Any) -> Any:
     """The forward and the backward graph. Where the user checkpoints, that choice stands.
 
-    Nothing is computed again from the inputs numbered in `weights`, since an optimiser that
-    writes through `.data` may change them between the passes.
+    Nothing is computed again from an input, since a write through `.data` or a NumPy view may
+    change that between the passes.
     """
     if not has_recomputable_ops(joint):
-        _Saver(joint.graph, weights).rewire()
+        _Saver(joint.graph).rewire()
     return default_partition(joint, examples, **kwargs)
 
 
 class _Saver:
     """Saves what eager would, less views and what is elementwise in other saved tensors."""
 
-    def __init__(self, graph: fx.Graph, weights: Container[int]) -> None:
+    def __init__(self, graph: fx.Graph) -> None:
         self.graph = graph
         nodes = [node for node in graph.nodes if not is_size_query(node)]
         self.backward = [node for node in nodes if _pass_of(node) == "is_backward"]
         read = {base_of(x) for node in self.backward for x in node.all_input_nodes}
         written = {node.args[0] for node in nodes if node.target is aten.copy_.default}
-        written |= {x for x in nodes if getattr(x.meta.get("desc"), "idx", None) in weights}
+        written |= {x for x in nodes if x.op == "placeholder"}
         # How many operators lie between each tensor and those that are saved.
         self.distances: dict[fx.Node, float] = dict.fromkeys(read - written, 0)
         self.repeated: set[fx.Node] = set()
