@@ -163,6 +163,8 @@ def arguments(shift=0.0):
 
 @pytest.mark.parametrize("expression", SIZES_FROM_DATA + FUNCTIONS)
 def test_numpy(expression):
+    if "'f4'" in expression and np.__version__ < "2":
+        pytest.skip("NumPy 1 picks the type of a histogram's edges by value, so it makes them")
     function = eval(f"lambda x, m, i, z, edges: ({expression})")
     compiled = agree(function, *arguments())
     for shift in (9, -9) if expression in SIZES_FROM_DATA else ():

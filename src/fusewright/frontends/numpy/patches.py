@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+_NUMPY_NAMES = sorted({*np.__all__, "abs", "max", "min", "round"})  # NumPy 1 does not list these
 # Programs often replace `numpy.load` for good, and the compiler has no use for it.
 _WATCHED = (
-    (np, [name for name in np.__all__ if not name.startswith(("load", "save", "_"))]),
+    (np, [name for name in _NUMPY_NAMES if not name.startswith(("load", "save", "_"))]),
     (math, [name for name in vars(math) if not name.startswith("_")]),
     (builtins, ["open"]),
 )
