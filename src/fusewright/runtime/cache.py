@@ -21,6 +21,7 @@ import numpy as np
 import platformdirs
 
 from fusewright.system.host import SYSTEM
+from fusewright.system.signals import handler_errors_kept
 
 _Artefact = TypeVar("_Artefact")
 
@@ -58,6 +59,7 @@ class Usage(NamedTuple):
     limit: int
 
 
+@handler_errors_kept()
 def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     """What `make` returned for an equal key under this compiler. It must pickle.
 

@@ -14,6 +14,7 @@ from fusewright.llvm.objects import using_llvm
 from fusewright.llvm.processor import PROCESSORS, Processor
 from fusewright.runtime.native.layouts import require_known_layouts
 from fusewright.system.host import SYSTEM, require_supported
+from fusewright.system.signals import is_from_signal_handler
 
 
 def can_run_code(strict: bool = False) -> bool:
@@ -39,7 +40,9 @@ def require_running() -> None:
     try:
         with using_llvm():  # asked each time, since a service may give up the right at any moment
             llvm.check_jit_execution()
-    except OSError:
+    except OSError as error:
+        if is_from_signal_handler(error):  # a TimeoutError is an OSError too
+            raise
         raise UnsupportedError(
             "fusewright cannot run generated code, since this process may not make memory "
             "executable (as under SELinux or systemd's MemoryDenyWriteExecute)"

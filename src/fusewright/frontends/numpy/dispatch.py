@@ -25,7 +25,7 @@ from fusewright.frontends.numpy.region import Entry, Region, numpy_raises, read_
 from fusewright.frontends.numpy.trace import ARRAY_OPERATION
 from fusewright.frontends.numpy.wrapper import MISS, WrapperCode
 from fusewright.runtime.system import can_run_code
-from fusewright.system.signals import is_from_signal_handler
+from fusewright.system.signals import handler_errors_kept, is_from_signal_handler
 
 _MOST_PLANS = 32  # of a site, after which Python serves the values that none of them fits
 # A hook that has found nothing to compile is switched off after this many readings, or visits.
@@ -118,7 +118,7 @@ class Program:
 
     def _built(self) -> CodeType:
         try:
-            with faults_as_internal_errors():
+            with handler_errors_kept(), faults_as_internal_errors():
                 return self._hooked(self._original)
         except InternalError as error:
             self._session.report(error)
@@ -156,7 +156,8 @@ class Site:
         if self.session.options.strict or self.may_read(*args, **kwargs):
             self.readings += 1
             try:
-                plan = self.learn(*args, **kwargs)
+                with handler_errors_kept():
+                    plan = self.learn(*args, **kwargs)
             except (InternalError, RecursionError) as error:
                 self.session.report(error)
             else:
