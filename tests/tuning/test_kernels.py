@@ -159,6 +159,7 @@ def test_the_command_on_a_pytorch_model(clock, repository, fusewright):
 
 
 def test_a_session_takes_what_was_tuned_for_its_file(clock, repository, tmp_path, compiled):
+    pytest.importorskip("onnx")
     from tests.cli.test_models import LAYER, save
 
     InferenceSession(path := save(LAYER, name=tmp_path / "model.onnx"))  # which is now cached
