@@ -12,7 +12,7 @@ import pytest
 from fusewright.graph import control
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, parameter, where
-from fusewright.graph.reductions import reduce
+from fusewright.graph.reductions import contract, reduce
 from fusewright.graph.views import overwrite, window
 from fusewright.reference.interpreter import interpret
 from fusewright.targets.cpu.compilation import CpuCompilation
@@ -83,3 +83,15 @@ def test_a_write_that_a_check_depends_on():
     changed = overwrite(x, window(x, [0], [100], [1]) + 1, [0], [1])
     graph = Graph((x,), (), ((x, changed),), (reduce("min", changed, [0]) < 0,))
     check_with_a_read_only_half(graph, np.random.default_rng(0).random(x.shape))
+
+
+@pytest.mark.parametrize("columns", [1, 20, 64])
+def test_a_matrix_product_that_is_written_under_a_mask(columns):
+    rows, rng = mmap.PAGESIZE // 4, np.random.default_rng(0)
+    shapes = [rows, columns], [rows, 1, 30], [1, columns, 30]
+    x, a, b = (parameter(shape, DType.float64) for shape in shapes)
+    mask = parameter(x.shape, DType.bool)
+    graph = Graph((x, a, b, mask), (), ((x, where(mask, contract(a, b, [2]), x)),))
+    arrays = [rng.integers(0, 2, node.shape).astype(node.dtype.numpy) for node in graph.inputs]
+    arrays[-1][rows // 2 :] = False
+    check_with_a_read_only_half(graph, *arrays)

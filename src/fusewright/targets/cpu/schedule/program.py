@@ -76,10 +76,10 @@ class _Scheduler:
                 self.bands.append(LazyBand())
             elif self.plain:
                 pairs.append((step, plain_schedule(step)))
-            elif reuses_operands(step):
-                pairs += self._contraction(step, may_nest)
+            elif reuses_operands(kernel := with_conditional_stores(step, self.arguments)):
+                pairs += self._contraction(kernel, may_nest)
             else:
-                pairs += self._kernel(step, launched[number] - moved[number])
+                pairs += self._kernel(kernel, launched[number] - moved[number])
         scheduled = ScheduledProgram.of(program, pairs)
         return (
             nests.join_branches(scheduled)
@@ -93,7 +93,6 @@ class _Scheduler:
         return list(split_for_threads(with_merged_rows(kernel), self.processor))
 
     def _kernel(self, kernel: Kernel, company: int) -> list[ScheduledStep]:
-        kernel = with_conditional_stores(kernel, self.arguments)
         if self.is_body and (inlined := inlined_schedule(kernel, self.processor)):
             return [(kernel, inlined)]
         pairs: list[ScheduledStep] = []
