@@ -65,7 +65,6 @@ def save_wholes(graph: Graph, taken: Collection[Node]) -> tuple[Graph, set[Node]
 
     The part can then be written in place. Otherwise all of the input would be copied out and back.
     """
-    nodes = graph.nodes()
     firsts: dict[Node, tuple[Node, int]] = {}  # what first changes each, and at which operand
     for target, changed in _copied_back(graph, taken).items():
         first = changed[-1]
@@ -76,15 +75,17 @@ def save_wholes(graph: Graph, taken: Collection[Node]) -> tuple[Graph, set[Node]
         )
         if place[0].operands[place[1]] is target:
             firsts[target] = place
+    if not firsts:
+        return graph, set()
     copies: dict[Node, Node] = {x: Elementwise(x.shape, x.dtype, (x,), "cast") for x in firsts}
     new: dict[Node, Node] = dict(copies)
-    for node in (node for node in nodes if copies and node not in new):
+    for node in (node for node in graph.nodes() if node not in new):
         operands = [new[x] for x in node.operands]
         for target, (changer, k) in firsts.items():
             if changer is node:
                 operands[k] = target
         new[node] = with_operands(node, operands)
-    return graph.remapped(new) if copies else graph, set(copies.values())
+    return graph.remapped(new), set(copies.values())
 
 
 def repeat_writes(graph: Graph, taken: Collection[Node]) -> Graph:
@@ -164,17 +165,15 @@ def _with_parts_of(nest: Nested, argument: int) -> Nested | None:
 
     def on_parts(body: Graph) -> Graph:
         inputs = [parameter(x.shape, x.dtype) for x in saved]
-        new: dict[Node, Node] = {}
-        for node in body.nodes():
-            if isinstance(node, View) and node in reads:
-                at = [
-                    i if x is None else 0 for i, x in zip(node.position, reads[node], strict=True)
-                ]
-                new[node] = view(inputs[parts.index(reads[node])], node.shape, at)
-            else:
-                new[node] = with_operands(node, (new[operand] for operand in node.operands))
+
+        def from_part(old: Node, node: Node) -> Node:
+            if not isinstance(old, View) or old not in reads:
+                return node
+            at = [i if x is None else 0 for i, x in zip(old.position, reads[old], strict=True)]
+            return view(inputs[parts.index(reads[old])], old.shape, at)
+
         kept = (*body.inputs[:argument], *inputs, *body.inputs[argument + 1 :])
-        return replace(body.remapped(new), inputs=kept)
+        return replace(body.mapped(from_part), inputs=kept)
 
     place = len(nest.controls) + argument
     operands = (*nest.operands[:place], *saved, *nest.operands[place + 1 :])
@@ -182,11 +181,7 @@ def _with_parts_of(nest: Nested, argument: int) -> Nested | None:
 
 
 def _inner_parts(body: Graph, source: Input) -> Graph:
-    new: dict[Node, Node] = {}
-    for node in body.nodes():
-        made = with_operands(node, (new[operand] for operand in node.operands))
-        new[node] = _with_parts(made, {source}) if isinstance(made, Nested) else made
-    return body.remapped(new)
+    return body.mapped(lambda _, x: _with_parts(x, {source}) if isinstance(x, Nested) else x)
 
 
 def _part_of(array: Node, part: _Part) -> Node:

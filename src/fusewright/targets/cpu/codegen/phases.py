@@ -53,7 +53,9 @@ class PhaseEmitter:
     def program(self, scope: Scope, scheduled: ScheduledProgram) -> None:
         """Returns from the function as soon as a check fails, or a loop is interrupted."""
         pairs = scheduled.pairs
-        least = self.parallel_ns + (0 if scope.table else handover_ns(scheduled, self.processor))
+        least = self.parallel_ns
+        if scope.launch and not scope.table:
+            least += handover_ns(scheduled, self.processor)
         for phase in phases(scheduled.program):
             steps = [pairs[k] for k in phase]
             for step, _ in steps if scope.table else ():
