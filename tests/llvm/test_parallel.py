@@ -1,14 +1,22 @@
 """A large module is compiled in pieces, which call one another once they are loaded."""
 
 import ctypes
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from fusewright.llvm.builder import I64, Module
-from fusewright.llvm.parallel import PIECE_LINES, compile_pieces
+from fusewright.llvm.pieces import PIECE_LINES, Pieces
 from fusewright.runtime.loader import Library
 from fusewright.runtime.system import host_processor
 
 STEPS, ADDITIONS = 5, PIECE_LINES // 2
+
+
+def compile_pieces(module, processor):
+    return Pieces(processor).finish(module, is_awaited=True)()
 
 
 def chain():
@@ -49,3 +57,29 @@ def test_the_code_is_the_same_where_no_thread_can_start(monkeypatch):
     expected = compile_pieces(chain(), host_processor())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert compile_pieces(chain(), host_processor()) == expected
+
+
+def test_pieces_do_not_depend_on_when_they_are_cut():
+    module, pieces = chain(), Pieces(host_processor())
+    names, module.separable = module.separable, []
+    for name in names:
+        module.separable.append(name)
+        pieces.advance(module)
+    assert pieces.finish(module, is_awaited=False)() == compile_pieces(chain(), host_processor())
+
+
+def test_several_threads_may_wait_for_the_same_code():
+    code = Pieces(host_processor()).finish(chain(), is_awaited=False)
+    with ThreadPoolExecutor(4) as threads:
+        found = {waiter.result() for waiter in [threads.submit(code) for _ in range(4)]}
+    assert found == {compile_pieces(chain(), host_processor())}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_the_code_that_its_parent_began():
+    expected = compile_pieces(chain(), host_processor())
+    code = Pieces(host_processor()).finish(chain(), is_awaited=False)
+    if not (child := os.fork()):
+        os._exit(code() != expected)
+    assert os.waitpid(child, 0)[1] == 0

@@ -86,4 +86,6 @@ def test_memory_is_flat_over_compilations():
 
 @pytest.mark.parametrize("name", ["sse", "neon"])
 def test_the_runtime_builds_for_each_architecture(name):
-    assert shared.build(PROCESSORS[name]).startswith(b"\x7fELF")
+    assert compile_module(shared.runtime_module(PROCESSORS[name]), PROCESSORS[name]).startswith(
+        b"\x7fELF"
+    )

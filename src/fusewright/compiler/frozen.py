@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Container
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,7 +18,7 @@ from fusewright.graph.nodes import Graph
 from fusewright.graph.signature import Port, Signature
 from fusewright.kernel.ir import Buffer, Program
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.cache import cached
+from fusewright.runtime.cache import cached_later
 from fusewright.runtime.kernel import Kernel
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.cpu.schedule.scheduled import ScheduledProgram, ScheduledStep
@@ -34,6 +34,13 @@ def compile_frozen(
     The first takes the frozen inputs in order, and gives flat arrays. The second takes all the
     inputs and then those arrays, and gives what the signature says.
     """
+    return start_frozen(graph, signature, options, frozen)()
+
+
+def start_frozen(
+    graph: Graph, signature: Signature, options: Options, frozen: Collection[int]
+) -> Callable[[], tuple[Kernel, Kernel]]:
+    """Gives a function that waits for LLVM, and then gives what `compile_frozen` does."""
     numbers = sorted(set(frozen))
     for k in numbers:
         if k in signature.written or not isinstance(graph.inputs[k].size, int):
@@ -43,9 +50,14 @@ def compile_frozen(
     compilation = FrozenCompilation(graph, signature, options, frozen=tuple(numbers))
     start = partial(with_tilings, compilation)
     dump(start)
-    with reproducible(compilation, "binaries"):
-        once, always = cached((key, tilings(options)), lambda: start().binaries())
-    return Kernel(once), checked(Kernel(always), start)
+    with reproducible(compilation, "start_halves"):
+        binaries = cached_later((key, tilings(options)), lambda: start().start_halves())
+
+    def end() -> tuple[Kernel, Kernel]:
+        once, always = binaries()
+        return Kernel(once), checked(Kernel(always), start)
+
+    return end
 
 
 @dataclass(frozen=True)
@@ -60,9 +72,9 @@ class FrozenCompilation(CpuCompilation):
     def constants(self) -> set[Buffer]:
         return constant_buffers(self.plan.program, self.frozen_buffers)
 
-    def binaries(self) -> tuple[Binary, Binary]:
-        once, always = self.halves()
-        return once.artefact(), always.artefact()
+    def start_halves(self) -> Callable[[], tuple[Binary, Binary]]:
+        once, always = (half.start() for half in self.halves())
+        return lambda: (once(), always())
 
     def halves(self) -> tuple[CpuCompilation, CpuCompilation]:
         """What runs once and what runs on each call, each scheduled as it is in the whole."""

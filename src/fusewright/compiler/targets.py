@@ -14,7 +14,7 @@ from fusewright.graph.index import Symbol
 from fusewright.graph.nodes import Graph
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Signature
-from fusewright.runtime.cache import cached
+from fusewright.runtime.cache import cached_later
 from fusewright.targets.options import Options
 from fusewright.targets.pipeline import Compilation
 from fusewright.targets.reproducer import reproducible
@@ -40,15 +40,30 @@ def compile_cached(
     content: object, target: str, options: Options, start: Callable[[], Compilation]
 ) -> Any:
     """A kernel to call. `content` stands for the graph in the cache key, so a hit needs none."""
+    return _start_cached(content, target, options, start, is_awaited=True)()
+
+
+def _start_cached(
+    content: object,
+    target: str,
+    options: Options,
+    start: Callable[[], Compilation],
+    is_awaited: bool,
+) -> Callable[[], Any]:
     kind = compilation_of(target)
     key = content, target, options, kind.machine(options)
     dump(start)
-    return checked(kind.load(cached(key, lambda: artefact_of(start()))), start)
+    artefact = cached_later(key, lambda: start_artefact(start(), is_awaited))
+    return lambda: checked(kind.load(artefact()), start)
 
 
 def artefact_of(compilation: Compilation) -> Any:
+    return start_artefact(compilation, is_awaited=True)()
+
+
+def start_artefact(compilation: Compilation, is_awaited: bool) -> Callable[[], Any]:
     with reproducible(compilation, "artefact"):
-        return compilation.artefact()
+        return compilation.start(is_awaited)
 
 
 def graph_key(graph: Graph, signature: Signature) -> object:
@@ -59,7 +74,20 @@ def graph_key(graph: Graph, signature: Signature) -> object:
 
 
 def compile_graph(graph: Graph, signature: Signature, options: Options, target: str = "cpu") -> Any:
+    return start_graph(graph, signature, options, target, is_awaited=True)()
+
+
+def start_graph(
+    graph: Graph,
+    signature: Signature,
+    options: Options,
+    target: str = "cpu",
+    is_awaited: bool = False,
+) -> Callable[[], Any]:
+    """Gives a function that waits for the kernel. Meanwhile, its code is made on other threads."""
+
     def start() -> Compilation:
         return with_tilings(compilation_of(target)(graph, signature, options))
 
-    return compile_cached((graph_key(graph, signature), tilings(options)), target, options, start)
+    content = graph_key(graph, signature), tilings(options)
+    return _start_cached(content, target, options, start, is_awaited)

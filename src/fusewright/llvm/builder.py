@@ -477,7 +477,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.optimised: set[str] = set()  # the functions that LLVM's own passes work on
-        self.separable: list[str] = []  # the functions that may go into another object file
+        self.separable: list[str] = []  # finished functions that may go into another object file
         self.globals: dict[str, str] = {}  # name: everything after "@name ="
 
     def function(

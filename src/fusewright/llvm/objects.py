@@ -63,13 +63,13 @@ def using_llvm() -> Iterator[None]:
 def compile_module(module: Module, processor: Processor) -> bytes:
     """A position-independent object file. Malformed IR raises RuntimeError."""
     with parsed(module, processor) as source:
-        return bytes(_machine(processor)[0].emit_object(source))
+        return bytes(shared_machine(processor).emit_object(source))
 
 
 @using_llvm()
 def assembly(module: Module, processor: Processor) -> str:
     with parsed(module, processor) as source:
-        return str(_machine(processor)[0].emit_assembly(source))
+        return str(shared_machine(processor).emit_assembly(source))
 
 
 @functools.cache
@@ -96,30 +96,37 @@ def new_machine(processor: Processor) -> llvm.TargetMachine:
 
 
 @functools.cache
-def _machine(processor: Processor) -> tuple[llvm.TargetMachine, str]:
-    """The code generator, and the lines that tell a module about it."""
-    machine = new_machine(processor)
-    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{processor.triple}"\n'
+def shared_machine(processor: Processor) -> llvm.TargetMachine:
+    """For whichever thread holds the lock."""
+    return new_machine(processor)
+
+
+@functools.cache
+def _header(processor: Processor) -> str:
+    """The lines that tell a module about the machine."""
+    layout = shared_machine(processor).target_data
+    header = f'target datalayout = "{layout}"\ntarget triple = "{processor.triple}"\n'
     if "windows" in processor.triple:
         llvm.initialize_native_asmparser()
         header += _STACK_PROBE + "\n"
-    return machine, header
+    return header
 
 
 @contextmanager
 def parsed(module: Module, processor: Processor) -> Iterator[llvm.ModuleRef]:
     text = str(module)
     # A context never frees its constants, so each module gets its own.
-    with llvm.create_context() as context:
-        machine, header = _machine(processor)
-        with llvm.parse_assembly(header + text + _NO_STUBS, context) as source:
-            source.verify()
-            for name in module.declarations.keys() - module.functions.keys():
-                if not name.startswith("llvm."):
-                    source.get_function(name).add_function_attribute("nonlazybind")
-            for name in sorted(module.optimised):
-                _optimise(source.get_function(name), machine)
-            yield source
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(_header(processor) + text + _NO_STUBS, context) as source,
+    ):
+        source.verify()
+        for name in module.declarations.keys() - module.functions.keys():
+            if not name.startswith("llvm."):
+                source.get_function(name).add_function_attribute("nonlazybind")
+        for name in sorted(module.optimised):
+            _optimise(source.get_function(name), shared_machine(processor))
+        yield source
 
 
 def _optimise(function: llvm.ValueRef, machine: llvm.TargetMachine) -> None:

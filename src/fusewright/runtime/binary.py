@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from fusewright.graph.index import Size, Symbol
 from fusewright.graph.signature import Port, Signature
-from fusewright.llvm.parallel import Objects, compile_pieces
+from fusewright.llvm.pieces import Objects, Pieces
 from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import RUN, CpuModule
 
@@ -29,21 +30,17 @@ class Binary:
 
     @staticmethod
     def of(module: CpuModule, signature: Signature, processor: Processor) -> Binary:
-        binary = Binary.without_code(module, signature, processor)
-        return replace(binary, code=compile_pieces(module.ir, processor))
+        code = Pieces(processor).finish(module.ir, is_awaited=True)
+        return Binary.later(module, signature, processor, code)()
 
     @staticmethod
-    def without_code(module: CpuModule, signature: Signature, processor: Processor) -> Binary:
-        return Binary(
-            (),
-            signature,
-            processor,
-            module.ir.stack_bytes(RUN) + _SPARE_STACK,
-            module.symbols,
-            module.measured,
-            module.scratch,
-            module.work,
-        )
+    def later(
+        module: CpuModule, signature: Signature, processor: Processor, code: Callable[[], Objects]
+    ) -> Callable[[], Binary]:
+        """Gives a function that waits for the code, and does not keep the module's text."""
+        stack = module.ir.stack_bytes(RUN) + _SPARE_STACK
+        sizes = module.symbols, module.measured, module.scratch, module.work
+        return lambda: Binary(code(), signature, processor, stack, *sizes)
 
     @property
     def ports(self) -> list[Port]:

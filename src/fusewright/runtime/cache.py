@@ -66,15 +66,27 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     A key is made of what JSON holds, bytes, sets and dataclasses. It must cover all that `make`
     depends on, such as the target, the options and the processor.
     """
+    return cached_later(key_parts, lambda: make)()
+
+
+@handler_errors_kept()
+def cached_later(
+    key_parts: object, start: Callable[[], Callable[[], _Artefact]]
+) -> Callable[[], _Artefact]:
+    """Like `cached`, for work that `start` begins and that the function which it gives ends."""
     path = folder() / _name(key_parts)
-    artefact: _Artefact
     if payload := _recent.pop(path, None) or _read(path):
-        artefact = pickle.loads(payload)
-    else:
-        artefact = make()
-        payload = pickle.dumps(artefact)
-        with suppress(OSError):
-            _write(path, payload)
+        _remember(path, payload)
+        return functools.partial(pickle.loads, payload)
+    return functools.partial(_kept, path, start())
+
+
+@handler_errors_kept()
+def _kept(path: Path, end: Callable[[], _Artefact]) -> _Artefact:
+    artefact = end()
+    payload = pickle.dumps(artefact)
+    with suppress(OSError):
+        _write(path, payload)
     _remember(path, payload)
     return artefact
 
@@ -86,11 +98,6 @@ def is_debugging() -> bool:
 
 def is_checking() -> bool:
     return os.environ.get("FUSEWRIGHT_CHECK", "") not in ("", "0")
-
-
-def is_cached(key_parts: object) -> bool:
-    path = folder() / _name(key_parts)
-    return path in _recent or _read(path) is not None
 
 
 def mapped(key_parts: object, size: int, make: Callable[[], Iterable[memoryview]]) -> memoryview:

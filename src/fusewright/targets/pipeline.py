@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Protocol, Self
 
@@ -64,6 +64,11 @@ class Compilation(ABC):
     @abstractmethod
     def artefact(self) -> Any:
         """The code that runs here, as data that pickles."""
+
+    def start(self, is_awaited: bool = False) -> Callable[[], Any]:
+        """Gives a function that waits for the artefact, if other threads can work on that."""
+        artefact = self.artefact()
+        return lambda: artefact
 
     @staticmethod
     @abstractmethod

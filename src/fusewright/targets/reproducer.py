@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fusewright.targets.pipeline import Compilation
 
 # The method of the compilation that failed, unless it was one of the stages.
-Action = Literal["artefact", "binaries", "export"] | None
+Action = Literal["artefact", "start_halves", "export"] | None
 
 # A reproducer may come from a stranger, so it can name nothing but the classes of these modules.
 _MODULES = tuple(

@@ -16,9 +16,8 @@ from fusewright.frontends.onnx.reader import Model
 from fusewright.frontends.onnx.sizes import NeedsFeeds
 from fusewright.frontends.onnx.stages import Piece, translate
 from fusewright.graph.primitives import Array
-from fusewright.llvm.parallel import Compilers
 from fusewright.runtime.binary import Binary
-from fusewright.runtime.cache import cached, is_cached, is_checking
+from fusewright.runtime.cache import cached_later, is_checking
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
 from fusewright.targets.cpu.compilation import CpuCompilation
@@ -41,12 +40,11 @@ def compile_plan(
         translation = translate(model, interface, named_sizes, feeds, observed)
     except NeedsFeeds:
         return None
-    with Compilers(host_processor()) as compilers:
-        ends = [_start(piece, compilers) for piece in translation.pieces]
-        return Plan(translation.feeds, tuple(end() for end in ends), translation.outputs)
+    ends = [*map(_start, translation.pieces)]
+    return Plan(translation.feeds, tuple(end() for end in ends), translation.outputs)
 
 
-def _start(piece: Piece, compilers: Compilers) -> Callable[[], Stage]:
+def _start(piece: Piece) -> Callable[[], Stage]:
     """LLVM works on one stage while the next is planned."""
     first, options = len(piece.arguments), Options()
     frozen = tuple(range(first, first + len(piece.weights)))
@@ -56,22 +54,20 @@ def _start(piece: Piece, compilers: Compilers) -> Callable[[], Stage]:
         return with_tilings(untuned)
 
     def start() -> Callable[[], list[tuple[Binary, list[int]]]]:
-        whole, started = compilation(), []
-        with reproducible(whole, "binaries"):
-            for part, numbers in _parts(whole, sum(x.nbytes for x in piece.weights)):
-                binary = Binary.without_code(part.module, part.signature, part.processor)
-                started.append((binary, compilers.start(part.module.ir), numbers))
-        return lambda: [(replace(x, code=code()), numbers) for x, code, numbers in started]
+        whole = compilation()
+        with reproducible(whole, "start_halves"):
+            parts = _parts(whole, sum(x.nbytes for x in piece.weights))
+            started = [(part.start(), numbers) for part, numbers in parts]
+        return lambda: [(binary(), numbers) for binary, numbers in started]
 
     dump(compilation)
     graph = graph_key(piece.graph, piece.signature)
     key = "stage", graph, first, host_processor(), tilings(options), is_checking()
-    compiled = (lambda: start()()) if is_cached(key) else start()
+    compiled = cached_later(key, start)
 
     def end() -> Stage:
         main, *preparations = (
-            Code(binary, tuple(piece.weights[k] for k in numbers))
-            for binary, numbers in cached(key, compiled)
+            Code(binary, tuple(piece.weights[k] for k in numbers)) for binary, numbers in compiled()
         )
         stage = Stage(main, piece.arguments, tuple(preparations), piece.probe)
         if is_checking():

@@ -120,6 +120,7 @@ class _Compiler:
         self.whole, self.settings, self.observe = whole, settings, observe
         self.surroundings = None if observe else surroundings(whole, settings)
         self.entries: dict[str, _Entry] = {}
+        self.stores: list[Callable[[], object]] = []
         self.observed: list[Observation] = []
 
     def link(self, pieces: Sequence[Piece]) -> Program:
@@ -148,7 +149,7 @@ class _Compiler:
                 self.observe(observation)
         placement = _placement(whole, written, reads_offsets)
         can_repeat = bool(written) and not writes_early and all(map(_is_repeatable, whole.nodes))
-        return Program(whole.root, linker.graph, placement, can_repeat)
+        return Program(whole.root, linker.graph, placement, can_repeat, self.stores)
 
     def _compiled(self, piece: Piece) -> Compiled:
         key = Key(piece)
@@ -170,7 +171,8 @@ class _Compiler:
             return _Entry(compiled, key.guards(), fingerprint)
 
         lasting = (self.surroundings, key.text) if self.surroundings and key.is_lasting else None
-        entry = stored(lasting, make)
+        entry, store = stored(lasting, make)
+        self.stores.append(store)
         if not traces and not key.assume(entry.guards):
             entry, lasting = make(), None
         if training := entry.compiled.training:

@@ -29,7 +29,7 @@ from fusewright.frontends.torch.pieces import Argument, Piece, counts_from_stora
 from fusewright.frontends.torch.rules import RULES
 from fusewright.frontends.torch.settings import Settings
 from fusewright.frontends.torch.tensors import TARGETS
-from fusewright.runtime.cache import cached
+from fusewright.runtime.cache import cached_later
 
 _Made = TypeVar("_Made")
 
@@ -248,20 +248,28 @@ def _patches() -> list[tuple[str, str]] | None:
     return sorted(found)
 
 
-def stored(key: object | None, make: Callable[[], _Made]) -> _Made:
-    """What `make` gave for an equal key, in this process or an earlier one."""
-    if key is None:
-        return make()
+def stored(key: object | None, make: Callable[[], _Made]) -> tuple[_Made, Callable[[], object]]:
+    """What `make` gave for an equal key, in this process or an earlier one.
+
+    With it comes a function that stores it, which has to wait for its kernels.
+    """
     made: list[_Made] = []
 
-    def pickled() -> bytes | None:
+    def start() -> Callable[[], bytes | None]:
         made.append(make())
-        try:
-            return dumps(made[0])
-        except (pickle.PicklingError, TypeError, AttributeError):  # It holds a foreign object.
-            return None
+        return functools.partial(_pickled, made[0])
 
-    data = cached(key, pickled)
-    if made:
-        return made[0]
-    return make() if data is None else cast("_Made", pickle.loads(data))
+    data = None
+    if key is not None:
+        end = cached_later(key, start)
+        if made:
+            return made[0], end
+        data = end()
+    return cast("_Made", pickle.loads(data)) if data else make(), lambda: None
+
+
+def _pickled(value: object) -> bytes | None:
+    try:
+        return dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError):  # It holds a foreign object.
+        return None

@@ -7,15 +7,15 @@ import itertools
 import operator
 import os
 import weakref
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from fusewright.compiler import compile_graph
-from fusewright.compiler.frozen import compile_frozen
+from fusewright.compiler.frozen import start_frozen
+from fusewright.compiler.targets import compile_graph, start_graph
 from fusewright.errors import ArgumentError
 from fusewright.frontends.torch.region import Fragment
 from fusewright.frontends.torch.sharing import sample_at
@@ -27,6 +27,7 @@ from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.threads import openmp_launcher
 from fusewright.targets.options import Options
 
+_Kernels = tuple[Kernel | None, Kernel]
 _address = torch.Tensor.data_ptr
 _version = operator.attrgetter("_version")
 
@@ -56,21 +57,41 @@ def described(fragment: Fragment, is_raw: bool = False) -> tuple[Graph, Signatur
     )
 
 
-@dataclass(frozen=True, eq=False)
 class Launch:
     """The target of a node that takes inputs, tensors for the outputs, and each symbol's value.
 
-    It runs as part of `Launches`. `prepare` folds and packs the inputs that are `frozen`.
+    It runs as part of `Launches`. `prepare` folds and packs the inputs that are `frozen`. The first
+    use of that or of `kernel` waits for LLVM.
     """
 
     __name__ = "launch"
 
-    kernel: Kernel
-    inputs: int
-    outputs: int
-    symbols: tuple[Symbol, ...]
-    prepare: Kernel | None = None
-    frozen: Sequence[int] = ()
+    def __init__(
+        self,
+        kernels: Callable[[], _Kernels] | _Kernels,
+        inputs: int,
+        outputs: int,
+        symbols: tuple[Symbol, ...],
+        frozen: Sequence[int] = (),
+    ) -> None:
+        self._kernels = kernels
+        self.inputs, self.outputs, self.symbols, self.frozen = inputs, outputs, symbols, frozen
+
+    @property
+    def prepare(self) -> Kernel | None:
+        return self._awaited()[0]
+
+    @property
+    def kernel(self) -> Kernel:
+        return self._awaited()[1]
+
+    def _awaited(self) -> _Kernels:
+        if callable(kernels := self._kernels):
+            kernels = self._kernels = kernels()
+        return kernels
+
+    def __reduce__(self) -> tuple[type[Launch], tuple[Any, ...]]:
+        return Launch, (self._awaited(), self.inputs, self.outputs, self.symbols, self.frozen)
 
     def __call__(self, *arguments: Any) -> None:
         raise NotImplementedError("FX asks for a callable, but only `Launches` runs this")
@@ -94,9 +115,9 @@ def load(fragment: Fragment, options: Options, frozen: Container[fx.Node]) -> La
         kernel = compile_graph(graph, signature, options, fragment.device.type)
         return DeviceLaunch(kernel, *counts, fragment.device.index)
     if not (numbers := frozen_inputs(fragment, frozen)):
-        return Launch(compile_graph(graph, signature, options), *counts)
-    prepare, kernel = compile_frozen(graph, signature, options, numbers)
-    return Launch(kernel, *counts, prepare, numbers)
+        end = start_graph(graph, signature, options)
+        return Launch(lambda: (None, end()), *counts)
+    return Launch(start_frozen(graph, signature, options, numbers), *counts, numbers)
 
 
 class Use(NamedTuple):

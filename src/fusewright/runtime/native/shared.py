@@ -6,16 +6,18 @@ import ctypes
 import functools
 import sys
 import threading
+from collections.abc import Callable
 from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_uint, c_void_p, py_object
 from typing import TypeVar
 
 import numpy as np
 
 from fusewright.llvm.builder import Module
-from fusewright.llvm.objects import compile_module, using_llvm
+from fusewright.llvm.objects import using_llvm
+from fusewright.llvm.parallel import Job
 from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import POLL
-from fusewright.runtime.cache import cached
+from fusewright.runtime.cache import cached_later
 from fusewright.runtime.loader import Library, provide
 from fusewright.runtime.native import jobs, memory, methods, openmp, pool, python, signals, stacks
 from fusewright.runtime.native.records import global_name
@@ -59,18 +61,29 @@ _new_capsule = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(
 _keep_forever = PYFUNCTYPE(None, py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
-def build(processor: Processor) -> bytes:
+def runtime_module(processor: Processor) -> Module:
     module = Module(processor.features, processor.triple)
     for part in (memory, stacks, signals, pool, openmp, methods):
         part.emit(module)
-    return compile_module(module, processor)
+    return module
+
+
+@functools.cache
+def start_runtime() -> Callable[[], bytes]:
+    """Gives a function that waits for its code, which a new installation has to compile."""
+    processor = host_processor()
+
+    def start() -> Callable[[], bytes]:
+        job = Job(runtime_module(processor), processor)
+        job.start()
+        return job.code
+
+    return cached_later(("runtime", processor, sys.version, python.HEAD), start)
 
 
 class Runtime:
-    def __init__(self) -> None:
-        processor = host_processor()
-        key = "runtime", processor, sys.version, python.HEAD
-        self._library = Library(cached(key, lambda: build(processor)))
+    def __init__(self, code: bytes) -> None:
+        self._library = Library(code)
         self.address = self._library.address
         self.limits, self.heap = self.state(pool.Limits), self.state(memory.Heap)
         self.limits.scoped_key = 1 + SYSTEM.new_thread_key()
@@ -112,8 +125,9 @@ _load = functools.cache(Runtime)
 
 @functools.cache
 def runtime() -> Runtime:
+    code = start_runtime()()
     with using_llvm():  # threads that race to here must get the same one
-        return _load()
+        return _load(code)
 
 
 @functools.cache

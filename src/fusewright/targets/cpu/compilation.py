@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from fusewright.errors import UnsupportedError
 from fusewright.kernel.ir import Buffer, Program
+from fusewright.llvm.builder import Module
 from fusewright.llvm.objects import assembly
+from fusewright.llvm.pieces import Pieces
 from fusewright.llvm.processor import PROCESSORS, Processor
 from fusewright.loops.cpu import Cpu
 from fusewright.runtime.abi import CpuModule
 from fusewright.runtime.binary import Binary
 from fusewright.runtime.kernel import Kernel
+from fusewright.runtime.native.shared import start_runtime
 from fusewright.runtime.system import host_processor, on_linux, on_this_system
 from fusewright.schedule.dim import Band
 from fusewright.system.forks import cached_property
@@ -69,10 +72,22 @@ class CpuCompilation(Compilation):
 
     @cached_property
     def module(self) -> CpuModule:
-        return emit_program(self.scheduled, self.signature, self.processor, not self.platform)
+        return self._emitted(lambda module: None)
+
+    def _emitted(self, progress: Callable[[Module], None]) -> CpuModule:
+        polls = not self.platform
+        return emit_program(self.scheduled, self.signature, self.processor, polls, progress)
 
     def artefact(self) -> Binary:
-        return Binary.of(self.module, self.signature, self.processor)
+        return self.start(is_awaited=True)()
+
+    def start(self, is_awaited: bool = False) -> Callable[[], Binary]:
+        if not self.platform:
+            start_runtime()
+        pieces = Pieces(self.processor)
+        module = self._emitted(pieces.advance)
+        code = pieces.finish(module.ir, is_awaited)
+        return Binary.later(module, self.signature, self.processor, code)
 
     @staticmethod
     def load(artefact: Binary) -> Kernel:

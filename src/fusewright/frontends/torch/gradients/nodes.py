@@ -21,6 +21,7 @@ from fusewright.frontends.torch.linking import Boxed, as_function
 from fusewright.frontends.torch.rules.registry import BadValueError
 from fusewright.frontends.torch.sharing import has_storage
 from fusewright.frontends.torch.workarounds import with_eager_checkpoints
+from fusewright.system.forks import cached_property
 
 _MOST_BACKWARD_PASSES = 8  # Each set of used outputs has its own. Further sets run in PyTorch.
 
@@ -73,12 +74,14 @@ class Differentiable:
     def __init__(self, forward: fx.Graph, plan: Plan) -> None:
         self.forward, self.plan = forward, plan
         self.was_replayed = False
-        self._run = as_function(forward)
         self._backward: dict[frozenset[int], Boxed | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"source": self.source} if hasattr(self, "source") else None
-        return Differentiable, (self.forward, self.plan), state
+        return Differentiable, (self.forward, self.plan)
+
+    @cached_property
+    def _run(self) -> Boxed:
+        return as_function(self.forward)
 
     def __call__(self, *arguments: Any) -> list[Any]:
         plan, was_enabled = self.plan, torch.is_grad_enabled()

@@ -35,9 +35,11 @@ class BackwardPasses:
     def backward(self, used: frozenset[int]) -> fx.Graph | None:
         try:
             with torch._dynamo.convert_frame.compile_lock:
-                return stored(self.key and (self.key, used), lambda: self.compile(used))
+                graph, store = stored(self.key and (self.key, used), lambda: self.compile(used))
         except RunsEagerly:
             return None
+        store()
+        return graph
 
     def compile(
         self, used: frozenset[int], observe: Callable[[Partition], None] = lambda parts: None

@@ -35,10 +35,15 @@ class PhaseEmitter:
     """With `polls`, long loops ask now and then whether a signal's handler has raised."""
 
     def __init__(
-        self, module: Module, top: ScheduledProgram, processor: Processor, polls: bool
+        self,
+        module: Module,
+        top: ScheduledProgram,
+        processor: Processor,
+        polls: bool,
+        progress: Callable[[Module], None],
     ) -> None:
         self.module, self.parallel_ns, self.polls = module, processor.parallel_ns, polls
-        self.processor = processor
+        self.processor, self.progress = processor, progress
         self.is_alone = len(top.schedules) == 1 and not isinstance(top.schedules[0], NestSchedule)
         self.keys: dict[int, str] = {}
         self.repeats = Counter(map(self._key, top.pairs))
@@ -167,13 +172,14 @@ class PhaseEmitter:
             self.functions[key] = name = f"kernel{len(self.functions)}"
             types = [I64, I64, PTR, *(word.type for word in (*words, *launch))]
             own = self.module.function(name, VOID, types)
-            if scope.table is not None:
-                self.module.separable.append(name)
             first, last, sizes, *given = own.parameters
             inner = scope.moved(sizes, used, given[: len(words)])
             if is_nest:
                 inner = enter_nest(replace(inner, launch=given[-1] if launch else None), used)
             self._emit(inner, pair, share and (first, last))
+            if scope.table is not None:
+                self.module.separable.append(name)
+                self.progress(self.module)
         share = share or (fn.const(I64, 0), fn.const(I64, 0))
         fn.call(self.functions[key], VOID, [*share, scope.sizes, *words, *launch])
         return True

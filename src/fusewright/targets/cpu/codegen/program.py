@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fusewright.fuse.memory import allocate, phases
 from fusewright.graph.index import Expr, Size, Symbol, estimate
 from fusewright.graph.ranges import greatest
@@ -22,9 +24,16 @@ _NS_FOR_EACH_LINE = 100
 
 
 def emit_program(
-    scheduled: ScheduledProgram, signature: Signature, processor: Processor, polls: bool = True
+    scheduled: ScheduledProgram,
+    signature: Signature,
+    processor: Processor,
+    polls: bool = True,
+    progress: Callable[[Module], None] = lambda module: None,
 ) -> CpuModule:
-    """Code that `polls` for signals needs the runtime, so exported code does not."""
+    """Code that `polls` for signals needs the runtime, so exported code does not.
+
+    `progress` is called each time that the module has gained a separable function.
+    """
     program, module = scheduled.program, Module(processor.features, processor.triple)
     arena = allocate(program, phases(program))
     sizes = [size for port in signature.ports for size in port.shape]
@@ -39,7 +48,7 @@ def emit_program(
 
     fn = module.function(RUN, I32, [PTR, PTR, PTR], prefix="")
     table, given, launch = fn.parameters
-    emitter = PhaseEmitter(module, scheduled, processor, polls)
+    emitter = PhaseEmitter(module, scheduled, processor, polls, progress)
     emitter.program(Scope(fn, layout, given, table, launch), scheduled)
     fn.ret(fn.const(I32, 0))
     if symbols:
