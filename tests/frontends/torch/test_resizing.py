@@ -53,6 +53,7 @@ def test_a_scale_that_leaves_a_length_unchanged_or_doubled(dynamic):
     for shape in [(2, 2, 3, 4), (2, 2, 4, 200)][: 2 - dynamic]:
         x = torch.randn(shape)
         torch.testing.assert_close(with_gradient(fast, x), with_gradient(resized, x))
+        torch.testing.assert_close(fast(x), resized(x))
 
 
 def test_resizing_compiles_once_for_all_sizes():

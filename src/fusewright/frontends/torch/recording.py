@@ -1,29 +1,32 @@
-"""Traces a piece in a single pass, if it needs no gradients and writes no argument.
+"""Traces a piece in a single pass, if it writes no argument and returns no view of one.
 
 AOTAutograd runs a piece two or three times, under several wrappers, to learn of its writes, views
-and gradients. Most pieces of a model in inference have none, and are recorded here instead.
+and gradients. Most pieces of a model are plain functions, and are recorded here instead.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import fx
 from torch._decomp import _should_decompose_because_unsafe_op
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._functorch._aot_autograd import descriptors
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor, autograd_would_have_decomposed
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
+from torch.fx.experimental.proxy_tensor import disable_autocast_cache
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 
 from fusewright.frontends.torch.cutting import allows_cuts
 from fusewright.frontends.torch.decompositions import decompositions
 from fusewright.frontends.torch.kinds import base_of, size_by_formula
-from fusewright.frontends.torch.pieces import example_of
 from fusewright.frontends.torch.sizes import Sizes, expression
 from fusewright.frontends.torch.tensors import holds_its_values, is_plain, tensors_in
 
@@ -40,24 +43,66 @@ class NotRecordable(Exception):
 def record(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphModule:
     """A functional graph of ATen operators, described as AOTAutograd would describe it.
 
-    Call it with the examples' fake mode active.
+    If a result needs gradients, this is the joint graph, which gives the inputs' gradients after
+    the results. Call it with the examples' fake mode active.
     """
     for node in module.graph.nodes:
         is_call = node.op not in ("placeholder", "output")
-        has_history = any(not x.is_leaf for x in tensors_in(example_of(node)))
-        if node.op == "get_attr" or (is_call and (has_history or not allows_cuts(node))):
+        if node.op == "get_attr" or (is_call and not allows_cuts(node)):
             raise NotRecordable
     recorder = _Recorder()
     for k, example in enumerate(examples):
         recorder.add_input(example, descriptors.PlainAOTInput(k))
     runner = _Runner(module, recorder)
-    try:
-        with enable_python_dispatcher(), recorder:
-            results = runner.run(*examples)
-    finally:
-        for context in reversed(runner.autocasts):
-            _exit_autocast(context)
-    return recorder.finish(results)
+    with enable_python_dispatcher(), _autograd_isolated():
+        try:
+            with recorder:
+                results = runner.run(*examples)
+        finally:
+            for context in reversed(runner.autocasts):
+                _exit_autocast(context)
+        outputs = {descriptors.PlainAOTOutput(k): x for k, x in enumerate(results)}
+        if any(base_of(x).op != "call_function" for x in recorder.nodes(tensors_in(results))):
+            raise NotRecordable
+        if any(x.requires_grad for x in tensors_in(results)):
+            outputs |= _gradients(recorder, examples, results)
+    return recorder.finish(outputs)
+
+
+@contextmanager
+def _autograd_isolated() -> Iterator[None]:
+    """No fake tensor may reach the user's hooks, autocast's cache or a device's thread."""
+    with (
+        _disable_saved_tensors_hooks_during_tracing(),
+        disable_autocast_cache(),
+        torch.autograd.set_multithreading_enabled(False),
+    ):
+        yield
+
+
+def _gradients(
+    recorder: _Recorder, examples: Sequence[Any], results: Sequence[Any]
+) -> dict[Any, torch.Tensor | None]:
+    """Records the backward pass. Results that share memory would need a common history."""
+    tensors = tensors_in(results)
+    ends = {k: x for k, x in enumerate(results) if getattr(x, "requires_grad", False)}
+    sources = {k: x for k, x in enumerate(examples) if getattr(x, "requires_grad", False)}
+    if (
+        len({*map(base_of, recorder.nodes(tensors))}) < len(tensors)
+        or not all(is_plain(x) and x.grad_fn for x in ends.values())
+        or any(map(is_traceable_wrapper_subclass, examples))
+    ):
+        raise NotRecordable
+    tangents = [torch.empty_like(x) for x in ends.values()]
+    recorder.start_backward(dict(zip(ends, tangents, strict=True)))
+    with recorder, torch._C._DisableAutocast():
+        found = torch.autograd.grad(
+            [*ends.values()], [*sources.values()], tangents, allow_unused=True
+        )
+    if not all(map(is_plain, tensors_in(found))):
+        raise NotRecordable
+    described = (descriptors.GradAOTOutput(descriptors.PlainAOTInput(k)) for k in sources)
+    return dict(zip(described, found, strict=True))
 
 
 class _Runner(fx.Interpreter):  # type: ignore[misc]
@@ -67,7 +112,7 @@ class _Runner(fx.Interpreter):  # type: ignore[misc]
         self.autocasts: list[Any] = []  # those that are open
 
     def run_node(self, node: fx.Node) -> Any:
-        self.recorder.stack_trace = node.meta.get("stack_trace")
+        self.recorder.move_to(node.meta.get("stack_trace"))
         result = super().run_node(node)
         if node.target is _enter_autocast:
             self.autocasts.append(result)
@@ -80,7 +125,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.graph, self.root = fx.Graph(), torch.nn.Module()
-        self.stack_trace: str | None = None
+        self._stack_traces: list[tuple[int, str | None]] = [(0, None)]  # by autograd's count
+        self._is_backward = False
         self._tensors: dict[int, tuple[torch.Tensor, fx.Node]] = {}  # by identity
         self._sizes: dict[Any, fx.Node] = {}
 
@@ -97,24 +143,39 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         is_tensor = type(example) is FakeTensor and is_plain(example) and holds_its_values(example)
         if not (is_tensor or isinstance(example, torch.SymInt)):
             raise NotRecordable
-        node = self.graph.placeholder(f"input_{len(self.graph.nodes)}")
+        self._placeholder("input", example, what)
+
+    def _placeholder(self, stem: str, example: Any, what: Any) -> fx.Node:
+        node = self.graph.placeholder(f"{stem}_{len(self.graph.nodes)}")
         node.meta["desc"] = what
         self._bind(example, node)
+        return node
 
-    def finish(self, results: Sequence[Any]) -> fx.GraphModule:
-        outputs = self._nodes(tuple(results))
-        for result, node in zip(results, outputs, strict=True):
-            is_tensor = isinstance(result, torch.Tensor)
-            if is_tensor and (result.requires_grad or base_of(node).op != "call_function"):
-                raise NotRecordable
-        end = self.graph.output(outputs)
-        end.meta["desc"] = [*map(descriptors.PlainAOTOutput, range(len(outputs)))]
+    def move_to(self, stack_trace: str | None) -> None:
+        self._stack_traces.append((torch.autograd._get_sequence_nr(), stack_trace))
+
+    def start_backward(self, tangents: Mapping[int, torch.Tensor]) -> None:
+        """PyTorch's partitioner knows the passes by a tag, and the tangents by their name."""
+        for node in self.graph.nodes:
+            node.meta["partitioner_tag"] = "is_forward"
+        self._is_backward = True
+        with self.graph.inserting_before(self._first_call()):
+            for k, tangent in tangents.items():
+                what = descriptors.TangentAOTInput(descriptors.PlainAOTOutput(k))
+                self._placeholder("tangents", tangent, what)
+
+    def _first_call(self) -> fx.Node:
+        return self.graph.find_nodes(op="placeholder")[-1].next
+
+    def finish(self, outputs: Mapping[Any, Any]) -> fx.GraphModule:
+        """`outputs` are values by their descriptions."""
+        self.graph.output(self.nodes((*outputs.values(),))).meta["desc"] = [*outputs]
         self.graph.eliminate_dead_code()
         sizes = Sizes()
         for node in self.graph.find_nodes(op="placeholder"):
             sizes.bind(node)
-        if not all(sizes.is_bound(x.meta["val"]) for x in self._sizes.values()):
-            raise NotRecordable
+        for formula in self._sizes:
+            sizes.size(formula)  # It refuses unknown symbols, and all but integer arithmetic.
         return fx.GraphModule(self.root, self.graph)
 
     def __torch_dispatch__(
@@ -136,7 +197,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         result = target(*args, **kwargs)
         if target is aten.lift_fresh.default:
             target, args = aten.lift_fresh_copy.default, (self._constant(args[0], result),)
-        node = self.graph.call_function(target, *self._nodes((tuple(args), kwargs)))
+        node = self.graph.call_function(target, *self.nodes((tuple(args), kwargs)))
         self._bind(result, node)
         return result
 
@@ -178,7 +239,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return node
 
     def _bind(self, value: Any, node: fx.Node) -> None:
-        node.meta.update(val=value, stack_trace=self.stack_trace)
+        node.meta.update(val=value, stack_trace=self._stack_trace())
+        if self._is_backward:
+            node.meta["partitioner_tag"] = "is_backward"
         if isinstance(value, torch.Tensor) and id(value) not in self._tensors:
             self._tensors[id(value)] = value, node
         elif isinstance(value, tuple | list):
@@ -187,7 +250,14 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         elif value is not None and (node.op != "placeholder" or torch.is_tensor(value)):
             raise NotRecordable
 
-    def _nodes(self, values: Any) -> Any:
+    def _stack_trace(self) -> str | None:
+        """A gradient has that of its forward operator."""
+        if self._is_backward and (function := torch._C._current_autograd_node()):
+            count, key = function._sequence_nr(), operator.itemgetter(0)
+            return self._stack_traces[bisect_right(self._stack_traces, count, key=key) - 1][1]
+        return self._stack_traces[-1][1]
+
+    def nodes(self, values: Any) -> Any:
         return fx.node.map_aggregate(values, self._node)
 
     def _node(self, value: Any) -> Any:
@@ -195,8 +265,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             if (formula := expression(value)).is_number:
                 return int(formula)
             if formula not in self._sizes:
-                self._sizes[formula] = self.graph.call_function(size_by_formula)
-                self._sizes[formula].meta["val"] = value
+                with self.graph.inserting_before(self._first_call()):  # which both passes see
+                    node = self._sizes[formula] = self.graph.call_function(size_by_formula)
+                node.meta.update(val=value, partitioner_tag="is_forward")
             return self._sizes[formula]
         if isinstance(value, torch.SymFloat | torch.SymBool):
             raise NotRecordable

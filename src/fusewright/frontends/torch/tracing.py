@@ -12,6 +12,7 @@ import torch
 import torch._inductor.config
 from torch import fx
 from torch._dynamo.exc import RestartAnalysis
+from torch._functorch._aot_autograd.descriptors import PlainAOTOutput
 from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, tracing
@@ -94,9 +95,18 @@ class Tracer:
         if not self.keeps_offsets:
             # Whatever goes wrong here, AOTAutograd either copes with it or says why not.
             with suppress(Exception), self._tracing(), self.fake_mode:
-                module = record(self.module, self.examples)
-                return Trace(module, None, None, module.graph.output_node().meta["desc"])
+                return self._recorded()
         return self._trace_fully()
+
+    def _recorded(self) -> Trace:
+        module = record(self.module, self.examples)
+        outputs = module.graph.output_node().meta["desc"]
+        results = [x for x in outputs if isinstance(x, PlainAOTOutput)]
+        if len(results) == len(outputs):
+            return Trace(module, None, None, results)
+        draws = number_draws(module.graph)
+        forward, backward = split_joint(module, (), num_fwd_outputs=len(results))
+        return Trace(forward, backward, None, results, draws)
 
     def _trace_fully(self) -> Trace:
         modules: list[fx.GraphModule] = []

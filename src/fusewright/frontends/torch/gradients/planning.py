@@ -43,8 +43,8 @@ def plan_training(
 
     `wanted` holds the caller's results by their descriptions.
     """
-    assert trace.backward and trace.metadata
-    if trace.metadata.indices_of_inputs_that_requires_grad_with_mutations_in_bw:
+    assert trace.backward
+    if trace.metadata and trace.metadata.indices_of_inputs_that_requires_grad_with_mutations_in_bw:
         raise RunsEagerly("its backward pass writes a tensor that needs gradients")
     forward, backward = trace.forward.graph, trace.backward.graph
     saved = list(forward.output_node().args[0][len(trace.results) :])
