@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Axis, Index, terms_of, total, volume
+from fusewright.graph.index import Axis, Index, axes_of, leaves_of, terms_of, total, volume
 from fusewright.graph.nodes import topological
 from fusewright.kernel.ir import Buffer, Load, Value, Values
 from fusewright.llvm.builder import PTR, Reg
@@ -19,6 +19,19 @@ def opaque(pointer: Reg) -> Reg:
     return pointer.fn.emit(PTR, f'call ptr asm "", "=r,0"({pointer})')
 
 
+def _advanced(pointer: Reg, buffer: Buffer, elements: Reg) -> Reg:
+    return opaque(pointer.offset(memory_type(buffer.dtype), elements))
+
+
+def _left_alone(offset: Index, moving: frozenset[Axis]) -> Index:
+    """The terms that hold none of these axes, but for the constant one."""
+    return total(
+        volume(product) * factor
+        for product, factor in terms_of(offset).items()
+        if product and all(atom.axes.isdisjoint(moving) for atom in product)
+    )
+
+
 class Factors:
     """LLVM will not take a sum apart to move some of it out of a loop. So each load here reads
     from a pointer of its own, which holds all of the offset that the `moving` axes leave alone."""
@@ -26,6 +39,7 @@ class Factors:
     def __init__(self, moving: frozenset[Axis]) -> None:
         self._moving, self._values = moving, Values()
         self._starts: dict[tuple[Buffer, DType, Index], Buffer] = {}
+        self._bases: dict[Buffer, tuple[Index, Reg]] = {}
         self._made: dict[tuple[object, ...], list[Value]] = {}
 
     def at(self, factor: Value, point: Mapping[Axis, Index]) -> list[Value]:
@@ -37,21 +51,27 @@ class Factors:
             self._made[key] = topological([moved])
         return self._made[key]
 
+    def hoist(self, place: Place, steps: Collection[Axis]) -> None:
+        """Works out, before the loops over several `steps`, what none of them moves.
+
+        With sizes that come with the call, that is a long formula for each row.
+        """
+        for (buffer, _, start), own in self._starts.items():
+            if len(steps) > 1 and leaves_of(start) != axes_of(start):
+                fixed = _left_alone(start, frozenset(steps))
+                self._bases[own] = fixed, _advanced(place.pointers[buffer], own, place.index(fixed))
+
     def with_pointers(self, place: Place) -> Place:
-        starts = {
-            own: opaque(place.pointers[buffer].offset(memory_type(own.dtype), place.index(start)))
-            for (buffer, _, start), own in self._starts.items()
-        }
+        starts = {}
+        for (buffer, _, start), own in self._starts.items():
+            fixed, base = self._bases.get(own) or (0, place.pointers[buffer])
+            starts[own] = _advanced(base, own, place.index(start - fixed))
         return replace(place, pointers={**place.pointers, **starts})
 
     def _rebased(self, value: Value) -> Value | None:
         if not isinstance(value, Load) or value.guarded or value.shift:
             return None
-        start = total(
-            volume(product) * factor
-            for product, factor in terms_of(value.offset).items()
-            if product and all(atom.axes.isdisjoint(self._moving) for atom in product)
-        )
+        start = _left_alone(value.offset, self._moving)
         key = value.buffer, value.dtype, start  # one array may be read as words and as elements
         own = self._starts.setdefault(key, replace(value.buffer, dtype=value.dtype))
         return self._values.load(own, value.offset - start)

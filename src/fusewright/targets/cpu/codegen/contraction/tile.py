@@ -60,6 +60,7 @@ def emit_tile(
         with place.fn.when(applies):
             tile = _Tile(place, kernel, schedule, dict(zip(axes, spans, strict=True)), ahead)
             with place.fn.when(has_steps):
+                tile.factors.hoist(tile.place, schedule.steps)
                 tile.run(tile.place, schedule.steps)
             tile.finish(continues)
 
@@ -83,6 +84,8 @@ def _spans(
     length, last = place.index(limit), last_length(limit)
     if last is not None:
         yield from (_Span(count, length.eq(count)), _Span(last, length.ne(count), is_tail=True))
+    elif axis in schedule.unrolled and schedule.slides:  # only whole tiles share their loads
+        yield from (_Span(count, length.eq(count)), _Span(count, length.ne(count), limit, True))
     elif axis in schedule.unrolled:
         few = 1 if schedule.row_factors else _FEW_ROWS if count > 2 * _FEW_ROWS else 0
         yield _Span(count, length > few, limit)
@@ -94,6 +97,15 @@ def _spans(
         yield _Span(count, length.ne(count) & (length > short), limit, True)
         if short:
             yield _Span(short, length <= short, limit, True)
+
+
+def _before_later_loads(registers: Sequence[Reg]) -> None:
+    """Has these computed first. LLVM would do all loads at the start, and run out of registers."""
+    fn, features = registers[0].fn, registers[0].fn.module.features
+    kind = "w" if "neon" in features else "v" if "sse2" in features else None
+    registers = [x for x in registers if kind and x.type.bits >= 8]
+    constraints = ",".join([*[str(kind)] * len(registers), "~{memory}"])
+    fn.do(f'call void asm sideeffect "", "{constraints}"({", ".join(map(str, registers))})')
 
 
 class _Tile:
@@ -125,7 +137,8 @@ class _Tile:
             for row in rows
         }
         self.factors = Factors(frozenset((schedule.steps[-1], *schedule.packed)))
-        is_rare = any(span.is_tail for span in spans.values()) and not schedule.slides
+        slides = schedule.slides and all(spans[axis].limit is None for axis in schedule.unrolled)
+        is_rare = any(span.is_tail for span in spans.values()) and not slides
         self.unroll = 1 if is_rare else schedule.unroll
         order = list(itertools.product(range(len(fields)), self.sums))
         if self.sums_lanes:  # each row loads bytes of its own, which should not stay alive
@@ -186,8 +199,7 @@ class _Tile:
                 for total, a, b, mask in zip(sums, left, right, masks, strict=True):
                     more = multiply_add(a, b, total.value, dot)
                     total.value = more if mask is None else mask.select(more, total.value)
-                # Or LLVM would do all loads first, and run out of registers.
-                place.fn.do('call void asm sideeffect "", "~{memory}"()')
+                _before_later_loads([total.value for total in sums])
 
     def finish(self, continues: Reg) -> None:
         schedule, place, unrolled = self.schedule, self.place, self.schedule.unrolled

@@ -156,7 +156,8 @@ class _Rewriter:
         if not self.sums_lanes:
             many, few = sorted(chooser.own, key=choice.packed.keys().isdisjoint)
         if not set(choice.packed).isdisjoint(chooser.shared):
-            many, few = [], many + few
+            # Neighbouring tiles then use whole runs of memory, and not a line here and there.
+            many, few = [], [*choice.packed, *many, *few]
         elif choice.streams or not (few or self._is_one_stream()):
             many, few = [], few + many
         batch = [axis for axis in chooser.stored if axis not in many and axis not in few]
