@@ -108,3 +108,11 @@ def test_exact_quotient():
     assert ix.exact_quotient((S + 2) * (T + 1) * 6, 3 * T + 3) == 2 * S + 4
     assert ix.exact_quotient(S * T + 1, S) is None
     assert ix.exact_quotient(S, 0) is None
+
+
+def test_the_halves_of_any_length_stay_inside_it():
+    n = Symbol(0, 2, 512)
+    for half in n // 2, (n + 1) // 2:
+        assert ix.within(Axis(0, half), n) and ix.within(half + Axis(0, n - half), n)
+    assert ix.within(n // 2 + Axis(0, n // 2), n)
+    assert not ix.within((n + 1) // 2 + Axis(0, (n + 1) // 2), n)

@@ -375,17 +375,21 @@ def _is_never_negative(size: Expr) -> bool:
     terms = terms_of(shifted).items()
     if all(k >= 0 and all(map(_is_nonnegative, product)) for product, k in terms):
         return True
-    return any(isinstance(leaf, Bounded) for leaf in size.leaves) and _holds_at_the_ends(size)
+    return _holds_at_the_ends(size)
 
 
 def _holds_at_the_ends(size: Expr) -> bool:
     """A size that only grows or only falls with an atom is least at one end of that atom's range.
 
     Minima and maxima go first, and then the innermost symbol, whose limit may hold outer ones.
+    Without such symbols, only quotients by a number are tried, as in `n // 2 <= n`.
     """
-    atoms = {
-        a: None for p in size.terms for a in p if any(isinstance(x, Bounded) for x in a.leaves)
-    }
+    every = {atom: None for product in size.terms for atom in product}
+    atoms = [a for a in every if any(isinstance(x, Bounded) for x in a.leaves)]
+    if not atoms and all(isinstance(x.right, int) for x in size.binaries) and size.typical >= 0:
+        atoms = [a for a in every if isinstance(a, Binary) and a.name == "div"]
+    if not atoms:
+        return False
     atom = max(atoms, key=lambda a: (a.depth, a.number) if isinstance(a, Bounded) else (math.inf,))
     if any(product.count(atom) > 1 for product in size.terms):
         return False
