@@ -301,7 +301,13 @@ class _Maker:
             updates = self.operand(shape, x.dtype)
             if self.random.random() < 0.2:
                 updates = updates + views.take(x, indices, axis)
-            return self.tamed(reductions.scatter(reducer, x, indices, updates, axis))
+            is_elementwise = indices.rank == 1 and axis % 2 == 1
+            if is_elementwise:
+                column = views.reshape(indices, [*indices.shape, *[1] * (x.rank - axis - 1)])
+                indices = nodes.cast(column, DType.int64) - nodes.iota(shape, 0)
+            return self.tamed(
+                reductions.scatter(reducer, x, indices, updates, axis, is_elementwise)
+            )
 
     def scan(self, x):
         if x.rank:

@@ -20,6 +20,7 @@ from fusewright.graph.nodes import (
     Mosaic,
     Node,
     Reduce,
+    Scatter,
     View,
 )
 from fusewright.graph.primitives import PRIMITIVES
@@ -42,6 +43,7 @@ _REDONE_IN_CACHE, _REDONE_IN_MEMORY = 6, 32
 _CACHED_BYTES = 1 << 22
 # A gather computes just the elements that it picks if they are at most this share of its source.
 _SPARSE_SHARE = 1 / 8
+_LARGE_GATHER = 1 << 16  # elements, from which a table of its indices is worth a stage
 # Runs shorter than this fill no vector, so they are best handled together with their neighbours.
 _SHORT_RUN = 16
 _SHORT_ROW = 128  # in longer rows, a pass over a narrow piece touches few of the lines
@@ -101,9 +103,12 @@ def _addressed(node: Node) -> tuple[Node, ...]:
     """The operands that a node needs in memory."""
     if isinstance(node, Compound):
         return node.operands[: len(node.operands) - node.carried]
-    if isinstance(node, Gather) and _share(node) > _SPARSE_SHARE:
-        return node.operands[:1]
-    return ()
+    if not isinstance(node, Gather) or _share(node) <= _SPARSE_SHARE:
+        return ()
+    source = node.operands[0]
+    # Gathers along two axes are one gather, unless that would pick each element many times.
+    composes = isinstance(source, Gather) and estimate(node.size) <= 2 * estimate(source.size)
+    return () if composes else (source,)
 
 
 def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
@@ -119,6 +124,7 @@ def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
             demand.reader = reader if not demand.uses or demand.reader is reader else None
             demand.uses += uses
             demand.share += share * _share(node) if is_picked else share
+            demand.is_repeated |= _reuses_indices(node) and operand is node.operands[1]
             if isinstance(node, View):
                 demand.is_moved |= without_reshape(node) is node
                 demand.is_repeated |= _repeats(node)
@@ -192,6 +198,14 @@ def _repeats(node: View) -> bool:
     last = [i for i in coordinates(node.shape) if i != 0][-1]
     is_along_last = any(last in axes_of(index) for index in node.position)
     return is_along_last or size >= _SHORT_RUN * source_size
+
+
+def _reuses_indices(node: Node) -> bool:
+    """Whether it is a large gather or scatter in which each index serves many elements."""
+    if not isinstance(node, Gather | Scatter):
+        return False
+    moved = estimate((node if isinstance(node, Gather) else node.operands[2]).size)
+    return moved >= max(_LARGE_GATHER, _SHORT_RUN * estimate(node.operands[1].size))
 
 
 def is_selectable(node: Mosaic) -> bool:

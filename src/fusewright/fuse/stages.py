@@ -231,8 +231,9 @@ class _Lowering:
     def _scatter(self, node: Scatter, buffer: Buffer) -> None:
         _, indices, updates = node.operands
         at, inliner = self._axes(updates.shape), self._inliner()
-        values, axis, after = inliner.values, node.axis, node.axis + indices.rank
-        index = inliner.element(indices, at[axis:after])
+        values, axis = inliner.values, node.axis
+        after = axis + (1 if node.is_elementwise else indices.rank)
+        index = inliner.element(indices, at if node.is_elementwise else at[axis:after])
         # Read as unsigned, a negative index is too large as well.
         ends = (values.cast(v, DType.uint64) for v in (index, values.position(node.shape[axis])))
         store = Store(

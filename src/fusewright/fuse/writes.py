@@ -76,7 +76,8 @@ def _written_back(nodes: Sequence[Node]) -> dict[Node, Mosaic]:
 
 def _can_move(inner: Node, part: Node, whole: Node) -> bool:
     if isinstance(inner, Scatter):  # the rows that it writes must be rows of the whole
-        return inner.shape[inner.axis] != 1 and _row_start(inner, part, whole) is not None
+        has_rows = inner.shape[inner.axis] != 1 and not inner.is_elementwise
+        return has_rows and _row_start(inner, part, whole) is not None
     return as_write(inner) is not None
 
 

@@ -207,10 +207,14 @@ class Scatter(Node):
 
     Each update is combined into base with `reducer`, or replaces it if that is None. One whose
     index is out of range is skipped.
+
+    If it `is_elementwise`, each update has an index of its own, and keeps its coordinates along
+    the other axes. The updates may then be shorter than base along those.
     """
 
     reducer: str | None
     axis: int
+    is_elementwise: bool = False
 
 
 @runtime_checkable

@@ -99,7 +99,8 @@ class _Printer:
             case Scan():
                 return f"scan {node.reducer} {operands} along {node.axis}"
             case Scatter():
-                return f"scatter {node.reducer or 'set'} {operands} along {node.axis}"
+                kind = "scatter elements" if node.is_elementwise else "scatter"
+                return f"{kind} {node.reducer or 'set'} {operands} along {node.axis}"
             case Call():
                 results = [f"{dtype}{self.indices(shape)}" for shape, dtype in node.results]
                 return f"call {node.callee!r}({operands}) -> {', '.join(results)}"

@@ -72,16 +72,27 @@ def scan(reducer: str, x: Node, axis: int) -> Node:
     return cast(Scan(x.shape, wide.dtype, (wide,), reducer, axis), x.dtype)
 
 
-def scatter(reducer: str | None, base: Node, indices: Node, updates: Node, axis: int) -> Node:
-    """See `Scatter`. `updates` broadcast to the shape of `take(base, indices, axis)`."""
+def scatter(
+    reducer: str | None,
+    base: Node,
+    indices: Node,
+    updates: Node,
+    axis: int,
+    is_elementwise: bool = False,
+) -> Node:
+    """See `Scatter`. `updates` broadcast to the shape of `take(base, indices, axis)`, or to that
+    of the indices if it `is_elementwise`."""
     axis = normal_axis(axis, base.rank)
-    if not indices.dtype.is_integer or updates.dtype is not base.dtype:
+    has_rank = indices.rank == base.rank or not is_elementwise
+    if not indices.dtype.is_integer or updates.dtype is not base.dtype or not has_rank:
         raise GraphError(f"{updates} cannot be scattered into {base} by {indices}")
-    updates = broadcast_to(updates, (*base.shape[:axis], *indices.shape, *base.shape[axis + 1 :]))
+    taken = (*base.shape[:axis], *indices.shape, *base.shape[axis + 1 :])
+    updates = broadcast_to(updates, indices.shape if is_elementwise else taken)
     if base.size == 0 or updates.size == 0:
         return base
     if reducer:
         _check_reducer(reducer, base.dtype)
     wide = base.dtype.widened if reducer else base.dtype
     operands = cast(base, wide), cast(indices, DType.int64), cast(updates, wide)
-    return cast(Scatter(base.shape, wide, operands, reducer, axis), base.dtype)
+    made = Scatter(base.shape, wide, operands, reducer, axis, is_elementwise and base.rank > 1)
+    return cast(made, base.dtype)

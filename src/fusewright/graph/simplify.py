@@ -16,6 +16,8 @@ from fusewright.graph.nodes import (
     Input,
     Mosaic,
     Node,
+    Reduce,
+    Scatter,
     View,
     apply,
     cast,
@@ -25,7 +27,8 @@ from fusewright.graph.nodes import (
     with_operands,
 )
 from fusewright.graph.primitives import compute
-from fusewright.graph.views import as_write
+from fusewright.graph.reductions import reduce
+from fusewright.graph.views import as_write, without_repeats
 
 # Repeated squaring in float64 stays far inside a float32 ULP up to here.
 _LARGEST_UNROLLED_POWER = 64
@@ -64,6 +67,12 @@ def _content(node: Node) -> tuple[object, ...]:
 def _rewrite(node: Node) -> Node | None:
     if isinstance(node, View):
         return _fold_view(node)
+    if isinstance(node, Reduce) and node.reducer in ("max", "min"):
+        distinct = without_repeats(node.operands[0], node.axes)  # max(x, x) = x
+        if distinct is not node.operands[0]:
+            return reduce(node.reducer, distinct, node.axes, keepdims=True)
+    if isinstance(node, Scatter) and _changes_nothing(node):
+        return node.operands[0]
     if not isinstance(node, Elementwise):
         return None
     constants = [x for x in node.operands if isinstance(x, Constant)]
@@ -73,6 +82,14 @@ def _rewrite(node: Node) -> Node | None:
     if node.primitive == "cast":
         return _fold_casts(node) or _sink_broadcast(node)
     return _apply_identity(node) or _sink_broadcast(node)
+
+
+def _changes_nothing(node: Scatter) -> bool:
+    """Whether it writes a constant over the same one."""
+    base, _, updates = node.operands
+    if node.reducer or not (isinstance(base, Constant) and isinstance(updates, Constant)):
+        return False
+    return _content(base)[1:] == _content(updates)[1:]
 
 
 def _fold_view(node: View) -> Node | None:

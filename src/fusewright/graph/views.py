@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fusewright.errors import GraphError
@@ -12,6 +12,7 @@ from fusewright.graph.index import (
     Shape,
     Size,
     at_most,
+    axes_of,
     coordinates,
     flatten,
     total,
@@ -59,6 +60,18 @@ def without_reshape(x: Node) -> Node:
         in_order = flatten(x.position, source.shape) == flatten(coordinates(x.shape), x.shape)
         return source if in_order else x
     return x
+
+
+def without_repeats(x: Node, axes: Iterable[int] | None = None) -> Node:
+    """x with dimensions of 1 where it is a broadcast, if they are among `axes`."""
+    if not isinstance(x, View):
+        return x
+    used, at = frozenset().union(*map(axes_of, x.position)), coordinates(x.shape)
+    shape = list(x.shape)
+    for k in range(x.rank) if axes is None else axes:
+        if at[k] not in used and at_most(1, shape[k]):
+            shape[k] = 1
+    return x if tuple(shape) == x.shape else view(x, shape, coordinates(shape))
 
 
 def transpose(x: Node, order: Sequence[int]) -> Node:

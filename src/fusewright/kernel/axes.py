@@ -106,11 +106,15 @@ def merge_contiguous(kernel: Kernel, numbers: Iterator[int] | None = None) -> Ke
     return replace(with_axes(kernel, outer, inner, mapping), limits=limits)
 
 
+def axes_of_access(access: Load | Store) -> frozenset[Axis]:
+    """Those along which its address varies."""
+    return axes_of(access.offset) | access.shift.axes if access.shift else axes_of(access.offset)
+
+
 def footprint(access: Load | Store) -> int:
     """About how many bytes an access touches."""
-    axes = axes_of(access.offset) | access.shift.axes if access.shift else axes_of(access.offset)
     size = (access if isinstance(access, Load) else access.buffer).dtype.itemsize
-    count = math.prod([estimate(axis.extent) for axis in axes])
+    count = math.prod([estimate(axis.extent) for axis in axes_of_access(access)])
     return min(count * size, estimate(access.buffer.size) * access.buffer.dtype.itemsize)
 
 

@@ -114,7 +114,8 @@ class Store:
     loop nest, and combines the value into the buffer with `reducer`, if there is one. Without a
     shift, that reduces over the axes that the offset lacks, starting from the reducer's identity.
     With a shift it is a scatter onto what the buffer holds, in order along the axes that the
-    offset lacks.
+    offset lacks. Its condition is then `index < count`, on unsigned numbers, and updates with
+    different indices never meet.
     """
 
     buffer: Buffer

@@ -166,7 +166,10 @@ class Lanes:
         indices, updates = map(self.spread, node.operands[1:])
         if mask is not None:
             indices = where(_widened(mask, indices), indices, -1)
-        return scatter(node.reducer, base, indices, move_axis(updates, 0, node.axis), node.axis)
+        axis, updates = node.axis, move_axis(updates, 0, node.axis)
+        if node.is_elementwise:
+            indices, updates = (merge_axes(x, axis) for x in (move_axis(indices, 0, axis), updates))
+        return scatter(node.reducer, base, indices, updates, axis, node.is_elementwise)
 
     def _write(self, base: Node, write: Write, mask: Node | None) -> Node:
         value = self.spread(write.value)

@@ -57,7 +57,7 @@ def with_batch(node: Node, operands: tuple[Node, ...], count: Size) -> Node:
         case Reduce():
             axes = tuple(axis + 1 for axis in node.axes)
             return replace(node, shape=shape, operands=operands, axes=axes)
-        case Scan():
+        case Scan() | Scatter(is_elementwise=True):
             return replace(node, shape=shape, operands=operands, axis=node.axis + 1)
         case Gather() | Scatter():
             return _indexed(node, operands, count)

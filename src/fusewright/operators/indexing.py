@@ -7,11 +7,22 @@ from collections.abc import Sequence
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, at_most, coordinates, flatten, volume
-from fusewright.graph.nodes import Iota, Node, Operand, cast, constant, iota, size_value, where
+from fusewright.graph.nodes import (
+    Iota,
+    Node,
+    Operand,
+    Scatter,
+    broadcast_to,
+    cast,
+    constant,
+    iota,
+    size_value,
+    where,
+)
 from fusewright.graph.reductions import scatter
-from fusewright.graph.views import normal_axis, reshape, take
+from fusewright.graph.views import normal_axis, reshape, take, without_repeats
 from fusewright.operators.arithmetic import equal
-from fusewright.operators.shapes import expand_dims, select
+from fusewright.operators.shapes import expand_dims, merge_axes, select
 
 
 def position_type(size: Size) -> DType:
@@ -48,8 +59,27 @@ def offsets_along(shape: Sequence[Size], indices: Node, axis: int) -> Node:
 
 
 def take_along(x: Node, indices: Node, axis: int) -> Node:
-    """`numpy.take_along_axis`, for indices in range that have the shape of the result."""
-    return take(reshape(x, [x.size]), offsets_along(x.shape, indices, axis), 0)
+    """`numpy.take_along_axis`, for indices in range that have the shape of the result.
+
+    Where the indices are broadcast along the first or the last axes, whole slices are taken.
+    """
+    axis, distinct = normal_axis(axis, x.rank), without_repeats(indices)
+    is_whole = [distinct.shape[k] == 1 and indices.shape[k] == x.shape[k] for k in range(x.rank)]
+    first = next(k for k in range(axis + 1) if k == axis or not is_whole[k])
+    end = next(k for k in range(x.rank, axis, -1) if k == axis + 1 or not is_whole[k - 1])
+    own = reshape(distinct, distinct.shape[first:end])
+    offsets = broadcast_to(own, indices.shape[first:end])
+    offsets = offsets_along(x.shape[first:end], offsets, axis - first)
+    return take(merge_axes(x, first, end - first), offsets, first)
+
+
+def flat_scatter(node: Scatter) -> Node:
+    """An elementwise scatter, as a plain one into a vector."""
+    base, indices, updates = node.operands
+    inside = in_range(indices, base.shape[node.axis])
+    offsets = where(inside, offsets_along(base.shape, indices, node.axis), -1)
+    made = scatter(node.reducer, reshape(base, [base.size]), offsets, updates, 0)
+    return reshape(made, base.shape)
 
 
 def flat_positions(position: Sequence[Node], shape: Sequence[Size]) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from fusewright.graph.dtypes import DType
@@ -39,10 +40,14 @@ def max_pool(x: Node, slides: Sequence[Slide]) -> tuple[Node, Node]:
     count = len(slides)
     greatest, taps = pool("max", x, slides), range(x.rank, x.rank + count)
     values = sliding_windows(x, slides, x.dtype.limits[0])
-    places = sliding_windows(_places(x.shape, count), slides, -1)
-    is_greatest = equal(values, reshape(greatest, [*greatest.shape, *[1] * count])) & (places >= 0)
+    own = _places(x.shape, count)
+    least, most = own.dtype.limits
+    places = sliding_windows(own, slides, most)
+    best = reshape(greatest, [*greatest.shape, *[1] * count])
     # Ranks order the candidates: the maxima by falling place below zero, the NaNs from zero up.
-    ranks = where(isnan(values), places, where(is_greatest, ~places, places.dtype.limits[0]))
+    ranks = where(equal(values, best), ~places, least)
+    if x.dtype.is_float:  # A plain test for NaN would be made beforehand, in a pass of its own.
+        ranks = where(values <= where(isnan(best), math.inf, best), ranks, places)
     best = reduce("max", ranks, taps)
     return greatest, where(best < 0, ~best, best)
 

@@ -19,6 +19,7 @@ from fusewright.operators.shapes import expand_dims, move_axis, select
 from fusewright.operators.windows import Slide, sliding_windows
 
 Taps = list[tuple[Node, Node]]  # an int64 index and a weight for each element that is mixed
+_GUESSES = 4
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,20 @@ def repeat(x: Node, axis: int, times: int) -> Node:
 
 
 def resample_gradient(
-    gradient: Node, axis: int, first: Node, depth: Size, taps_of: Callable[[Node], Taps]
+    gradient: Node, axis: int, last: Node, depth: Size, taps_of: Callable[[Node], Taps]
 ) -> Node:
-    """Each element of the source gathers from the `depth` results, from its `first` on, that may
-    have read it. So no two threads add to one element, as they would in a scatter."""
-    readers = expand_dims(apply("max", first, 0), 1) + iota([1, depth], 1)
+    """Each element of the source gathers from the `depth` results that may have read it. So no two
+    threads add to one element, as they would in a scatter.
+
+    `last` is a guess at each element's last reader, which may be a little too late.
+    """
+    count = gradient.shape[axis]
+    guesses = expand_dims(apply("min", last, size_value(count - 1)), 1) - iota([1, _GUESSES], 1)
+    is_read, _ = _weights(guesses, count, taps_of)
+    latest = reduce("max", where(is_read, guesses, guesses - _GUESSES), [1], keepdims=True)
+    readers = latest - size_value(depth - 1) + iota([1, depth], 1)
     values = take(gradient, readers, axis)
-    return reduce("add", _shares(values, axis, readers, gradient.shape[axis], taps_of), [axis + 1])
+    return reduce("add", _shares(values, axis, readers, count, taps_of), [axis + 1])
 
 
 def periodic_gradient(gradient: Node, slide: Slide, taps_of: Callable[[Node], Taps]) -> Node:
@@ -100,10 +108,16 @@ def _shares(
     values: Node, axis: int, readers: Node, count: Size, taps_of: Callable[[Node], Taps]
 ) -> Node:
     """What each of `readers[source element, depth]` passes back of its gradient in `values`."""
+    is_read, weights = _weights(readers, count, taps_of)
+    shares = values * along(cast(weights, values.dtype), values, axis)
+    return where(along(is_read, values, axis), shares, 0)
+
+
+def _weights(readers: Node, count: Size, taps_of: Callable[[Node], Taps]) -> tuple[Node, Node]:
+    """Whether each of `readers[source element, depth]` has read that element, and its weight."""
     length = readers.shape[0]
     own, last = iota([length, 1], 0), size_value(length - 1)
     hits = [(equal(clip(index, 0, last), own), weight) for index, weight in taps_of(readers)]
     weights = functools.reduce(operator.add, (where(hit, weight, 0) for hit, weight in hits))
     is_read = functools.reduce(operator.or_, (hit for hit, _ in hits)) & in_range(readers, count)
-    shares = values * along(cast(weights, values.dtype), values, axis)
-    return where(along(is_read, values, axis), shares, 0)
+    return is_read, weights

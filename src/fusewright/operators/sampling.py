@@ -10,7 +10,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.nodes import Node, apply, cast, constant, iota, size_value, where
+from fusewright.graph.nodes import (
+    Node,
+    apply,
+    broadcast_to,
+    cast,
+    constant,
+    iota,
+    size_value,
+    where,
+)
 from fusewright.graph.reductions import reduce, scatter
 from fusewright.graph.views import take
 from fusewright.operators.arithmetic import greater_number, lesser_number, widen
@@ -90,10 +99,11 @@ def grid_sample_gradients(
     axes, rows = _axes(x, grid, padding, align_corners), _rows(x)
     gradient = widen(move_axis(gradient, 1, -1))
     corners = list(_corners(x, [axis.taps(Filter(1) if is_linear else None) for axis in axes]))
-    spread = constant(0, gradient.dtype, rows.shape)
-    for corner in corners:
-        shares = gradient * expand_dims(corner.weight, -1)
-        spread = scatter("add", spread, where(corner.is_inside, corner.row, -1), shares, 0)
+    points = grid.shape[:-1]
+    targets = stack([where(corner.is_inside, corner.row, -1) for corner in corners], -1)
+    weights = stack([broadcast_to(corner.weight, points) for corner in corners], -1)
+    shares = expand_dims(gradient, -2) * expand_dims(weights, -1)
+    spread = scatter("add", constant(0, gradient.dtype, rows.shape), targets, shares, 0)
     of_x = move_axis(split_axis(spread, 0, [x.shape[0], *x.shape[2:]]), -1, 1)
     if not is_linear:
         return of_x, constant(0, gradient.dtype, grid.shape)

@@ -282,11 +282,14 @@ def _contract(a: Array, b: Array, summed: tuple[int, ...]) -> Array:
 
 def _scatter(node: Scatter, base: Array, indices: Array, updates: Array) -> Array:
     result = np.array(base)
-    before = (slice(None),) * node.axis
-    updates = updates.reshape(*base.shape[: node.axis], indices.size, *base.shape[node.axis + 1 :])
-    indices = indices.ravel()
+    if not node.is_elementwise:
+        before, after = base.shape[: node.axis], base.shape[node.axis + 1 :]
+        updates = updates.reshape(*before, indices.size, *after)
+        indices = np.broadcast_to(indices.reshape(-1, *[1] * len(after)), updates.shape)
     inside = (indices >= 0) & (indices < base.shape[node.axis])
-    targets, updates = (*before, indices[inside]), updates[(*before, inside)]
+    places = [*np.nonzero(inside)]
+    places[node.axis] = indices[inside]
+    targets, updates = tuple(places), updates[inside]
     if node.reducer:
         _REDUCERS[node.reducer].at(result, targets, updates)
     else:

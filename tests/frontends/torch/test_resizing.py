@@ -156,3 +156,19 @@ def test_fold(size, padding, stride):
     fast = compiled(function, dynamic=stride == 1)
     for shape in ((2, 3, 7, 8), (4, 9, 6)):
         assert_alike(function, torch.randn(shape), fast=fast)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear"])
+def test_each_reader_passes_its_gradient_back_at_any_pair_of_lengths(mode):
+    corners = [False, True] if mode == "linear" else [None]
+
+    def resized(x, like):
+        parts = [F.interpolate(x, like.shape[0], mode=mode, align_corners=c) for c in corners]
+        return torch.cat(parts)
+
+    fast, rng = compiled(resized, dynamic=True), random.Random(0)
+    pairs = [(56, 75), (7, 21), (75, 56), (2, 90), (90, 2), (33, 33), (1000, 3001)]
+    for old, new in pairs + [(rng.randint(2, 60), rng.randint(2, 200)) for _ in range(60)]:
+        x, like = torch.randn(3, 4, old), torch.empty(new)
+        got, expected = (with_gradient(lambda x: f(x, like), x) for f in (fast, resized))  # noqa: B023
+        torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-3)

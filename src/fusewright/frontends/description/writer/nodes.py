@@ -30,6 +30,7 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.reductions import reduce, scan
 from fusewright.operators.arithmetic import clip
+from fusewright.operators.indexing import flat_scatter
 
 _SAME_NAME = (
     "add sub mul pow neg abs exp expm1 log sqrt erf tanh sin cos asin atan asinh acosh atan2"
@@ -109,6 +110,8 @@ class NodeWriter:
                     builder.op("Gather", [source, indices, integers([node.axis])], shape),
                     node.shape,
                 )
+            case Scatter(is_elementwise=True):
+                return self.whole(flat_scatter(node))
             case Scatter() if node.reducer == "add" and node.axis == 0:
                 base, indices, updates = map(self.whole, node.operands)
                 count = volume(indices.shape)

@@ -19,7 +19,7 @@ from fusewright.graph.primitives import identity
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import normal_axis, reshape, take, transpose, window
 from fusewright.operators.arithmetic import equal, floor_divide, widen
-from fusewright.operators.indexing import as_positions, in_range, offsets_along, take_along
+from fusewright.operators.indexing import as_positions, in_range, take_along
 from fusewright.operators.shapes import expand_dims, merge_axes, with_rank
 
 _REDUCERS = {"add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul"}
@@ -40,10 +40,17 @@ def checked(site: Site, indices: Node, size: Size) -> Node:
     return indices
 
 
-def _scatter(reducer: str | None, base: Node, indices: Node, updates: Value, axis: int) -> Node:
+def _scatter(
+    reducer: str | None,
+    base: Node,
+    indices: Node,
+    updates: Value,
+    axis: int,
+    is_elementwise: bool = False,
+) -> Node:
     if reducer and base.dtype is DType.bool:
         reducer = _BOOL_REDUCERS.get(reducer, reducer)
-    return scatter(reducer, base, indices, as_node(updates, base.dtype), axis)
+    return scatter(reducer, base, indices, as_node(updates, base.dtype), axis, is_elementwise)
 
 
 @rule("embedding")
@@ -112,21 +119,23 @@ def scatter_elements(
     if indices.size == 0:
         return x
     x, indices = with_rank(x, 1), with_rank(indices, 1)
-    offsets = offsets_along(x.shape, checked(site, indices, x.shape[dim]), dim)
+    indices = checked(site, indices, x.shape[dim])
+    for k in set(range(x.rank)) - {dim % x.rank}:
+        site.require(x.shape[k] - indices.shape[k], "the index is larger than the tensor")
     if isinstance(source, Node) and source.rank:
         source = window(source, [0] * x.rank, indices.shape, [1] * x.rank)
     reducer = _REDUCERS[reduce] if reduce else None
 
     def combined(base: Node, updates: Value) -> Node:
         if reducer and not include_self:
-            base = _scatter(None, base, offsets, identity(reducer, base.dtype), 0)
-        return _scatter(reducer, base, offsets, updates, 0)
+            base = _scatter(None, base, indices, identity(reducer, base.dtype), dim, True)
+        return _scatter(reducer, base, indices, updates, dim, True)
 
-    result = combined(reshape(x, [x.size]), source)
+    result = combined(x, source)
     if reduce == "mean":
-        counts = cast(combined(constant(1, DType.int64, [x.size]), 1), x.dtype)
+        counts = cast(combined(constant(1, DType.int64, x.shape), 1), x.dtype)
         result = result / counts if x.dtype.is_float else floor_divide(result, counts)
-    return reshape(result, x.shape)
+    return result
 
 
 rule("scatter_add", has_library=True)(functools.partial(scatter_elements, reduce="add"))

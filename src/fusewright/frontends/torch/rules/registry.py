@@ -18,7 +18,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from fusewright.errors import FusewrightError, UnsupportedError
 from fusewright.frontends.torch.tensors import Strided, dtype_of
 from fusewright.graph.dtypes import DType, Number
-from fusewright.graph.index import Expr, Shape, Size, coordinates
+from fusewright.graph.index import Expr, Shape, Size, at_most, coordinates
 from fusewright.graph.nodes import Node, broadcast_to, cast, constant, size_value, view
 from fusewright.graph.reductions import reduce
 from fusewright.graph.signature import Failure, Requirement
@@ -95,6 +95,13 @@ class Site:
                 self.requirements += [Requirement(n, message) for n in (difference, -difference)]
                 spelled[k] = shape[k]
         return x if tuple(spelled) == x.shape else view(x, spelled, coordinates(spelled))
+
+    def require(self, margin: Size, message: str) -> None:
+        """Makes sure that a size is not negative, now or on each call."""
+        if at_most(margin, -1):
+            raise UnsupportedError(message)
+        if not at_most(0, margin):
+            self.requirements.append(Requirement(margin, message))
 
     def refuse(self, is_bad: Node, error: type[Exception], message: str) -> None:
         """Makes the call raise if any element of `is_bad` is true."""

@@ -21,6 +21,7 @@ from fusewright.operators.shapes import split_axis
 from fusewright.operators.windows import Slide
 
 _WIDEST_UNROLLED = 16  # taps of a gradient
+_EXACT = 1 << 20  # rounding moves a position by less than the length of its axis over this
 
 
 @dataclass(frozen=True)
@@ -84,18 +85,21 @@ class _Resizing:
             size = self.factor + 2 * margin
             slide = Slide(axis, size, self.factor, before=margin, after=margin, windows=self.old)
             return resizing.periodic_gradient(gradient, slide, self.taps)
-        # An element is read from the positions within the radius, with one to spare at each end.
-        width, lowest = max(2 * self.radius, 1), iota([self.old], 0, self.dtype) - self.radius
-        centre = 0.5 * (not self.align_corners and (self.radius > 0 or self.name in NEAREST_EXACT))
-        first = (lowest + centre * bool(self.radius)) / self.step - centre
-        if self.scale > 0 and not self.align_corners:
-            depth: Size = math.ceil(width * self.scale) + 2
-        else:
-            depth = ceil_div(width * self.new, maximum(self.old - self.align_corners, 1)) + 2
-        start = cast(where(self.step > 0, first, 0), DType.int64)
-        return resizing.resample_gradient(
-            gradient, axis, start, minimum(depth, self.new), self.taps
+        # An element is read from the positions within the radius.
+        width, highest = (
+            max(2 * self.radius, 1),
+            iota([self.old], 0, self.dtype) + max(self.radius, 1),
         )
+        centre = 0.5 * (not self.align_corners and (self.radius > 0 or self.name in NEAREST_EXACT))
+        end = (highest + centre * bool(self.radius)) / self.step - centre
+        last = where(self.step > 0, cast(end, DType.int64) + 1, size_value(self.new))
+        if self.scale > 0 and not self.align_corners:
+            span: Size = math.floor(width * self.scale + 1 / 16) + self.new // (_EXACT // 16)
+        else:
+            old = maximum(self.old - self.align_corners, 1)
+            span = (width * self.new + ceil_div(old * self.new, _EXACT)) // old
+        depth = minimum(span + 1, self.new)
+        return resizing.resample_gradient(gradient, axis, last, depth, self.taps)
 
 
 @rule("fusewright::resize")

@@ -16,6 +16,7 @@ from fusewright.targets.cpu.codegen.loops import Body, walk
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.row_buffers import RowBuffers
+from fusewright.targets.cpu.codegen.scatters import Destinations
 from fusewright.targets.cpu.codegen.search import is_settled
 from fusewright.targets.cpu.codegen.stores import emit_store
 from fusewright.targets.cpu.codegen.streaming import Stage, fence
@@ -44,7 +45,7 @@ def emit_kernel(
             layout = place.layout(axes_of(fetched.offset))
             Access(place, fetched.buffer, fetched.offset, layout).prefetch(distance)
         for store in stores:
-            emit_store(place, kernel, store, streams.get(store))
+            emit_store(place, kernel, store, streams.get(store), destinations)
 
     last = [store for store in kernel.stores if not is_swept(kernel, store)]
 
@@ -59,8 +60,9 @@ def emit_kernel(
     cuts = range(1, len(sweeper.sweeps)) if schedule.by_block else ()
     parts = [slice(*ends) for ends in pairwise([None, *cuts, None])]
     is_over = partial(is_settled, place, kernel) if mark_of(kernel) else None
-    outer = blocks(place, schedule.outer, kernel.limits, share, schedule.joined, is_over)
+    outer = blocks(place, schedule.shared, kernel.limits, share, schedule.joined, is_over)
     with outer as (place, stretches):
+        destinations = Destinations(kernel.stores[0], stretches.pop()) if schedule.ranges else None
         stages = [Stage(place, kernel, kernel.stores[k], stretches) for k in schedule.staged]
         place = replace(place, pointers=pointers | {s.buffer: s.pointer for s in stages})
         distances = _prefetch_distances(place, kernel, schedule, stretches)
@@ -71,7 +73,8 @@ def emit_kernel(
             place = buffers.starting_at(place, {x.loop.axis: x.start for x in stretches})
         for part in parts:
             own = replace(place, known={})
-            walk(own, stretches, Body(partial(tile, part), values, last, aligned))
+            body = Body(partial(tile, part), values, last, aligned, destinations=destinations)
+            walk(own, stretches, body)
         for stage in stages:
             stage.flush()
     if schedule.staged:

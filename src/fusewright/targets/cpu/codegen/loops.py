@@ -11,6 +11,7 @@ from fusewright.llvm.builder import I64, Reg, Variable
 from fusewright.llvm.processor import LINE
 from fusewright.targets.cpu.codegen.blocks import Stretch
 from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.scatters import Destinations
 from fusewright.targets.cpu.codegen.values import compute_ready
 from fusewright.targets.cpu.schedule.model import Tail
 
@@ -26,6 +27,7 @@ class Body:
     stores: Sequence[Store] = ()
     aligned: Store | None = None  # the whole tiles of the innermost loop start on its cache lines
     is_sweep: bool = False  # it takes a scalar tail itself, once its lanes are combined
+    destinations: Destinations | None = None
 
 
 def walk(place: Place, stretches: Sequence[Stretch], body: Body) -> None:
@@ -64,7 +66,9 @@ class _Tiles:
         extent = self.axis.extent if is_static else None
         assert extent is None or isinstance(extent, int)
         is_masked = loop.tail is Tail.MASK and tile > 1
-        if self.body.aligned and self.is_along_lanes and not self.rest:
+        if (own := self.body.destinations) and own.sifts(self.place, self.axis):
+            own.sift(self.place, stretch, lambda step: self._visit(step, 1))
+        elif self.body.aligned and self.is_along_lanes and not self.rest:
             self._aligned(self.body.aligned)
         elif is_masked and loop.block != self.axis.extent and loop.block % tile != 0:
             self._cut(index(stretch.start), index(stretch.stop), tile)

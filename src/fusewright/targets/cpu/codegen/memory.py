@@ -13,14 +13,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Expr, Index, maximum, stride
+from fusewright.graph.index import Expr, Index, axes_of, maximum, stride
 from fusewright.kernel.ir import Buffer
-from fusewright.llvm.builder import I32, I64, VOID, Module, Reg
+from fusewright.llvm.builder import I32, I64, VOID, Module, Reg, Type
 from fusewright.llvm.processor import LINE
 from fusewright.llvm.reducing import combine_all
 from fusewright.llvm.scalar import from_memory, memory_type, to_memory
 from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.codegen.masked import masked
+from fusewright.targets.cpu.codegen.near import can_pick, pick
 from fusewright.targets.cpu.codegen.place import Place
 from fusewright.targets.cpu.codegen.shuffles import fenced, opaque_bytes, permute
 from fusewright.targets.cpu.codegen.tiles import Layout, Point, Slot, Tile
@@ -63,7 +64,7 @@ class Access:
         if self.windows is None and self._is_strided:
             registers = [self._load_by_lane(points) for points in layout.points.values()]
         elif self.windows is None:
-            registers = [masked("gather", self.type, *self._addresses(k)) for k in layout.points]
+            registers = self._load_if_near() if self._shares_indices else self._gather()
         else:
             registers = self._load_windows(self.windows)
             if not self.is_direct:
@@ -160,6 +161,43 @@ class Access:
         is_plain = not (self.guarded or self.place.is_cut(self.layout) or None in self.strides)
         is_small = math.prod(self.layout.counts) <= _MOST_SCALAR_MOVES
         return is_plain and is_small and not (self.shift and self.shift.layout.packed)
+
+    @property
+    def _shares_indices(self) -> bool:
+        """Whether several rows are read at the same indices, which pays for a look at those."""
+        if not self.shift or self.guarded or self.shift.layout.packed != self.layout.packed:
+            return False
+        is_shared = len(self.shift.registers) < len(self.layout.points)
+        is_plain = axes_of(self.offset).isdisjoint(self.layout.packed)
+        return is_shared and is_plain and can_pick(self.type, self.fn.module.features)
+
+    def _gather(self) -> list[Reg]:
+        return [masked("gather", self.type, *self._addresses(k)) for k in self.layout.points]
+
+    def _load_if_near(self) -> list[Reg]:
+        """Indices that lie within two registers of the first, as in resizing, need no gather."""
+        assert self.shift
+        layout, lanes, shifts = self.layout, self.type.lanes, self.shift.spread(self.layout)
+        limit = self.place.index(maximum(0, self.buffer.size - 2 * lanes + 1))
+        tests, places = [], []
+        for slot, points in layout.points.items():
+            first = shifts.registers[slot].extract(0)
+            distances = shifts.registers[slot] - first.splat(lanes)
+            is_far = distances.compare("uge", 2 * lanes)
+            if (mask := self.place.mask(layout, points)) is not None:
+                is_far &= mask
+            start = self.place.index(self.offset, dict(zip(layout.axes, points[0], strict=True)))
+            tests += [
+                is_far.bitcast(Type(f"i{lanes}")).eq(0),
+                (start + first).compare("ult", limit),
+            ]
+            places.append((start + first, distances))
+
+        def picked() -> list[Reg]:
+            return [pick(self._pointer(start), self.type, distances) for start, distances in places]
+
+        are_near = combine_all([*dict.fromkeys(tests)], operator.and_)
+        return self.fn.branch(are_near, picked, self._gather)
 
     def _load_by_lane(self, points: Sequence[Point]) -> Reg:
         scalars = [self._pointer(self._start(point)).load(self.type.times(1)) for point in points]

@@ -10,16 +10,23 @@ from fusewright.llvm.reducing import combiner
 from fusewright.llvm.scalar import constant
 from fusewright.targets.cpu.codegen.memory import Access
 from fusewright.targets.cpu.codegen.place import Place
+from fusewright.targets.cpu.codegen.scatters import Destinations
 from fusewright.targets.cpu.codegen.search import emit_mark
 from fusewright.targets.cpu.codegen.tiles import Tile
 from fusewright.targets.cpu.schedule.search import mark_of
 
 
-def emit_store(place: Place, kernel: Kernel, store: Store, stream: Reg | None = None) -> None:
+def emit_store(
+    place: Place,
+    kernel: Kernel,
+    store: Store,
+    stream: Reg | None = None,
+    own: Destinations | None = None,
+) -> None:
     """The store's operands must be known at `place`. See `Access.store` for `stream`."""
     layout, value = place.layout(axes_of(store.offset)), place.known[store.value]
     if store.shift is not None:
-        _scatter(place, store, value.spread(layout))
+        _scatter(place, store, value.spread(layout), own)
     elif store.reducer is not None:
         _accumulate(place, kernel, store, value)
     elif store is mark_of(kernel):
@@ -39,10 +46,10 @@ def _combined(store: Store, old: Tile, new: Tile) -> Tile:
     return Tile(old.layout, {k: combine(x, new.registers[k]) for k, x in old.registers.items()})
 
 
-def _scatter(place: Place, store: Store, value: Tile) -> None:
+def _scatter(place: Place, store: Store, value: Tile, own: Destinations | None) -> None:
     """Only axes of the offset are tiled, so a tile goes to one place or to none."""
     assert store.shift is not None and store.condition is not None
-    with place.fn.when(place.known[store.condition].only):
+    with place.fn.when(own.include(place) if own else place.known[store.condition].only):
         target = Access(place, store.buffer, store.offset, value.layout, place.known[store.shift])
         target.store(_combined(store, target.load(), value) if store.reducer else value)
 

@@ -202,6 +202,8 @@ def reversible_pieces(steps: Sequence[tuple[Kernel, Schedule]], processor: Proce
         bypasses = (schedule.streamed or schedule.staged) and not schedule.streams_from
         if mark_of(kernel) or bypasses or (len(walks(kernel)) > 1 and 2 * moved > processor.l3):
             return 0
+        if schedule.ranges:  # each piece would go through all the indices
+            return 0
     work = total(schedule.work for _, schedule in steps)
     pieces = work // max(1, estimate(work) * processor.piece_bytes // moved)
     _, heaviest = max(steps, key=lambda step: estimate(step[1].work))

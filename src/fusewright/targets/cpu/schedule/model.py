@@ -57,6 +57,8 @@ class Schedule:
     short_row: int = 0  # rows whose length comes with the call need no loop up to this length
     by_block: bool = False  # each sweep covers a whole block of rows before the next one starts
     joined: float = 1  # a thread runs up to so many of its blocks as one; all if it is infinite
+    # A scatter's destinations, in equal ranges. A block takes only the updates for its own range.
+    ranges: Loop | None = None
     aligned: int | None = None  # the store on whose cache lines whole tiles start
     kept: tuple[int, ...] = ()  # which of `Kernel.values` wait in a row buffer for a later sweep
     streamed: tuple[int, ...] = ()  # the stores that bypass the cache
@@ -71,8 +73,13 @@ class Schedule:
         return minimum(self.outer[-1].tile, self.outer[-1].block)
 
     @property
+    def shared(self) -> tuple[Loop, ...]:
+        """The loops whose blocks the threads share out."""
+        return (*self.outer, self.ranges) if self.ranges else self.outer
+
+    @property
     def blocks(self) -> Size:
-        return tile_count({loop.axis: loop.block for loop in self.outer})
+        return tile_count({loop.axis: loop.block for loop in self.shared})
 
     def aligned_among(self, kernel: Kernel, stores: Collection[Store]) -> Store | None:
         store = None if self.aligned is None else kernel.stores[self.aligned]
@@ -86,6 +93,7 @@ class Schedule:
             f"{self.rows_at_once} rows at once": self.rows_at_once > 1,
             f"rows of up to {self.short_row} in one step": self.short_row,
             "each sweep covers a block": self.by_block,
+            f"{self.ranges and self.ranges.axis.extent} ranges of destinations": self.ranges,
             "a thread joins its blocks": self.joined == math.inf,
             f"a thread joins up to {self.joined} blocks": 1 < self.joined < math.inf,
             f"tiles start on the cache lines of store {self.aligned}": self.aligned is not None,

@@ -17,6 +17,7 @@ from fusewright.targets.cpu.schedule.scans import (
     scans_of,
     with_wide_sums,
 )
+from fusewright.targets.cpu.schedule.scatters import with_updates_in_rows
 from fusewright.targets.cpu.schedule.search import can_split_search, split_search
 from fusewright.targets.cpu.schedule.solver import work
 from fusewright.targets.cpu.schedule.streams import stream_axis, with_streams
@@ -31,8 +32,10 @@ _SCAN_LAUNCHES = 32  # a scan is split from this many times the least work that 
 
 
 def split_for_threads(kernel: Kernel, processor: Processor) -> list[Kernel]:
-    if kernel.limits or any(store.shift for store in kernel.stores):
+    if kernel.limits:
         return [kernel]
+    if kernel.stores[0].shift:
+        return with_updates_in_rows(kernel)
     if not kernel.inner and not kernel.serial:
         return [kernel]
     if kernel.is_scan:

@@ -22,6 +22,7 @@ from fusewright.targets.cpu.schedule.blocks import (
 from fusewright.targets.cpu.schedule.model import Loop, Schedule, Tail
 from fusewright.targets.cpu.schedule.overrides import cut_axes, outer_tiles, with_inner_tiles
 from fusewright.targets.cpu.schedule.row_buffers import kept_values
+from fusewright.targets.cpu.schedule.scatters import with_ranges
 from fusewright.targets.cpu.schedule.transposing import fit_to_lines, should_run_across
 from fusewright.targets.cpu.schedule.vectors import RegisterTile, body_cost, choose_tile, short_row
 
@@ -104,11 +105,8 @@ def solve(
     stays_near = moved <= 2 * processor.l2 and (is_static or len(sweeps(kernel)) < 2)
     prefetches = () if stays_near else bandwidth.prefetches(kernel, schedule, processor, is_large)
     follows_blocks = tiles or staged or any(ahead is None for _, ahead in prefetches)
-    return replace(
-        schedule,
-        joined=1 if follows_blocks else joined_blocks(kernel, schedule, processor),
-        prefetches=prefetches,
-    )
+    joined = 1 if follows_blocks else joined_blocks(kernel, schedule, processor)
+    return with_ranges(kernel, replace(schedule, joined=joined, prefetches=prefetches), processor)
 
 
 def _tail(kernel: Kernel, tile: RegisterTile, axis: Axis, processor: Processor) -> Tail:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from fusewright.graph.index import Axis, axes_of, estimate, stride, volume
+from fusewright.kernel.axes import axes_of_access
 from fusewright.kernel.ir import Kernel, Op, Position, Total, cost
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import (
@@ -30,6 +31,8 @@ _FUNCTION = 10  # from this many instructions on, an operation is one long chain
 _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 TRANSPOSED_ROWS = 16
+_TAPS, _UNROLLED_TAPS = 8, 16  # of a small window: fewer than this in a row, and so many in a tile
+_GATHERED_ROWS = 8
 _WORTH_A_COPY = 1 << 14  # points, for a second copy of the body to be worth compiling
 
 
@@ -72,6 +75,12 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
         return RegisterTile()
     lanes = processor.vector_bytes // _widest(kernel)
     run = _run_along_lanes(kernel, free, lanes)
+    if (
+        not barred
+        and not cut
+        and (special := _windows(kernel, run, lanes) or _rows_of_a_gather(kernel, run, lanes))
+    ):
+        return special
     others = filter(None, map(contiguous_axes, leading_accesses(kernel)))
     across = next((other for other in others if _crosses(kernel, other[0], run[0])), [])
     if across:
@@ -101,7 +110,69 @@ def _run_along_lanes(kernel: Kernel, free: list[Axis], lanes: int) -> list[Axis]
         runs.sort(
             key=lambda run: (-min(estimate(run[0].extent), lanes), -_broadcasts(kernel, run[0]))
         )
-    return runs[0] if runs else [_fallback_axis(kernel, free, lanes)]
+    run = runs[0] if runs else [_fallback_axis(kernel, free, lanes)]
+    return _gathered_row(kernel, run[0], free, lanes) or run
+
+
+def _gathered_row(kernel: Kernel, along: Axis, free: list[Axis], lanes: int) -> list[Axis]:
+    """If lanes `along` an axis would gather an element from each of many rows, such a row's axis.
+
+    Loading the rows whole and transposing the results is several times quicker.
+    """
+    gathers = [x for x in kernel.loads if x.shift and len(x.axes) == len(kernel.axes)]
+    if not gathers or not all(x.shift and along in x.shift.axes for x in gathers):
+        return []
+    rows = contiguous_axes(gathers[0])[:1]
+    is_whole = all(x.shift and x.shift.axes.isdisjoint(rows) for x in gathers)
+    return [a for a in rows if is_whole and a in free and 2 * estimate(a.extent) >= lanes]
+
+
+def _windows(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile | None:
+    """For a reduction of small windows that overlap: a window in each lane, and its taps unrolled.
+
+    Along the taps, which are all that is contiguous, most lanes would be empty.
+    """
+    length = volume(axis.extent for axis in run)
+    is_plain = not (kernel.is_scan or kernel.serial or kernel.limits)
+    if not (is_plain and run[0] in kernel.inner and isinstance(length, int) and length < _TAPS):
+        return None
+    leaders = leading_accesses(kernel)
+    steps = [
+        (a, stride(x.offset, a))
+        for x in leaders
+        if run[0] in axes_of(x.offset)
+        for a in kernel.outer
+    ]
+    near = [axis for axis, step in steps if isinstance(step, int) and 0 < step <= length]
+    if not near or 2 * estimate((along := longest(near)).extent) < lanes:
+        return None
+    runs = (contiguous_axes(x) for x in leaders if x in kernel.stores)
+    phases = [axis for own in runs if along in own for axis in own[: own.index(along)]]
+    counts = {along: lanes}
+    for axis in dict.fromkeys((*phases, *run, *reversed(kernel.inner))):
+        if (
+            isinstance(axis.extent, int)
+            and math.prod(counts.values()) * axis.extent <= _UNROLLED_TAPS * lanes
+        ):
+            counts[axis] = axis.extent
+    return RegisterTile(lanes, (along,), counts)
+
+
+def _rows_of_a_gather(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile | None:
+    """Rows whose lanes are gathered at the same indices share the work on those."""
+    along, is_plain = run[0], not (kernel.is_scan or kernel.serial or kernel.limits)
+    gathers = [x for x in kernel.loads if x.shift and along in x.shift.axes]
+    if (
+        not (gathers and is_plain and along in kernel.outer)
+        or estimate(kernel.points) < _WORTH_A_COPY
+    ):
+        return None
+    indexed = frozenset().union(*(x.shift.axes for x in gathers if x.shift))
+    rows = [a for a in fastest_first(kernel) if a in kernel.outer and a not in indexed]
+    if not rows or 2 * estimate(along.extent) < lanes or len(gathers) > _GATHERED_ROWS:
+        return None
+    count = min(max(_GATHERED_ROWS // 2, _GATHERED_ROWS // len(gathers)), estimate(rows[0].extent))
+    return RegisterTile(lanes, (along,), {along: lanes, rows[0]: count}) if count > 1 else None
 
 
 def _broadcasts(kernel: Kernel, axis: Axis) -> int:
@@ -127,7 +198,7 @@ def _cross(kernel: Kernel, tile: RegisterTile, run: list[Axis]) -> None:
 
 def _widest(kernel: Kernel) -> int:
     """The element size that fixes the lanes. Indices and rare wide steps take two registers."""
-    varying = [a for a in kernel.accesses if len(axes_of(a.offset)) == len(kernel.axes)]
+    varying = [a for a in kernel.accesses if len(axes_of_access(a)) == len(kernel.axes)]
     sizes = [access.buffer.dtype.itemsize for access in varying or kernel.accesses]
     for value in kernel.values:
         if isinstance(value, Total):
