@@ -20,6 +20,7 @@ import llvmlite
 import numpy as np
 import platformdirs
 
+from fusewright.system.frames import with_room_for_frames
 from fusewright.system.host import SYSTEM
 from fusewright.system.signals import handler_errors_kept
 
@@ -78,12 +79,12 @@ def cached_later(
     if payload := _recent.pop(path, None) or _read(path):
         _remember(path, payload)
         return functools.partial(pickle.loads, payload)
-    return functools.partial(_kept, path, start())
+    return functools.partial(_kept, path, with_room_for_frames(start))
 
 
 @handler_errors_kept()
 def _kept(path: Path, end: Callable[[], _Artefact]) -> _Artefact:
-    artefact = end()
+    artefact = with_room_for_frames(end)
     payload = pickle.dumps(artefact)
     with suppress(OSError):
         _write(path, payload)

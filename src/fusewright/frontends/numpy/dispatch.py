@@ -25,6 +25,7 @@ from fusewright.frontends.numpy.region import Entry, Region, numpy_raises, read_
 from fusewright.frontends.numpy.trace import ARRAY_OPERATION
 from fusewright.frontends.numpy.wrapper import MISS, WrapperCode
 from fusewright.runtime.system import can_run_code
+from fusewright.system.frames import with_room_for_frames
 from fusewright.system.signals import handler_errors_kept, is_from_signal_handler
 
 _MOST_PLANS = 32  # of a site, after which Python serves the values that none of them fits
@@ -157,7 +158,7 @@ class Site:
             self.readings += 1
             try:
                 with handler_errors_kept():
-                    plan = self.learn(*args, **kwargs)
+                    plan = with_room_for_frames(lambda: self.learn(*args, **kwargs))
             except (InternalError, RecursionError) as error:
                 self.session.report(error)
             else:

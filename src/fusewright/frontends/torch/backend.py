@@ -40,6 +40,7 @@ from fusewright.frontends.torch.tracing import Trace, Tracer
 from fusewright.frontends.torch.wrapping import Compiled, compile_traced
 from fusewright.runtime.system import can_run_code
 from fusewright.system.collector import collector_paused
+from fusewright.system.frames import with_room_for_frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,8 @@ def compile_fx(
         return Program(module)
     try:
         with collector_paused():
-            program = _compile(Piece.whole(module, examples), settings, observe)
+            whole = Piece.whole(module, examples)
+            program = with_room_for_frames(lambda: _compile(whole, settings, observe))
     except RunsEagerly as reason:
         if settings.strict:
             raise UnsupportedError(f"the graph cannot be compiled: {reason}") from None
