@@ -24,6 +24,7 @@ class Type(NamedTuple):
     scalar: str
     lanes: int = 1
 
+    @functools.cache  # noqa: B019 (there are few types)
     def __str__(self) -> str:
         return self.scalar if self.lanes == 1 else f"<{self.lanes} x {self.scalar}>"
 

@@ -20,8 +20,9 @@ from fusewright.llvm.builder import Module
 from fusewright.llvm.objects import new_machine, parsed, shared_machine, using_llvm
 from fusewright.llvm.processor import Processor
 from fusewright.system.forks import held_across_forks
-from fusewright.system.host import available_threads
+from fusewright.system.host import SYSTEM, available_threads
 
+_EMIT = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn  # without llvmlite's lock around it
 # Each worker holds one of these while it lives, so that a fork waits for it.
 _SLOTS = [held_across_forks(threading.Lock()) for _ in range(7)]
 _queue: deque[weakref.ref[Job]] = deque()
@@ -77,12 +78,17 @@ class Job:
             done.set()
 
     def _emit(self, machine: llvm.TargetMachine) -> None:
-        lib, message = llvm.ffi.lib, ctypes.c_char_p()
-        emit = lib.LLVMPY_TargetMachineEmitToMemory._cfn  # without llvmlite's lock around it
-        if not (buffer := emit(machine, self._source, 1, ctypes.byref(message))):
+        message = ctypes.c_char_p()
+        if not (buffer := _EMIT(machine, self._source, 1, ctypes.byref(message))):
             raise RuntimeError(message.value)
-        self._owned.callback(lib.LLVMPY_DisposeMemoryBuffer, buffer)
+        self._owned.callback(llvm.ffi.lib.LLVMPY_DisposeMemoryBuffer, buffer)
         self._buffer = buffer
+
+
+def release_compiler_memory() -> None:
+    """Once a model is compiled, its data can have the room that LLVM's heap and code took."""
+    SYSTEM.release_library(ctypes.cast(_EMIT, ctypes.c_void_p).value or 0)
+    SYSTEM.release_free_memory()
 
 
 @functools.cache

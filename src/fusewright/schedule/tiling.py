@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 from fusewright.graph.index import (
     Axis,
+    Index,
     Size,
     axes_of,
     ceil_div,
@@ -90,7 +91,12 @@ def longest(axes: Iterable[Axis]) -> Axis:
 
 def memory_order(access: Load | Store) -> list[Axis]:
     """The axes of an access that have a fixed stride, fastest first."""
-    strides = {axis: stride(access.offset, axis) for axis in axes_of(access.offset)}
+    return [*_memory_order(access.offset)]
+
+
+@functools.lru_cache(1024)
+def _memory_order(offset: Index) -> list[Axis]:
+    strides = {axis: stride(offset, axis) for axis in axes_of(offset)}
     ranks = {a: (abs(estimate(step)), -a.number) for a, step in strides.items() if step is not None}
     return sorted(ranks, key=ranks.__getitem__)
 

@@ -32,6 +32,9 @@ class System(Protocol):
     def release_free_memory(self) -> None:
         """Gives the system back the pages of the C heap that nothing uses."""
 
+    def release_library(self, function: int) -> None:
+        """Unmaps the code and constants of the library with this function, until they are used."""
+
     def user_id(self) -> int: ...
 
     def is_private(self, file: Path | int) -> bool:

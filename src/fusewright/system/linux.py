@@ -6,6 +6,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,6 +20,9 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 _OWN_MAPS = Path("/proc/self/maps")
 _CGROUPS = Path("/sys/fs/cgroup")
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of a process
+_ELF_HEADER = struct.Struct("<32xQ16xH")  # where the table of segments is, and its length
+_ELF_SEGMENT = struct.Struct("<II8xQ16xQ8x")  # type, flags, address and size
+_LOADED, _WRITABLE = 1, 2
 
 _PROCESS = ctypes.CDLL(None)  # the program, with the symbols that are global in it
 _PROCESS.pthread_getspecific.restype = ctypes.c_size_t
@@ -71,10 +75,26 @@ def _cgroup_limits(
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
+    _advise(address, size, mmap.MADV_HUGEPAGE)
+
+
+def _advise(address: int, size: int, advice: int) -> None:
+    """On the pages that lie wholly inside."""
     skipped = -address % mmap.PAGESIZE
     length = max(size - skipped, 0) // mmap.PAGESIZE * mmap.PAGESIZE
-    start = ctypes.c_void_p(address + skipped)
-    _PROCESS.madvise(start, ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    _PROCESS.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), advice)
+
+
+def release_library(function: int) -> None:
+    """Segments that were never writable are still equal to the file."""
+    info = (ctypes.c_size_t * 4)()
+    if _PROCESS.dladdr(ctypes.c_void_p(function), info):
+        base = info[1]
+        table, count = _ELF_HEADER.unpack(ctypes.string_at(base, _ELF_HEADER.size))
+        segments = ctypes.string_at(base + table, count * _ELF_SEGMENT.size)
+        for kind, flags, start, size in _ELF_SEGMENT.iter_unpack(segments):
+            if kind == _LOADED and not flags & _WRITABLE:
+                _advise(base + start, size, mmap.MADV_DONTNEED)
 
 
 def release_free_memory() -> None:

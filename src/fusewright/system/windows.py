@@ -116,6 +116,10 @@ def _user() -> str:
     return _spelled(user[0])
 
 
+def release_library(function: int) -> None:
+    """Windows takes unused pages out of a working set by itself."""
+
+
 def release_free_memory() -> None:
     """Windows' heap does so by itself."""
 

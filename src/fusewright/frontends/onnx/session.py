@@ -18,12 +18,12 @@ from fusewright.frontends.onnx.interface import ModelMetadata, NodeArg, working_
 from fusewright.frontends.onnx.options import CPU_PROVIDER, SessionOptions
 from fusewright.frontends.onnx.plan import LoadedPlan, Plan
 from fusewright.graph.primitives import Array
+from fusewright.llvm.parallel import release_compiler_memory
 from fusewright.runtime.cache import cached, is_debugging
 from fusewright.runtime.system import host_processor
 from fusewright.runtime.threads import num_threads
 from fusewright.system.collector import collector_paused
 from fusewright.system.forks import cached_property
-from fusewright.system.host import SYSTEM
 from fusewright.targets.options import Options
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ class InferenceSession:
         # What compiling has left behind goes before the weights come.
         vars(self).pop("_model", None)
         gc.collect(1)
-        SYSTEM.release_free_memory()
+        release_compiler_memory()
         return plan
 
     @cached_property

@@ -38,6 +38,7 @@ from fusewright.frontends.torch.sharing import Placement, has_storage
 from fusewright.frontends.torch.tensors import is_plain
 from fusewright.frontends.torch.tracing import Trace, Tracer
 from fusewright.frontends.torch.wrapping import Compiled, compile_traced
+from fusewright.llvm.parallel import release_compiler_memory
 from fusewright.runtime.system import can_run_code
 from fusewright.system.collector import collector_paused
 from fusewright.system.frames import with_room_for_frames
@@ -85,6 +86,7 @@ def compile_fx(
             parts = Partition(Traced(), [end], [Fallback(describe(end), str(reason))])
             observe(Observation("forward", "", parts))
         program = Program(module)
+    release_compiler_memory()
     if torch._dynamo.config.caching_precompile and hasattr(module, "_backend_id"):
         data = Program.serialize_compile_artifacts(program)
         PrecompileContext.record_artifact(PrecompiledProgram(module._backend_id, data))
@@ -149,9 +151,11 @@ class _Compiler:
         if self.observe:
             for observation in self.observed:
                 self.observe(observation)
+        for store in self.stores:  # Only now, so that LLVM has worked while pieces were traced.
+            store()
         placement = _placement(whole, written, reads_offsets)
         can_repeat = bool(written) and not writes_early and all(map(_is_repeatable, whole.nodes))
-        return Program(whole.root, linker.graph, placement, can_repeat, self.stores)
+        return Program(whole.root, linker.graph, placement, can_repeat)
 
     def _compiled(self, piece: Piece) -> Compiled:
         key = Key(piece)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,12 +13,11 @@ from torch._dynamo.aot_compile_types import SerializableCallable
 from torch._dynamo.precompile_context import BackendCacheArtifact
 
 from fusewright.frontends.torch.gradients.nodes import Differentiable
-from fusewright.frontends.torch.linking import Boxed, as_function
+from fusewright.frontends.torch.linking import as_function
 from fusewright.frontends.torch.pickling import dumps
 from fusewright.frontends.torch.pieces import held_tensors
 from fusewright.frontends.torch.sharing import Placement
 from fusewright.frontends.torch.workarounds import with_eager_checkpoints
-from fusewright.system.forks import cached_property
 
 
 class Program(SerializableCallable):  # type: ignore[misc]
@@ -26,9 +25,6 @@ class Program(SerializableCallable):  # type: ignore[misc]
 
     A graph writes its arguments last, so one that fails lacks the writes that eager had made by
     then. If it `can_repeat`, PyTorch runs it again, up to the same failure.
-
-    The first call waits for the kernels, so LLVM works while Dynamo builds its guards. It then
-    calls the `stores`, which put the pieces into the cache.
     """
 
     def __init__(
@@ -37,25 +33,17 @@ class Program(SerializableCallable):  # type: ignore[misc]
         graph: fx.Graph | None = None,
         placement: Placement | None = None,
         can_repeat: bool = False,
-        stores: Sequence[Callable[[], object]] = (),
     ) -> None:
         self._plain, self._graph, self._placement = plain, graph, placement
-        self._can_repeat, self._stores = can_repeat, stores
+        self._can_repeat = can_repeat
         self._eager = functools.cache(lambda: with_eager_checkpoints(plain))
         self._held = [*held_tensors(plain).values()]
+        self._run = graph and as_function(graph, joins_launches=True)
         targets = {node.target for node in graph.nodes} if graph else ()
         training = self._differentiable = [x for x in targets if isinstance(x, Differentiable)]
         targets = {*targets, *(node.target for x in training for node in x.forward.nodes)}
         # Eager draws other numbers from a seed than we do, so a graph with noise stays compiled.
         self._training = [] if torch.randint in targets else training
-
-    @cached_property
-    def _run(self) -> Boxed | None:
-        run = self._graph and as_function(self._graph, joins_launches=True)
-        stores, self._stores = self._stores, ()
-        for store in stores:
-            store()
-        return run
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = [*arguments, *self._held]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 from collections.abc import Container
@@ -199,7 +200,12 @@ class Region:
 
 def place_of(node: fx.Node) -> tuple[str, int] | None:
     """The innermost file and line that called the operator, outside PyTorch if there is one."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return _place_in(node.meta.get("stack_trace") or "")
+
+
+@functools.lru_cache(256)
+def _place_in(stack_trace: str) -> tuple[str, int] | None:
+    frames = _FRAME.findall(stack_trace)
     own = [frame for frame in frames if not PurePath(frame[0]).is_relative_to(_PYTORCH)] or frames
     return (own[-1][0], int(own[-1][1])) if own else None
 

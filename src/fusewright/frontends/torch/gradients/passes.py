@@ -15,6 +15,7 @@ from fusewright.frontends.torch.partition import Partition
 from fusewright.frontends.torch.pieces import RunsEagerly
 from fusewright.frontends.torch.settings import Settings
 from fusewright.frontends.torch.tracing import Trace, Tracer
+from fusewright.llvm.parallel import release_compiler_memory
 
 
 @dataclass
@@ -39,6 +40,7 @@ class BackwardPasses:
         except RunsEagerly:
             return None
         store()
+        release_compiler_memory()
         return graph
 
     def compile(

@@ -23,10 +23,11 @@ _POLL_NS = 500_000
 _FIRST_POINTER = 3  # among the parameters of a step's function
 
 
-def enter_nest(scope: Scope, buffers: Sequence[Buffer]) -> Scope:
+def enter_nest(scope: Scope, schedule: NestSchedule, buffers: Sequence[Buffer]) -> Scope:
     """Starts the function of a nest, whose parameters hold `buffers`."""
     fn = scope.fn
-    fn.module.optimised.add(fn.name)
+    if not schedule.is_ours:  # the scheduler's own nests carry no scalars, and mostly make calls
+        fn.module.optimised.add(fn.name)
     fn.attributes += ' "no-builtins"'  # or LLVM would turn loops into calls of the C library
     for k, buffer in enumerate(buffers, _FIRST_POINTER):
         is_sized = isinstance(buffer.nbytes, int) and buffer.nbytes > 0

@@ -163,8 +163,8 @@ class PhaseEmitter:
             with scope.fn.scope():
                 self._emit(scope, pair, share)
             return False
-        step, fn = pair[0], scope.fn
-        used, is_nest = buffers_of(step), isinstance(step, Nest)
+        (step, schedule), fn = pair, scope.fn
+        used = buffers_of(step)
         words = [*map(scope.pointer, used), *scope.counters.values()]
         launch = [scope.launch] if scope.launch and _launches_itself(pair) else []
         key = repr((self._key(pair), [x.key for x in scope.counters], len(launch), share is None))
@@ -174,8 +174,9 @@ class PhaseEmitter:
             own = self.module.function(name, VOID, types)
             first, last, sizes, *given = own.parameters
             inner = scope.moved(sizes, used, given[: len(words)])
-            if is_nest:
-                inner = enter_nest(replace(inner, launch=given[-1] if launch else None), used)
+            if isinstance(schedule, NestSchedule):
+                inner = replace(inner, launch=given[-1] if launch else None)
+                inner = enter_nest(inner, schedule, used)
             self._emit(inner, pair, share and (first, last))
             if scope.table is not None:
                 self.module.separable.append(name)
