@@ -14,10 +14,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import TypeAlias
 
 from fusewright.system.forks import cached_property
+from fusewright.system.memos import memoised
 
 Index: TypeAlias = "int | Expr"
 Size: TypeAlias = "int | Expr"
@@ -241,7 +241,7 @@ def total(indices: Iterable[Index]) -> Index:
     return _weighted_sum(tuple([(index, 1) for index in indices]))
 
 
-@lru_cache(_REMEMBERED, typed=True)
+@memoised(_REMEMBERED)
 def _product(first: Expr, second: Index) -> Index:
     terms: Terms = {}
     for left, a in first.terms.items():
@@ -251,7 +251,7 @@ def _product(first: Expr, second: Index) -> Index:
     return _from_terms(terms)
 
 
-@lru_cache(_REMEMBERED)
+@memoised(_REMEMBERED)
 def _weighted_sum(addends: tuple[tuple[Index, Size], ...]) -> Index:
     """Sorts the terms once, where multiplying and adding would do so at each step."""
     terms: Terms = {}
@@ -273,12 +273,12 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
 
-@lru_cache(_REMEMBERED, typed=True)
+@memoised(_REMEMBERED)
 def minimum(a: Index, b: Index) -> Index:
     return a if at_most(a, b) else b if at_most(b, a) else Binary("min", *sorted((a, b), key=_key))
 
 
-@lru_cache(_REMEMBERED, typed=True)
+@memoised(_REMEMBERED)
 def maximum(a: Index, b: Index) -> Index:
     return b if at_most(a, b) else a if at_most(b, a) else Binary("max", *sorted((a, b), key=_key))
 
@@ -326,7 +326,7 @@ def stride(index: Index, axis: Axis) -> Size | None:
     return index.strides.get(axis, 0) if isinstance(index, Expr) else 0
 
 
-@lru_cache(_REMEMBERED, typed=True)
+@memoised(_REMEMBERED)
 def bounds(index: Index) -> tuple[Size, Size] | None:
     """The least and greatest value over all axes, or something wider."""
     if not axes_of(index):
@@ -360,7 +360,7 @@ def _is_nonnegative(size: Size) -> bool:
     return size >= 0 if isinstance(size, int) else _is_never_negative(size)
 
 
-@lru_cache(4096)  # nested quotients, as strided convolutions make, ask the same again and again
+@memoised(4096)  # nested quotients, as strided convolutions make, ask the same again and again
 def _is_never_negative(size: Expr) -> bool:
     if isinstance(size, Binary) and size.name != "mod":
         sides = _is_nonnegative(size.left), _is_nonnegative(size.right)
@@ -469,7 +469,7 @@ def _split_multiples(index: Index, divisor: Size) -> tuple[Index, Index]:
     return total(quotient), total(rest)
 
 
-@lru_cache(_REMEMBERED, typed=True)
+@memoised(_REMEMBERED)
 def _divide(index: Index, divisor: Size) -> tuple[Index, Index]:
     if divisor == 1:
         return index, 0
@@ -522,7 +522,7 @@ def coordinates(shape: Sequence[Size], first: int = 0) -> tuple[Index, ...]:
     return _coordinates(tuple(shape), first)
 
 
-@lru_cache(1024)  # the same axes again are found in a dict by identity, and know their own strides
+@memoised(1024)  # the same axes again are found in a dict by identity, and know their own strides
 def _coordinates(shape: Shape, first: int) -> tuple[Index, ...]:
     return tuple(0 if size == 1 else Axis(first + k, size) for k, size in enumerate(shape))
 

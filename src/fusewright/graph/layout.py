@@ -7,7 +7,6 @@ carries through the elementwise operators, reductions, paddings and gathers that
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -39,6 +38,7 @@ from fusewright.graph.nodes import (
     with_operands,
 )
 from fusewright.graph.views import as_write, take, transpose, without_reshape
+from fusewright.system.memos import memoised
 
 Order = tuple[int, ...]
 
@@ -120,7 +120,7 @@ def _steps(x: View) -> list[int | None]:
     return _mean_steps(x.shape, x.position, x.operands[0].shape)
 
 
-@functools.lru_cache(1024)
+@memoised(1024)
 def _mean_steps(shape: Shape, position: tuple[Index, ...], source: Shape) -> list[int | None]:
     """How far a view moves in memory for a step along each axis, on average and rounded up."""
     offset = flatten(position, source)

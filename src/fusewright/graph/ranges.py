@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from fusewright.graph.index import (
     BINARY,
     Atom,
@@ -18,6 +16,7 @@ from fusewright.graph.index import (
     total,
     volume,
 )
+from fusewright.system.memos import memoised
 
 _LARGEST = 1 << 62  # stands for the limit of a symbol that has none
 
@@ -39,7 +38,7 @@ def is_below(size: Size, limit: int) -> bool:
     return isinstance(most, int) and most < limit
 
 
-@functools.lru_cache(1024)
+@memoised(1024)
 def _span(size: Size) -> tuple[Size, Size]:
     """Interval arithmetic, term by term."""
     lows, highs = [], []

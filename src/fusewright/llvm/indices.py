@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from fusewright.graph.index import Atom, Binary, Index, Product, Size, at_most, binaries, terms_of
 from fusewright.llvm.builder import F64, I64, Function, Reg, Type
+from fusewright.system.memos import memoised
 
 # Half of what an int64 holds, which leaves room for rounding a size up to whole tiles.
 _LARGEST_SIZE = 2.0**62
@@ -43,7 +44,7 @@ def emit_fits(fn: Function, sizes: Iterable[Size], bound: Mapping[Atom, Reg]) ->
     return magnitude < _LARGEST_SIZE
 
 
-@functools.lru_cache(1024)  # the sizes of chunks and blocks recur in every index of a kernel
+@memoised(1024)  # the sizes of chunks and blocks recur in every index of a kernel
 def _is_at_least(index: Index, least: int) -> bool:
     return at_most(least, index)
 

@@ -21,6 +21,7 @@ from fusewright.llvm.objects import new_machine, parsed, shared_machine, using_l
 from fusewright.llvm.processor import Processor
 from fusewright.system.forks import held_across_forks
 from fusewright.system.host import SYSTEM, available_threads
+from fusewright.system.memos import clear_memos
 
 _EMIT = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn  # without llvmlite's lock around it
 # Each worker holds one of these while it lives, so that a fork waits for it.
@@ -86,7 +87,8 @@ class Job:
 
 
 def release_compiler_memory() -> None:
-    """Once a model is compiled, its data can have the room that LLVM's heap and code took."""
+    """Once a model is compiled, its data can have the room that LLVM and our passes took."""
+    clear_memos()
     SYSTEM.release_library(ctypes.cast(_EMIT, ctypes.c_void_p).value or 0)
     SYSTEM.release_free_memory()
 

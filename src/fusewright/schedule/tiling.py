@@ -22,6 +22,7 @@ from fusewright.graph.index import (
 )
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Kernel, Load, Store
+from fusewright.system.memos import memoised
 
 _T = TypeVar("_T")
 
@@ -94,7 +95,7 @@ def memory_order(access: Load | Store) -> list[Axis]:
     return [*_memory_order(access.offset)]
 
 
-@functools.lru_cache(1024)
+@memoised(1024)
 def _memory_order(offset: Index) -> list[Axis]:
     strides = {axis: stride(offset, axis) for axis in axes_of(offset)}
     ranks = {a: (abs(estimate(step)), -a.number) for a, step in strides.items() if step is not None}

@@ -78,6 +78,7 @@ def compile_fx(
         with collector_paused():
             whole = Piece.whole(module, examples)
             program = with_room_for_frames(lambda: _compile(whole, settings, observe))
+            release_compiler_memory()
     except RunsEagerly as reason:
         if settings.strict:
             raise UnsupportedError(f"the graph cannot be compiled: {reason}") from None
@@ -86,7 +87,6 @@ def compile_fx(
             parts = Partition(Traced(), [end], [Fallback(describe(end), str(reason))])
             observe(Observation("forward", "", parts))
         program = Program(module)
-    release_compiler_memory()
     if torch._dynamo.config.caching_precompile and hasattr(module, "_backend_id"):
         data = Program.serialize_compile_artifacts(program)
         PrecompileContext.record_artifact(PrecompiledProgram(module._backend_id, data))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import re
 from collections.abc import Container
@@ -23,6 +22,7 @@ from fusewright.graph.index import Size, Symbol, at_most
 from fusewright.graph.layout import carry_layouts
 from fusewright.graph.nodes import Graph, Input, Node, View, bitcast, constant, parameter, view
 from fusewright.graph.signature import Failure, Requirement
+from fusewright.system.memos import memoised
 
 SCALAR_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 _PYTORCH = PurePath(torch.__file__).parent
@@ -203,7 +203,7 @@ def place_of(node: fx.Node) -> tuple[str, int] | None:
     return _place_in(node.meta.get("stack_trace") or "")
 
 
-@functools.lru_cache(256)
+@memoised(256)
 def _place_in(stack_trace: str) -> tuple[str, int] | None:
     frames = _FRAME.findall(stack_trace)
     own = [frame for frame in frames if not PurePath(frame[0]).is_relative_to(_PYTORCH)] or frames

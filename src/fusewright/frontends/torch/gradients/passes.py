@@ -16,6 +16,7 @@ from fusewright.frontends.torch.pieces import RunsEagerly
 from fusewright.frontends.torch.settings import Settings
 from fusewright.frontends.torch.tracing import Trace, Tracer
 from fusewright.llvm.parallel import release_compiler_memory
+from fusewright.system.collector import collector_paused
 
 
 @dataclass
@@ -35,13 +36,13 @@ class BackwardPasses:
 
     def backward(self, used: frozenset[int]) -> fx.Graph | None:
         try:
-            with torch._dynamo.convert_frame.compile_lock:
+            with torch._dynamo.convert_frame.compile_lock, collector_paused():
                 graph, store = stored(self.key and (self.key, used), lambda: self.compile(used))
+                store()
+                release_compiler_memory()
+                return graph
         except RunsEagerly:
             return None
-        store()
-        release_compiler_memory()
-        return graph
 
     def compile(
         self, used: frozenset[int], observe: Callable[[Partition], None] = lambda parts: None

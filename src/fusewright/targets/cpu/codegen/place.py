@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from fusewright.graph.index import Atom, Axis, Index, axes_of, leaves_of, stride
 from fusewright.kernel.ir import Buffer, Value
 from fusewright.llvm.builder import I1, I32, I64, Function, Reg
 from fusewright.llvm.indices import emit_index
+from fusewright.system.memos import memoised
 from fusewright.targets.cpu.codegen.tiles import Layout, Point, Tile
 
 # With small steps, an index that is far from 0 has one sign throughout a tile.
@@ -124,7 +124,7 @@ class Place:
         return mask
 
 
-@functools.lru_cache(maxsize=512)
+@memoised(512)
 def _fixed_part(offset: Index, axis: Axis) -> Index | None:
     """None if there is no gain in splitting the offset."""
     if leaves_of(offset) == axes_of(offset) or not stride(offset, axis):

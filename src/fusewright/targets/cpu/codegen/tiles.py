@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from fusewright.graph.index import Axis
 from fusewright.llvm.builder import Reg
 from fusewright.llvm.reducing import Combine, combine_all
+from fusewright.system.memos import memoised
 from fusewright.targets.cpu.codegen.shuffles import Cell, permute, reduce_lanes
 
 Point = tuple[int, ...]
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
         return lambda point: tuple([point[k] for k in places])
 
 
-@functools.lru_cache(maxsize=512)
+@memoised(512)
 def _points(counts: Point, unrolled: int, lanes: int) -> dict[Slot, tuple[Point, ...]]:
     packed = list(itertools.product(*map(range, counts[unrolled:])))
     return {

@@ -6,7 +6,6 @@ some operand then has to take them apart again.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +23,7 @@ from fusewright.graph.index import (
 )
 from fusewright.kernel.axes import footprint, with_axes
 from fusewright.kernel.ir import Kernel, Load, Store
+from fusewright.system.memos import memoised
 from fusewright.targets.cuda.schedule.model import ACCESS_BYTES, power_below
 
 _MOST_LANES = 8  # a whole access of halves; more would only lengthen the code for bytes
@@ -65,7 +65,7 @@ class Spread:
         return exact_quotient(self.index - self.lane, self.lane.extent) is not None
 
 
-@functools.lru_cache(maxsize=1024)
+@memoised(1024)
 def spread(index: Index, axis: Axis, lanes: int) -> Spread:
     group, lane = Axis(_GROUP, axis.extent // lanes), Axis(_LANE, lanes)
     parts: Mapping[Axis, Index] = {axis: group * lanes + lane}

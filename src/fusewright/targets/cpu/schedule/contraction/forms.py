@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from fusewright.kernel.ir import Buffer, Kernel
 from fusewright.kernel.printing import format_kernel
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.split import split_totals
+from fusewright.system.memos import memoised
 from fusewright.targets.cpu.schedule.contraction.choice import Chooser
 from fusewright.targets.cpu.schedule.contraction.cycles import kernel_cycles, least_cycles
 from fusewright.targets.cpu.schedule.contraction.product import Choice
@@ -63,7 +63,7 @@ def _choose(chooser: Chooser) -> Choice:
     return _cheapest(_Problem(key, chooser))
 
 
-@functools.lru_cache(256)
+@memoised(256)
 def _cheapest(problem: _Problem) -> Choice:
     return min(problem.chooser.candidates(), key=lambda choice: choice.cycles)
 
