@@ -84,6 +84,10 @@ class Expr:
         return frozenset().union(*(atom.leaves for product in self.terms for atom in product))
 
     @cached_property
+    def sorted_leaves(self) -> list[Atom]:
+        return sorted(self.leaves, key=_key)
+
+    @cached_property
     def axes(self) -> frozenset[Axis]:
         return frozenset(leaf for leaf in self.leaves if isinstance(leaf, Axis))
 
@@ -188,10 +192,6 @@ class Binary(Atom):
         super().__init__(f"{name}({_key(left)},{_key(right)})")
         self.name, self.left, self.right = name, left, right
         self.leaves = leaves_of(left) | leaves_of(right)
-
-    @cached_property
-    def sorted_leaves(self) -> list[Atom]:
-        return sorted(self.leaves, key=_key)
 
     def arguments(self) -> tuple[object, ...]:
         return self.name, self.left, self.right

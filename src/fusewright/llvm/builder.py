@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
+from fusewright.system.memos import memoised
+
 Literal: TypeAlias = bool | int | float
 Term: TypeAlias = "Reg | Literal"
 
@@ -75,6 +77,8 @@ def _bits(scalar: str) -> int:
 
 
 def _spell(type: Type, value: Literal) -> str:
+    if type.scalar == "i64" and 0 <= value < 1 << 63:  # by far the commonest
+        return str(int(value))
     bits = _bits(type.scalar)
     if type.is_float:
         code = {16: "e", 32: "f", 64: "d"}[bits]
@@ -85,6 +89,12 @@ def _spell(type: Type, value: Literal) -> str:
         return "null"
     half = 1 << bits - 1
     return str((int(value) + half) % (2 * half) - half)
+
+
+@memoised(256)
+def _spell_lanes(lanes: tuple[int | None, ...]) -> str:
+    mask = ", ".join(["i32 poison" if lane is None else f"i32 {lane}" for lane in lanes])
+    return f"<{len(lanes)} x i32> <{mask}>"
 
 
 def _weights(likely: bool | None) -> str:
@@ -206,9 +216,9 @@ class Reg:
         return self.fn.call(f"llvm.{name}.{self.type.suffix}", self.type, arguments, pure=True)
 
     def splat(self, lanes: int) -> Reg:
-        type = self.type.times(lanes)
-        if type == self.type:
+        if lanes == self.type.lanes:
             return self
+        type = self.type.times(lanes)
         if self.literal is not None:
             return self.fn.const(type, self.literal)
         return self.fn.poison(type).insert(self, 0).shuffle(None, [0] * lanes)
@@ -227,9 +237,8 @@ class Reg:
 
     def shuffle(self, other: Reg | None, lanes: Sequence[int | None]) -> Reg:
         """Lanes of this vector, then of `other`; None is a lane that nobody reads."""
-        mask = ", ".join(["i32 poison" if lane is None else f"i32 {lane}" for lane in lanes])
         second = other or f"{self.type} poison"
-        text = f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>"
+        text = f"shufflevector {self}, {second}, {_spell_lanes(tuple(lanes))}"
         return self.fn.pure(self.type.times(len(lanes)), text)
 
     def offset(self, element: Type, count: int | Reg) -> Reg:

@@ -6,7 +6,17 @@ import functools
 import operator
 from collections.abc import Iterable, Mapping
 
-from fusewright.graph.index import Atom, Binary, Index, Product, Size, at_most, binaries, terms_of
+from fusewright.graph.index import (
+    Atom,
+    Binary,
+    Expr,
+    Index,
+    Product,
+    Size,
+    at_most,
+    binaries,
+    terms_of,
+)
 from fusewright.llvm.builder import F64, I64, Function, Reg, Type
 from fusewright.system.memos import memoised
 
@@ -16,9 +26,20 @@ _LARGEST_SIZE = 2.0**62
 
 def emit_index(fn: Function, index: Index, bound: Mapping[Atom, Reg], type: Type = I64) -> Reg:
     """`bound` holds the symbols and axes, each of `type` or a scalar to be spread over it."""
+    if not isinstance(index, Expr):
+        return fn.const(type, index)
+    if isinstance(index, Atom) and not isinstance(index, Binary):
+        return bound[index].splat(type.lanes)
+    key = " ".join([index.key, str(type), *[bound[leaf].ref for leaf in index.sorted_leaves]])
+    if isinstance(index, Binary):
+        return fn.shared(key, lambda: _emit_binary(fn, index, bound, type))
+    return fn.shared(key, lambda: _emit_sum(fn, index, bound, type))
+
+
+def _emit_sum(fn: Function, index: Expr, bound: Mapping[Atom, Reg], type: Type) -> Reg:
     result: Reg | None = None
     for product, factor in terms_of(index).items():
-        atoms = [_emit_atom(fn, atom, bound, type) for atom in product]
+        atoms = [emit_index(fn, atom, bound, type) for atom in product]
         term = functools.reduce(operator.mul, atoms) * factor if atoms else fn.const(type, factor)
         result = term if result is None else result + term
     return result or fn.const(type, 0)
@@ -39,7 +60,7 @@ def emit_fits(fn: Function, sizes: Iterable[Size], bound: Mapping[Atom, Reg]) ->
     for product, factor in factors.items():
         term = fn.const(F64, float(factor))
         for atom in product:
-            term *= _emit_atom(fn, atom, bound, I64).convert("sitofp", F64)
+            term *= emit_index(fn, atom, bound).convert("sitofp", F64)
         magnitude += term.intrinsic("fabs")
     return magnitude < _LARGEST_SIZE
 
@@ -47,13 +68,6 @@ def emit_fits(fn: Function, sizes: Iterable[Size], bound: Mapping[Atom, Reg]) ->
 @memoised(1024)  # the sizes of chunks and blocks recur in every index of a kernel
 def _is_at_least(index: Index, least: int) -> bool:
     return at_most(least, index)
-
-
-def _emit_atom(fn: Function, atom: Atom, bound: Mapping[Atom, Reg], type: Type) -> Reg:
-    if not isinstance(atom, Binary):
-        return bound[atom].splat(type.lanes)
-    key = " ".join([atom.key, str(type), *[bound[leaf].ref for leaf in atom.sorted_leaves]])
-    return fn.shared(key, lambda: _emit_binary(fn, atom, bound, type))
 
 
 def _emit_binary(fn: Function, atom: Binary, bound: Mapping[Atom, Reg], type: Type) -> Reg:

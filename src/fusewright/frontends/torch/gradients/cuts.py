@@ -10,6 +10,7 @@ import bisect
 import itertools
 
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from fusewright.frontends.torch.kinds import base_of
 from fusewright.frontends.torch.tensors import typical_bytes
@@ -26,7 +27,7 @@ def find_cuts(graph: fx.Graph) -> set[fx.Node]:
     changes, releases = [0] * (len(nodes) + 1), [0] * (len(nodes) + 1)
     for k, node in enumerate(nodes):
         end = last_use.get(node, len(nodes) - 1)
-        if end == len(nodes) - 1 or node.name.startswith("primals"):
+        if end == len(nodes) - 1 or isinstance(node.meta.get("desc"), PlainAOTInput):
             continue  # results and weights stay, wherever the cuts fall
         size = typical_bytes(node.meta.get("val"))
         if node.op == "placeholder":

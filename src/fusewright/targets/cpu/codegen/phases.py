@@ -178,7 +178,7 @@ class PhaseEmitter:
                 inner = replace(inner, launch=given[-1] if launch else None)
                 inner = enter_nest(inner, schedule, used)
             self._emit(inner, pair, share and (first, last))
-            if scope.table is not None:
+            if fn.name not in self.module.optimised:  # a tight loop keeps its callees near
                 self.module.separable.append(name)
                 self.progress(self.module)
         share = share or (fn.const(I64, 0), fn.const(I64, 0))

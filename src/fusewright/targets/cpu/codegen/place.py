@@ -6,7 +6,16 @@ import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fusewright.graph.index import Atom, Axis, Index, axes_of, leaves_of, stride, substitute
+from fusewright.graph.index import (
+    Atom,
+    Axis,
+    Index,
+    axes_of,
+    leaves_of,
+    stride,
+    substitute,
+    terms_of,
+)
 from fusewright.kernel.ir import Buffer, Value
 from fusewright.llvm.builder import I1, I32, I64, Function, Reg
 from fusewright.llvm.indices import emit_index
@@ -67,7 +76,7 @@ class Place:
         LLVM would multiply by a stride that is known only at launch in every round.
         """
         if (fixed := _fixed_part(offset, axis)) is not None:
-            self.index(fixed)
+            self._opaque(fixed)
 
     def offset(self, offset: Index) -> Reg:
         """Like `index`, but it builds on what `hoist` has worked out."""
@@ -75,9 +84,15 @@ class Place:
             return self.index(offset)
         axis = next(reversed([*self.bound]))
         fixed = _fixed_part(offset, axis) if isinstance(axis, Axis) else None
-        return (
-            self.index(offset) if fixed is None else self.index(fixed) + self.index(offset - fixed)
-        )
+        if fixed is None:
+            return self.index(offset)
+        return self._opaque(fixed) + self.index(offset - fixed)
+
+    def _opaque(self, index: Index) -> Reg:
+        """Strength reduction would spend a tenth of LLVM's time on other ways to write it."""
+        value = self.index(index)
+        is_left = value.literal is not None or self.fn.name in self.fn.module.optimised
+        return value if is_left else self.fn.pure(I64, f"freeze {value}")
 
     def indices(self, index: Index, layout: Layout, points: Sequence[Point]) -> Reg:
         """At some points of the tile, one a lane."""
@@ -129,4 +144,5 @@ def _fixed_part(offset: Index, axis: Axis) -> Index | None:
     """None if there is no gain in splitting the offset."""
     if leaves_of(offset) == axes_of(offset) or not stride(offset, axis):
         return None
-    return substitute(offset, {axis: 0})
+    fixed = substitute(offset, {axis: 0})
+    return fixed - terms_of(fixed).get((), 0)  # Neighbours then share a register.
