@@ -104,10 +104,15 @@ def _memory_order(offset: Index) -> list[Axis]:
 
 def contiguous_axes(access: Load | Store) -> list[Axis]:
     """The fastest axes of an access, as far as together they walk memory without a gap."""
+    return [*_contiguous_axes(access.offset)]
+
+
+@memoised(1024)
+def _contiguous_axes(offset: Index) -> list[Axis]:
     run: list[Axis] = []
-    for axis in memory_order(access):
+    for axis in _memory_order(offset):
         step = volume(earlier.extent for earlier in run)
-        if stride(access.offset, axis) not in (step, -step):
+        if stride(offset, axis) not in (step, -step):
             break
         run.append(axis)
     return run

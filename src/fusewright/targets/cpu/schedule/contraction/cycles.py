@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from fusewright.kernel.ir import Kernel, Load, cost
+from fusewright.kernel.ir import Kernel
 from fusewright.llvm.processor import Processor
 from fusewright.schedule.tiling import contiguous_axes, traffic
 from fusewright.targets.cpu.schedule.contraction.cuts import Box
@@ -123,21 +123,14 @@ def _load(product: Product, choice: Choice, operand: Operand, reading: Reading) 
     fastest, aligned = list(choice.packed)[-1], 1 / product.processor.loads_per_cycle
     straddling = 2 * aligned  # a register that may lie in two lines
     if reading is Reading.COPIED and product.stays_narrow(operand):
-        return aligned + _computing(product, operand)
+        return aligned + operand.computing_cycles
     if reading is not Reading.IN_PLACE:
         steps = [window.step for window in operand.windows if window.outer == fastest]
         return straddling * steps[0] ** 2 if steps else aligned
     if fastest not in operand.value.axes:
-        return aligned + _computing(product, operand)
+        return aligned + operand.computing_cycles
     distance = operand.strides.get(fastest, product.lanes)
-    return straddling * min(distance**2, 2 * product.lanes) + _computing(product, operand)
-
-
-def _computing(product: Product, operand: Operand) -> float:
-    """What a register takes besides one plain load."""
-    varying = [x for x in operand.values if not x.axes.isdisjoint(product.kernel.inner)]
-    guards = sum(isinstance(value, Load) and value.guarded for value in varying)
-    return max(0, sum(map(cost, varying)) - 1) / 2 + 2 * guards
+    return straddling * min(distance**2, 2 * product.lanes) + operand.computing_cycles
 
 
 def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) -> float:
@@ -157,7 +150,7 @@ def _copy(product: Product, choice: Choice, operand: Operand, reading: Reading) 
         each = processor.transposition_cycles
     else:
         each = processor.copy_cycles * product.lanes * len(operand.main_loads)
-    each += _computing(product, operand) / 2
+    each += operand.computing_cycles / 2
     registers = operand.elements / product.lanes
     is_far = operand.elements * product.itemsize > processor.l2 // 2
     trip = _trip(processor, is_far)

@@ -20,7 +20,7 @@ from fusewright.graph.index import (
 )
 from fusewright.graph.nodes import topological
 from fusewright.kernel.axes import footprint
-from fusewright.kernel.ir import Buffer, Kernel, Load, Position, Store, Value, Values
+from fusewright.kernel.ir import Buffer, Kernel, Load, Position, Store, Value, Values, cost
 from fusewright.schedule.tiling import memory_order
 from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.schedule.contraction.cuts import Box, Cut, dense
@@ -85,7 +85,7 @@ class Operand:
             if (x.buffer, x.axes) == (self.loads[0].buffer, self.loads[0].axes)
         ]
 
-    @property
+    @cached_property
     def is_constant(self) -> bool:
         return all(load.buffer in self.constants for load in self.loads)
 
@@ -99,6 +99,13 @@ class Operand:
         is_regular = not self.windows and not any(x.guarded or x.shift for x in self.loads)
         loaded = sum(map(footprint, self.loads))
         return is_regular and 0 < 1.5 * loaded <= self.elements * self.value.dtype.itemsize
+
+    @cached_property
+    def computing_cycles(self) -> float:
+        """What a register of it takes besides one plain load."""
+        varying = [x for x in self.values if not x.axes.isdisjoint(self.kernel.inner)]
+        guards = sum(isinstance(value, Load) and value.guarded for value in varying)
+        return max(0, sum(map(cost, varying)) - 1) / 2 + 2 * guards
 
     def has_fields_along(self, axis: Axis) -> bool:
         is_short = isinstance(axis.extent, int) and axis.extent <= _MOST_FIELDS
