@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 LINE = 64  # bytes of a cache line
 WAY = 4096  # lines that lie a multiple of this many bytes apart share a set of the first cache
+NON_TEMPORAL = 4  # as the level of a prefetch: for a line that no cache should keep after its use
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Processor:
     # Main memory.
     prefetch_bytes: int = 2048  # how far ahead to fetch
     product_prefetch_bytes: int = 9 << 10  # the same, for weights that meet only a few rows
+    bypasses_l3: bool = False  # whether those are kept out of the last cache: see `streaming`
     piece_bytes: int = 128 << 10  # a launch that goes backwards still takes so much in order
     prefetch_streams: int = 16  # runs of memory that the hardware follows at once
     stream_gap_bytes: int = 64 << 10  # from this distance on, two runs are fetched independently
@@ -84,6 +86,13 @@ class Processor:
     @property
     def registers(self) -> int:
         return 32 if self.features & {"avx512bw", "neon"} else 16
+
+    def streaming(self) -> Processor:
+        """For a model whose weights outgrow the caches, so that they only push other data out.
+
+        Zen's non-temporal prefetch is as fast as the plain one. Intel's skips the second cache.
+        """
+        return replace(self, bypasses_l3=self.cpu.startswith("znver"))
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

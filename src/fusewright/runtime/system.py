@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import warnings
 from contextlib import suppress
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -60,7 +61,7 @@ def host_processor() -> Processor:
             features |= {name for name, has in llvm.get_host_cpu_features().items() if has}
     if "windows" in triple:
         triple += "-elf"  # Windows's calling convention, in the object format that the loader reads
-    caches = {f"l{level}": size for level, size in SYSTEM.cache_sizes().items() if level <= 3}
+    caches: dict[str, Any] = {f"l{k}": size for k, size in SYSTEM.cache_sizes().items() if k <= 3}
     return Processor(triple, cpu, features, **caches)
 
 

@@ -26,6 +26,7 @@ class Options:
     fuse: bool = True
     schedule: bool = True
     processor: Literal["host", "sse", "avx2", "avx512", "neon"] | None = None
+    streams_weights: bool = False  # set by a front end for the pieces of a very large model
     # See docs/tuning.md. As in AKG, an attribute that is empty, false or 0 is not set.
     dim: str | int | bool | None = None
     online_tuning: Annotated[int, msgspec.Meta(ge=0, le=3)] | bool | None = None

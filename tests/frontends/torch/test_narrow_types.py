@@ -1,9 +1,15 @@
 """Quantised and bfloat16 operators and models compile whole, and agree with eager PyTorch."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # defines the operators
 
+from fusewright.frontends.torch import layers
+from fusewright.frontends.torch.backend import compile_fx
+from fusewright.frontends.torch.pieces import Piece
+from fusewright.runtime.system import host_processor
 from tests.frontends.torch.comparing import assert_alike, compiled
 
 PT2E = torch.ops.quantized_decomposed
@@ -88,3 +94,27 @@ def test_bfloat16_attention_is_as_accurate_as_eager():
         results(compiled(attend), torch.bfloat16), eager, exact, strict=True
     ):
         assert (ours - true).norm() <= 1.1 * (theirs - true).norm()
+
+
+@pytest.mark.parametrize(
+    ("cache", "is_quantised", "expected"),
+    [(300_000, False, True), (600_000, False, False), (300_000, True, False)],
+)
+@torch.no_grad()
+def test_a_model_streams_the_weights_that_it_reads_whole(
+    cache, is_quantised, expected, monkeypatch
+):
+    model = torch.nn.Sequential(torch.nn.Embedding(4096, 512), torch.nn.Linear(512, 512))
+    if is_quantised:
+        ao = pytest.importorskip("torchao.quantization")
+        ao.quantize_(model, ao.Int8WeightOnlyConfig())
+    processor = replace(host_processor(), l3=cache // torch.get_num_threads())
+    monkeypatch.setattr(layers, "host_processor", lambda: processor)
+    found = []
+
+    def backend(module, examples):
+        found.append(layers.outgrows_caches(Piece.whole(module, examples)))
+        return compile_fx(module, examples)
+
+    assert_alike(model, torch.tensor([7]), fast=torch.compile(model, backend=backend))
+    assert found == [expected]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ from fusewright.frontends.torch.caching import Key, stored, surroundings
 from fusewright.frontends.torch.cutting import Cutter, check_cuts
 from fusewright.frontends.torch.gradients.passes import BackwardPasses
 from fusewright.frontends.torch.gradients.visible import use_first_names, visible_cuts
-from fusewright.frontends.torch.layers import layer_cuts
+from fusewright.frontends.torch.layers import layer_cuts, outgrows_caches
 from fusewright.frontends.torch.linking import Linker
 from fusewright.frontends.torch.partition import Fallback, Partition
 from fusewright.frontends.torch.pieces import (
@@ -95,6 +95,8 @@ def compile_fx(
 
 def _compile(whole: Piece, settings: Settings, observe: Observer | None) -> Program:
     workarounds.check_captured(whole)
+    if outgrows_caches(whole):
+        settings = replace(settings, options=replace(settings.options, streams_weights=True))
     cutter = Cutter(whole)
 
     def compile_with(layers: dict[int, str]) -> Program:

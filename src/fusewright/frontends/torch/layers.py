@@ -14,9 +14,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from torch import fx
+from torch.nn import functional
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fusewright.frontends.torch.cutting import Cutter
-from fusewright.frontends.torch.pieces import example_of
+from fusewright.frontends.torch.pieces import Piece, example_of
+from fusewright.frontends.torch.tensors import is_plain, typical_bytes
+from fusewright.runtime.system import host_processor
 
 # A cut costs a trip through memory, which is worth it only if much compiling is saved.
 _FEWEST_LAYERS = 3
@@ -24,6 +28,7 @@ _FEWEST_NODES = 8
 _PERIODS_TRIED = 12
 
 _CONVOLUTIONS = torch.conv2d, torch.conv3d, torch.conv_transpose2d, torch.conv_transpose3d
+_EMBEDDINGS = functional.embedding, functional.embedding_bag, torch.embedding
 
 
 def layer_cuts(cutter: Cutter) -> dict[int, str]:
@@ -37,6 +42,27 @@ def layer_cuts(cutter: Cutter) -> dict[int, str]:
             titles[first + k * period] = f"layer {k + 1} of {count}, and those like it"
         titles[first + count * period] = "after the layers"
     return titles
+
+
+def outgrows_caches(whole: Piece) -> bool:
+    """Whether a pass reads far more weights than would fit if each thread had a last cache.
+
+    No single layer can tell. An embedding reads only a few rows of its table.
+    """
+    weights = [
+        x.given
+        for node, x in whole.inputs.items()
+        if x.is_weight and any(user.target not in _EMBEDDINGS for user in node.users)
+    ]
+    cached = host_processor().l3 * torch.get_num_threads()
+    return bool(sum(map(_stored_bytes, weights)) > 2 * cached)
+
+
+def _stored_bytes(x: torch.Tensor) -> int:
+    """A quantised tensor keeps its integers in an attribute."""
+    if is_traceable_wrapper_subclass(x):
+        return sum(_stored_bytes(getattr(x, name)) for name in x.__tensor_flatten__()[0])
+    return typical_bytes(x) if is_plain(x) and x.is_cpu else 0
 
 
 def _images(nodes: Sequence[fx.Node]) -> set[fx.Node]:

@@ -68,7 +68,8 @@ class CpuCompilation(Compilation):
     @cached_property
     def scheduled(self) -> ScheduledProgram:
         program, is_plain = self.plan.program, not self.options.schedule
-        return schedule_program(program, self.processor, is_plain, self.constants, self.tiles)
+        processor = self.processor.streaming() if self.options.streams_weights else self.processor
+        return schedule_program(program, processor, is_plain, self.constants, self.tiles)
 
     @cached_property
     def module(self) -> CpuModule:

@@ -15,6 +15,7 @@ from fusewright.operators.products import matmul
 from fusewright.operators.quantisation import centred, packed_matmul
 from fusewright.runtime.kernel import Kernel
 from fusewright.runtime.system import host_processor
+from fusewright.runtime.threads import num_threads
 from fusewright.targets.cpu.compilation import CpuCompilation
 from fusewright.targets.options import Options
 from tests.support.processors import RUNNABLE
@@ -224,3 +225,36 @@ def check_weights(seed):
 @pytest.mark.parametrize("seed", range(16))
 def test_random_narrow_weights(seed):
     check_weights(seed)
+
+
+@pytest.mark.parametrize(
+    ("target", "types", "rows", "depth", "columns"),
+    [
+        ("avx512vnni", (BF16, BF16), 1, 768, 768),
+        ("avx512vnni", (BF16, BF16), 2, 1001, 555),
+        ("avx512vnni", (INT8, INT8), 1, 2050, 700),
+        ("avx512", (DType.float32, INT8), 4, 4099, 500),
+        ("avx2", (DType.float16, DType.float16), 1, 3000, 250),
+        ("i8mm", (BF16, BF16), 1, 900, 800),
+    ],
+)
+def test_threads_take_whole_rows_of_a_narrow_matrix(target, types, rows, depth, columns, folder):
+    maker, wide = Maker(depth), DType.float32 if types[0].is_float else DType.int32
+    a, b = maker.input((rows, depth), types[0]), maker.input((depth, columns), types[1])
+    case = maker.case(matmul(cast(a, wide), cast(b, wide)) + maker.input((columns,), wide))
+    assert any("in runs" in str(x) for x in compilation(case.graph, target).scheduled.schedules)
+    kernel = kernel_for(case.graph, target, folder)
+    for threads in (1, 3, 40):  # with many, each has only some of a part's tiles
+        with num_threads(threads):
+            case.check(kernel)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "rows", "streams", "bypasses"),
+    [("znver4", 1, True, True), ("znver4", 1, False, False), ("znver4", 256, True, False),
+     ("icelake-server", 1, True, False)],
+)  # fmt: skip
+def test_weights_that_outgrow_the_caches_are_kept_out_of_them(cpu, rows, streams, bypasses):
+    graph, processor = linear(rows, BF16, BF16, 576, 1536), replace(TARGETS["avx512vnni"], cpu=cpu)
+    made = OnTarget(graph, signature_of(graph), Options(streams_weights=streams), chosen=processor)
+    assert ("prefetchnta" in dict(made.generated())["assembly"]) == bypasses

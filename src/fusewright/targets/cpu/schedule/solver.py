@@ -55,10 +55,17 @@ def work(kernel: Kernel, tile: RegisterTile, processor: Processor) -> Size:
 
 
 def solve(
-    kernel: Kernel, processor: Processor, company: int = 0, tiles: Tiles | None = None
+    kernel: Kernel,
+    processor: Processor,
+    company: int = 0,
+    tiles: Tiles | None = None,
+    repeats: int = 1,
 ) -> Schedule:
-    """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's."""
-    tile, moved = choose_tile(kernel, processor, cut_axes(tiles or {})), traffic(kernel)
+    """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's.
+
+    A kernel inside another's loops runs about `repeats` times in a call.
+    """
+    tile, moved = choose_tile(kernel, processor, cut_axes(tiles or {}), repeats), traffic(kernel)
     nanoseconds, is_static = work(kernel, tile, processor), isinstance(kernel.points, int)
     is_large = 2 * (moved + company) > processor.l3
     streams_from = bandwidth.streams_from(kernel, tile, processor, company)

@@ -59,8 +59,10 @@ def body_cost(kernel: Kernel) -> int:
     return sum(cost(value) for value in kernel.values if len(value.axes) == len(kernel.axes))
 
 
-def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()) -> RegisterTile:
-    """Axes that a user has `cut` cannot lie whole in the lanes."""
+def choose_tile(
+    kernel: Kernel, processor: Processor, cut: Collection[Axis] = (), repeats: int = 1
+) -> RegisterTile:
+    """Axes that a user has `cut` cannot lie whole in the lanes. A call runs it `repeats` times."""
     if scans_in_lanes(kernel):
         itemsize = max(x.dtype.itemsize for x in scans_of(kernel))
         lanes = processor.vector_bytes // itemsize
@@ -88,7 +90,7 @@ def choose_tile(kernel: Kernel, processor: Processor, cut: Collection[Axis] = ()
         if across[0] in run and estimate(across[0].extent) > lanes:
             run = run[: run.index(across[0])]
     elif not kernel.inner and not kernel.serial:
-        lanes *= _interleaving(kernel, run[0], lanes, processor)
+        lanes *= _interleaving(kernel, run[0], lanes, processor, repeats)
     # A transposition multiplies the registers by its rows, and a heavy body the code.
     is_heavy = body_cost(kernel) > processor.heavy_body
     budget = 3 if across and across[0] not in run else 4 if is_heavy else 9
@@ -227,13 +229,16 @@ def waits_for_memory(kernel: Kernel, lanes: int, processor: Processor) -> bool:
     return traffic(kernel) > processor.l3 and memory_ns > computing_ns
 
 
-def _interleaving(kernel: Kernel, axis: Axis, lanes: int, processor: Processor) -> int:
+def _interleaving(
+    kernel: Kernel, axis: Axis, lanes: int, processor: Processor, repeats: int
+) -> int:
     """How many machine registers should act as one, so that long chains of instructions overlap.
 
     Each doubling gains about a tenth, and doubles the code to compile.
     """
     instructions, extent = body_cost(kernel), estimate(axis.extent)
-    run, is_chained = estimate(kernel.points) * instructions // lanes, has_function(kernel)
+    run = repeats * estimate(kernel.points) * instructions // lanes
+    is_chained = has_function(kernel)
     if run < processor.long_running or not (is_chained or instructions > processor.heavy_body):
         return 1
     most = processor.registers // (4 if is_chained and run >= 5 * processor.long_running else 8)

@@ -57,6 +57,7 @@ def emit_contraction(
         start = (first - passed).intrinsic("smax", 0)
         stop = (last - passed).intrinsic("smin", size)
         stop = stop.intrinsic("smin", place.index(points(schedule.tiles)) - origin)
+        has_all = (stop - start).eq(place.index(points(schedule.tiles)))
         has_steps = place.index(points(schedule.depth)) > 0
         if schedule.packing:
             is_needed = has_steps & (start < stop)
@@ -69,7 +70,7 @@ def emit_contraction(
             tile = _at(chunk, schedule.tiles, origin + member, numbers)
             tile = replace(tile, pointers={**pointers, sums: stack.offset(I8, member * distance)})
             following_tile = _at(chunk, schedule.tiles, origin + member + 1, numbers)
-            ahead = Lookahead(schedule, following, following_tile, member - start)
+            ahead = Lookahead(schedule, following, following_tile, member - start, has_all)
             if schedule.awaited:
                 with fn.when(turn.eq(chunks - 1)):
                     fetch_for_epilogue(tile, schedule)

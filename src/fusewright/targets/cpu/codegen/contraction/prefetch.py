@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,21 +35,46 @@ def fetch_for_epilogue(place: Place, schedule: ContractionSchedule) -> None:
 
 @dataclass(frozen=True)
 class Lookahead:
-    """Places at the next `chunk` and the next `tile`. `turn` counts the tiles of this chunk."""
+    """Places at the next `chunk` and the next `tile`. `turn` counts the tiles of this chunk.
+
+    `has_all` says whether this thread has every tile of it.
+    """
 
     schedule: ContractionSchedule
     chunk: Place
     tile: Place
     turn: Reg
+    has_all: Reg
 
     def requests(self, place: Place, unroll: int, is_thin: bool) -> list[Requests]:
         """`place` lies just outside the loop of the last step. A thin tile has very few rows."""
-        return [
-            self._in_order(place, wanted, unroll)
-            if wanted.ahead and (wanted.has_few_uses or (is_thin and wanted.shared))
-            else self._part(place, wanted, unroll).requests()
-            for wanted in self.schedule.prefetches
-        ]
+
+        def requests_for(wanted: Prefetch) -> Requests:
+            if wanted.run_rows:
+                return self._in_runs(place, wanted, unroll)
+            if wanted.ahead and (wanted.has_few_uses or (is_thin and wanted.shared)):
+                return self._in_order(place, wanted, unroll)
+            return self._part(place, wanted, unroll).requests()
+
+        return [*map(requests_for, self.schedule.prefetches)]
+
+    def _in_runs(self, place: Place, wanted: Prefetch, unroll: int) -> Requests:
+        """A tile asks for its share of the next chunk: a stretch of it, or else its own columns."""
+        load, (last,), (tile,) = wanted.load, self.schedule.steps, self.schedule.tiles
+        size, rows, index = load.dtype.itemsize, wanted.run_rows, place.index
+        width, down = estimate(points(wanted.along)) * size, stride(load.offset, last) or 0
+        corner = substitute(load.offset, dict.fromkeys((*wanted.along, last, tile), 0))
+        across = self.has_all.select(index(last.extent * rows * width), width)
+        first = index((corner + down * last.extent) * size) + place.bound[tile] * across
+        start = opaque(place.pointers[load.buffer].offset(I8, first))
+        apart = self.has_all.select(index(width), index(down * size // rows))
+
+        def request(position: Reg) -> None:
+            for row, distance in itertools.product(range(unroll * rows), range(0, width, LINE)):
+                piece = start.offset(I8, (position * rows + row) * apart)
+                prefetch(piece.offset(I8, distance), level=wanted.level)
+
+        return request
 
     def _in_order(self, place: Place, wanted: Prefetch, unroll: int) -> Requests:
         """Keeps a fixed distance ahead, in the order of memory, whichever way the steps walk."""

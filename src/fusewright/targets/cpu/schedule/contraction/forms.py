@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel
 from fusewright.kernel.printing import format_kernel
 from fusewright.llvm.processor import Processor
@@ -18,6 +19,10 @@ from fusewright.targets.cpu.schedule.contraction.words import in_words
 
 # A sum is shared out in parts at least this long, if there are too few tiles to go round.
 _SHORTEST_PART = 4096
+# A run of a matrix's rows is at least this many times as large as its partial sums.
+_RUN_OVER_SUMS = 64
+# Runs serve up to so many rows of the other operand. For each, a tile reads so many of the matrix.
+_MOST_USES, _ROWS_AT_ONCE = 4, 4
 
 
 class Form(NamedTuple):
@@ -66,6 +71,36 @@ def _choose(chooser: Chooser) -> Choice:
 @memoised(256)
 def _cheapest(problem: _Problem) -> Choice:
     return min(problem.chooser.candidates(), key=lambda choice: choice.cycles)
+
+
+def in_runs(form: Form) -> Form:
+    """Cuts the sum of a few rows times a large row-major matrix, so that threads take whole rows.
+
+    Memory delivers one long run a quarter faster than short pieces of many rows. With elements of
+    32 bits or more, a tile's pieces are long enough as they are.
+    """
+    chooser, choice, kernel = form.chooser, form.choice, form.chooser.kernel
+    step, matrix = choice.steps[-1], max(chooser.operands, key=lambda operand: operand.elements)
+    uses, length = chooser.uses(matrix), step.extent
+    is_plain = kernel.inner == (step,) and not (kernel.limits or chooser.shared or form.after)
+    if not (choice.streams and is_plain and isinstance(length, int)) or uses > _MOST_USES:
+        return form
+    size = length * matrix.distance(step)
+    most = size // (_RUN_OVER_SUMS * chooser.count(kernel.outer) * chooser.itemsize)
+    is_dense = size <= sum(map(footprint, matrix.main_loads))
+    is_narrow = all(load.buffer.dtype.bits < 32 for load in matrix.main_loads)
+    if most < 2 or size < chooser.processor.l2 // 2 or not (is_dense and is_narrow):
+        return form
+    parts = min(1 << most.bit_length() - 1, chooser.processor.wanted_chunks)
+    chunk = max(2, _ROWS_AT_ONCE * uses // len(matrix.main_loads))
+    part = -(-length // (parts * chunk)) * chunk
+    if part >= length:
+        return form
+    kernel, *after = split_totals(kernel, step, part)
+    (step,) = kernel.inner
+    choice = replace(choice, steps=[step], chunk={step: chunk}, in_runs=True)
+    chooser = Chooser(kernel, chooser.processor, chooser.constants, chooser.dot)
+    return Form(form.before, chooser, choice, after)
 
 
 def _in_parts(form: Form) -> Form:

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from fusewright.graph.index import Axis, Size, Symbol, ceil_div, maximum, volume
 from fusewright.kernel.ir import Buffer, Kernel, Load, Value
 from fusewright.kernel.printing import format_kernel
+from fusewright.llvm.processor import NON_TEMPORAL
 from fusewright.targets.cpu.schedule.contraction.instructions import Dot
 from fusewright.targets.cpu.schedule.model import Schedule
 
@@ -54,6 +55,8 @@ class Prefetch:
     `along` is the tile's part of the load. A `shared` part serves all tiles of a group, and one
     that `streams` is next needed in the following chunk. Where few rows use a part that is one
     run of memory, whatever lies `ahead` bytes further on is fetched into cache `level` instead.
+
+    With `run_rows`, each step reads so many rows of a matrix, and each chunk is one run of memory.
     """
 
     load: Load
@@ -63,10 +66,13 @@ class Prefetch:
     has_few_uses: bool
     ahead: int  # or 0
     level: int
+    run_rows: int = 0
 
     def __str__(self) -> str:
         is_ahead = self.has_few_uses and self.ahead > 0
-        return f"prefetch {self.load.offset}" + f", {self.ahead} bytes ahead" * is_ahead
+        ways = ", in runs" * (self.run_rows > 0)
+        ways += ", non-temporal" * (self.level == NON_TEMPORAL and (is_ahead or self.run_rows > 0))
+        return f"prefetch {self.load.offset}" + f", {self.ahead} bytes ahead" * is_ahead + ways
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Choice:
     """`steps` are the stepped axes, slowest first, and `chunk` the part that is summed in one go.
 
     A tile that `streams` reads rows that lie far apart, so it moves along them between chunks.
+    `in_runs` says that a thread is likely to get the whole of those rows.
     One that `slides` keeps a window's elements in registers from one tap to the next.
     """
 
@@ -45,6 +46,7 @@ class Choice:
     chunk: Box
     streams: bool = False
     slides: bool = False
+    in_runs: bool = False
     cycles: float = 0
 
     @property

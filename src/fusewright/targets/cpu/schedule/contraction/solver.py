@@ -11,12 +11,12 @@ from fusewright.graph.index import Axis, Index, Size, ceil_div, estimate, stride
 from fusewright.kernel.axes import footprint
 from fusewright.kernel.ir import Buffer, Kernel, Load, Store, Total, Value, Values, cost
 from fusewright.kernel.sweeps import needed
-from fusewright.llvm.processor import Processor
+from fusewright.llvm.processor import NON_TEMPORAL, Processor
 from fusewright.schedule.dim import Band, Tiles
 from fusewright.schedule.tiling import contiguous_axes, traffic
 from fusewright.targets.cpu.schedule.contraction.choice import LONGEST_UNROLLED, Chooser
 from fusewright.targets.cpu.schedule.contraction.cuts import Cut, dense, tidied
-from fusewright.targets.cpu.schedule.contraction.forms import best_form
+from fusewright.targets.cpu.schedule.contraction.forms import best_form, in_runs
 from fusewright.targets.cpu.schedule.contraction.model import (
     ContractionSchedule,
     Nested,
@@ -60,8 +60,8 @@ def solve_contraction(
 ) -> ScheduledContraction:
     """What is copied from `constants` alone costs nothing. `tiles` are a user's."""
     form = best_form(kernel, processor, constants)
-    choice = choice_for(form.chooser, tiles) if tiles else form.choice
-    copies, tiled, schedule = _Rewriter(form.chooser, choice).rewrite()
+    form = form._replace(choice=choice_for(form.chooser, tiles)) if tiles else in_runs(form)
+    copies, tiled, schedule = _Rewriter(form.chooser, form.choice).rewrite()
     return ScheduledContraction([*form.before, *copies], tiled, schedule, form.after)
 
 
@@ -210,7 +210,8 @@ class _Rewriter:
             stores=tuple(Values().copy(kernel.stores, self.symbols, ())),
             limits={axis: substitute(end, self.symbols) for axis, end in kernel.limits.items()},
         )
-        return Nested(kernel, solve(kernel, processor))
+        repeats = 1 if is_panel else self.chooser.tiles(self.choice, self.chooser.kernel.outer)
+        return Nested(kernel, solve(kernel, processor, repeats=repeats))
 
     def _widens(self) -> bool:
         """Whether an operand is widened from a narrow copy, or from bytes as they lie."""
@@ -246,7 +247,9 @@ class _Rewriter:
         for value, operand in zip(operands, chooser.operands, strict=True):
             has_few_uses = chooser.uses(operand) <= FEW_ROWS
             least = processor.l1 if has_few_uses else processor.l2 // 4
-            for load in Operand(chooser.kernel, value, ()).main_loads:
+            loads = Operand(chooser.kernel, value, ()).main_loads
+            in_runs = self.choice.in_runs and len(tiles) == 1 and tiles[0] in value.axes
+            for load in loads[:1] if in_runs else loads:
                 along = tuple(axis for axis in self.tile if axis in load.axes)
                 if footprint(load) >= least and self._can_prefetch(load, along):
                     ahead = self._bytes_ahead(load, along)
@@ -257,8 +260,15 @@ class _Rewriter:
                         streams=self.choice.streams,
                         has_few_uses=has_few_uses,
                         ahead=ahead,
-                        level=1 if 3 * ahead <= processor.l1 else 2,
+                        level=self._level(ahead, has_few_uses),
+                        run_rows=len(loads) * in_runs,
                     )
+
+    def _level(self, ahead: int, has_few_uses: bool) -> int:
+        processor = self.chooser.processor
+        if has_few_uses and processor.bypasses_l3:
+            return NON_TEMPORAL
+        return 1 if 3 * ahead <= processor.l1 else 2
 
     def _can_prefetch(self, load: Load, along: tuple[Axis, ...]) -> bool:
         is_rows = len(along) == 1 and (len(self.steps) == 1 or self.sums_lanes)
