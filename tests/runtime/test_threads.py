@@ -281,6 +281,49 @@ def test_launch_on_openmp_threads():
     assert " ".join(run_script(script)) == "4 4 6 6 1 1 1 1 failed 3 3 0"
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs libgomp")
+def test_a_held_team_runs_each_task_once():
+    script = """
+        import threading, time
+        from fusewright.runtime.threads import openmp_launcher, team_holder
+
+        gomp = ctypes.CDLL("libgomp.so.1")
+        kernel, launch = census(), openmp_launcher("libgomp.so.1")
+        hold, rng = team_holder(launch), np.random.default_rng(0)
+
+        def tasks(wanted, status=0, delay=0):
+            arrays = [*map(np.array, (wanted, delay, status)), np.zeros((64, 4), np.int64)]
+            kernel.run_addresses(launch, *(array.ctypes.data for array in arrays), 64)
+            assert arrays[3][:, 0].max() == 1
+            return arrays[3][:, 0].sum(), len(set(arrays[3][:, 2]) - {0})
+
+        def some(team):
+            for wanted in rng.integers(1, 10, 8):
+                assert tasks(wanted)[0] == min(wanted, team)
+                time.sleep(0.001 * (rng.random() < 0.1))  # so that members fall asleep
+            return team
+
+        for team in rng.integers(1, 7, 60):
+            gomp.omp_set_num_threads(int(team))
+            assert hold(some, team) == team
+        gomp.omp_set_num_threads(3)
+        print(*hold(lambda _: tasks(9, delay=100_000), None), hold(tasks, 1 << 20)[0])
+        try:
+            hold(lambda _: tasks(3, status=1), None)
+        except IndexError:
+            print("failed")
+
+        def beside(_):
+            other = threading.Thread(target=lambda: print(hold(tasks, 9)[0]))
+            other.start()
+            other.join()
+            return hold(some, 3)
+
+        print(hold(beside, None), len(workers()))
+    """
+    assert " ".join(run_script(script, OMP_NUM_THREADS="2")) == "3 3 24 failed 2 3 0"
+
+
 def test_a_library_without_openmp_gets_the_pool():
     assert threads.openmp_launcher("libnothing.so") == threads.pool_launcher()
 

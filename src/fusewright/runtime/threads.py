@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import numbers
+import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fusewright.errors import ArgumentError, UnsupportedError
-from fusewright.runtime.native import jobs, openmp, pool
+from fusewright.runtime.native import jobs, openmp, pool, team
 from fusewright.runtime.native.shared import runtime
 from fusewright.system.forks import after_fork, before_fork
 from fusewright.system.host import SYSTEM, available_threads
@@ -74,7 +76,16 @@ def openmp_launcher(library: str) -> int:
         raise UnsupportedError(f"{library} has a second OpenMP runtime; one is in use already")
     for name, address in found.items():
         setattr(state, name, address)
-    return runtime().address(openmp.LAUNCH)
+    return runtime().address(team.LAUNCH)
+
+
+@functools.cache
+def team_holder(launch: int) -> Callable[[Callable[[Any], Any], Any], Any]:
+    """What calls a function of one argument while the threads of `launch` stand ready for it."""
+    if launch == pool_launcher():
+        return operator.call
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
+    return prototype(runtime().address(team.HOLD))
 
 
 def _end_team_before_forks(state: openmp.OpenMp, pause: int | None) -> None:

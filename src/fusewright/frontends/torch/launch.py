@@ -24,10 +24,11 @@ from fusewright.graph.index import Atom, Symbol, estimate, evaluate, volume
 from fusewright.graph.nodes import Graph, Node, parameter
 from fusewright.graph.signature import Port, Signature
 from fusewright.runtime.kernel import Kernel
-from fusewright.runtime.threads import openmp_launcher
+from fusewright.runtime.threads import openmp_launcher, team_holder
 from fusewright.targets.options import Options
 
 _Kernels = tuple[Kernel | None, Kernel]
+_WORTH_A_TEAM_NS = 200_000  # of work; waking the threads may take tens of microseconds
 _address = torch.Tensor.data_ptr
 _version = operator.attrgetter("_version")
 
@@ -153,6 +154,8 @@ class Launches:
             arrays = *places[: launch.inputs], nothing, *own, *places[launch.inputs : end]
             picked = [method, threads, *arrays, *numbers]
             self._picks.append(operator.itemgetter(*picked))
+        is_long = sum(launch.kernel.binary.work for launch, _ in uses) >= _WORTH_A_TEAM_NS
+        self._hold = team_holder(self._threads) if is_long and len(uses) > 1 else operator.call
         self._frozen = _Frozen(uses, watched, self._threads) if watched else None
 
     def __call__(self, *arguments: Any) -> None:
@@ -162,7 +165,8 @@ class Launches:
         if self._frozen:
             prepared = self._frozen.prepared(arguments, values)  # It must outlive the calls.
             values += prepared.addresses
-        if not all(itertools.starmap(operator.call, [pick(values) for pick in self._picks])):
+        calls = itertools.starmap(operator.call, [pick(values) for pick in self._picks])
+        if not self._hold(all, calls):
             raise _misfit(sizes)
 
 

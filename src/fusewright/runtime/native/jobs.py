@@ -20,6 +20,7 @@ from fusewright.runtime.native.records import Record, apart, return_if
 from fusewright.runtime.native.system import system_of
 
 MOST_THREADS = 256
+LENT = MOST_THREADS  # the `first` of a job on OpenMP's threads, which sleep as workers do
 SLOTS = 8  # for jobs at one time. Further callers run alone.
 COUNT_BITS = 9  # a ticket is a serial number above the count of lanes
 FAN_OUT = 4  # each thread wakes this many others, so that none makes all the system calls
@@ -69,7 +70,7 @@ class Pool(ctypes.Structure):
             ("growing", c_int32),
             ("caller_core", c_int32),  # of the latest call
         ],
-        [("workers", Worker * MOST_THREADS)],
+        [("workers", Worker * (LENT + MOST_THREADS))],
         [("jobs", Job * SLOTS)],
     )
 
@@ -122,8 +123,8 @@ def _emit_wake(fn: Function) -> None:
     job, (ticket, own, count) = Record(Job, fn.parameters[0]), fn.parameters[1:]
     start, woke = own * FAN_OUT + 1, Variable(fn.const(I1, False))
     with fn.loop(start, (start + count).intrinsic("smin", lane_count(ticket))) as k:
-        # A thread that comes late may see the `first` of a later job.
-        other = worker(job["first"] + k & MOST_THREADS - 1)
+        # A thread that comes late may see the `first` of a later job, and wake one in vain.
+        other = worker(job["first"] + k)
         with fn.when(other.observe("asleep").ne(0), likely=False), fn.when(has_core(job, k)):
             other.update("waker_core", "xchg", system_of(fn).current_core(fn))
             other.update("asleep", "xchg", 0)

@@ -96,15 +96,12 @@ def _emit_launch(fn: Function) -> None:
         with fn.when(permitted.convert("zext", I64) < threads.of_job):
             Record.single(Limits, fn)["allowed"] = permitted
             fn.ret(fn.call(LAUNCH, I32, fn.parameters))
-    depth = Variable(wanted.like(1))
-    with fn.when(wanted >= count.value * (2 * _WANTED_EACH), likely=False):
-        tasks = (wanted.binary("udiv", _WANTED_EACH)).intrinsic("smin", MOST_THREADS)
-        depth.value = tasks.binary("udiv", count.value).intrinsic("smin", _MOST_DEPTH)
+    depth = depth_for(wanted, count.value)
 
     slot = _take_slot(fn)
     run_alone_if(slot.eq(jobs.SLOTS), task, closure)
     others = jobs.callers(fn) - 1
-    with fn.when(depth.value.eq(1)):
+    with fn.when(depth.eq(1)):
         count.value = count.value.intrinsic("smin", threads.cores - others).intrinsic("smax", 1)
     # Each slot has workers of its own, as far as there are enough.
     first = Variable((slot * (count.value - 1)).intrinsic("smin", threads.of_pool - count.value))
@@ -118,19 +115,43 @@ def _emit_launch(fn: Function) -> None:
     run_alone_if(count.value.eq(1), task, closure)
 
     job = jobs.job_in(slot)
-    job["serial"] += 1
-    ticket, mode = job["serial"] << jobs.COUNT_BITS | count.value, floats.current_mode(fn)
-    job["task"], job["closure"], job["mode"], job["status"] = task, closure, mode, 0
-    job["first"], job["depth"], job["cores"] = first.value, depth.value, threads.cores
+    ticket = fill_job(job, task, closure, count.value, depth)
+    job["first"], job["cores"] = first.value, threads.cores
     with _posted(job, slot, ticket):
         # Workers that are busy with another job would not pass the word on.
-        sleepers = others.eq(0).select(others.like(jobs.FAN_OUT), MOST_THREADS)
-        own = [job.pointer, ticket, ticket.like(0)]
-        were_asleep = fn.call(jobs.WAKE, I1, [*own, sleepers])
-        fn.call(jobs.RUN_OWN, VOID, own)
-        _await_lanes(job, ticket, were_asleep)
-        status = job.observe("status")
+        status = lead(job, ticket, others.eq(0).select(others.like(jobs.FAN_OUT), MOST_THREADS))
     fn.ret(status)
+
+
+def depth_for(wanted: Reg, count: Reg) -> Reg:
+    """The tasks in each of `count` lanes."""
+    depth = Variable(wanted.like(1))
+    with wanted.fn.when(wanted >= count * (2 * _WANTED_EACH), likely=False):
+        tasks = (wanted.binary("udiv", _WANTED_EACH)).intrinsic("smin", MOST_THREADS)
+        depth.value = tasks.binary("udiv", count).intrinsic("smin", _MOST_DEPTH)
+    return depth.value
+
+
+def next_ticket(job: Record, count: Reg) -> Reg:
+    job["serial"] += 1
+    return job["serial"] << jobs.COUNT_BITS | count
+
+
+def fill_job(job: Record, task: Reg, closure: Reg, count: Reg, depth: Reg) -> Reg:
+    """Gives the ticket that will post it."""
+    ticket, mode = next_ticket(job, count), floats.current_mode(task.fn)
+    job["task"], job["closure"], job["mode"], job["status"] = task, closure, mode, 0
+    job["depth"] = depth
+    return ticket
+
+
+def lead(job: Record, ticket: Reg, sleepers: Reg) -> Reg:
+    """The caller's part in a job: it wakes workers, runs its lane, and waits for the status."""
+    fn, own = ticket.fn, [job.pointer, ticket, ticket.like(0)]
+    were_asleep = fn.call(jobs.WAKE, I1, [*own, sleepers])
+    fn.call(jobs.RUN_OWN, VOID, own)
+    _await_lanes(job, ticket, were_asleep)
+    return job.observe("status")
 
 
 def _take_slot(fn: Function) -> Reg:

@@ -19,7 +19,17 @@ from fusewright.llvm.processor import Processor
 from fusewright.runtime.abi import POLL
 from fusewright.runtime.cache import cached_later
 from fusewright.runtime.loader import Library, provide
-from fusewright.runtime.native import jobs, memory, methods, openmp, pool, python, signals, stacks
+from fusewright.runtime.native import (
+    jobs,
+    memory,
+    methods,
+    openmp,
+    pool,
+    python,
+    signals,
+    stacks,
+    team,
+)
 from fusewright.runtime.native.records import global_name
 from fusewright.runtime.system import host_processor
 from fusewright.system.forks import after_fork
@@ -63,7 +73,7 @@ _keep_forever = PYFUNCTYPE(None, py_object)(("Py_IncRef", ctypes.pythonapi))
 
 def runtime_module(processor: Processor) -> Module:
     module = Module(processor.features, processor.triple)
-    for part in (memory, stacks, signals, pool, openmp, methods):
+    for part in (memory, stacks, signals, pool, openmp, team, methods):
         part.emit(module)
     return module
 
@@ -93,6 +103,7 @@ class Runtime:
         self.stacks.floor_key, self._signals.key = SYSTEM.new_thread_key(), SYSTEM.new_thread_key()
         self._signals.main_thread = threading.main_thread().ident
         self._pool, self._objects = self.state(jobs.Pool), self.state(python.Objects)
+        self._team = self.state(team.Team)
         self._introduce_objects()
         provide(POLL, self.address(POLL))
         after_fork(self._forget_threads)
@@ -116,7 +127,7 @@ class Runtime:
 
     def _forget_threads(self) -> None:
         ctypes.memset(ctypes.addressof(self._pool), 0, ctypes.sizeof(self._pool))
-        self.heap.locked = 0
+        self.heap.locked = self._team.holder = 0
         self._signals.main_thread = threading.get_ident()
 
 

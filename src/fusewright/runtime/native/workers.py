@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fusewright.llvm.builder import I1, I64, PTR, VOID, Function, Module, Reg
 from fusewright.runtime.native import jobs
 from fusewright.runtime.native.jobs import Pool, job_in, lane_count
@@ -50,8 +52,7 @@ def _emit_main(fn: Function) -> None:
         ticket = job.observe("ticket")
         own = number - job["first"]
         with fn.when(_is_lane(own, ticket), likely=True):
-            fn.call(jobs.WAKE, I1, [job.pointer, ticket, own, own.like(jobs.FAN_OUT)])
-            fn.call(jobs.RUN_OWN, VOID, [job.pointer, ticket, own])
+            take_part(job, ticket, own)
             with fn.when(jobs.has_core(job, own), likely=True):  # or else it may come back
                 seen.offset(I64, slot).store(ticket)
 
@@ -76,23 +77,44 @@ def _emit_find(fn: Function) -> None:
 
 
 def _emit_await(fn: Function) -> None:
-    number, seen = fn.parameters
-    system, worker, job = system_of(fn), jobs.worker(number), job_in(number.like(0))
+    (number, seen), job = fn.parameters, job_in(fn.const(I64, 0))
+
+    def find() -> tuple[Reg, Reg]:
+        slot = fn.call(_FIND, I64, fn.parameters)
+        return slot >= 0, slot
+
+    def relieve() -> None:
+        """If the last job is still not over, another worker may have lost its core."""
+        ticket = seen.load(I64)
+        is_open = (Record.single(Pool, fn).observe("taken") & 1).ne(0)
+        with fn.when(is_open & _is_lane(number, ticket)):
+            fn.call(jobs.HELP, VOID, [job.pointer, ticket, number])
+
+    wait(jobs.worker(number), find, relieve)
+
+
+def take_part(job: Record, ticket: Reg, own: Reg) -> None:
+    own.fn.call(jobs.WAKE, I1, [job.pointer, ticket, own, own.like(jobs.FAN_OUT)])
+    own.fn.call(jobs.RUN_OWN, VOID, [job.pointer, ticket, own])
+
+
+def wait(
+    worker: Record, find: Callable[[], tuple[Reg, Reg]], idle: Callable[[], None] = lambda: None
+) -> None:
+    """Spins, yields and then sleeps. `find` says whether there is work, and what to return."""
+    fn = worker.pointer.fn
+    system = system_of(fn)
 
     def look() -> None:
-        slot = fn.call(_FIND, I64, fn.parameters)
-        with fn.when(slot >= 0):
-            fn.ret(slot)
+        is_found, found = find()
+        with fn.when(is_found):
+            fn.ret(found)
 
     with fn.repeat():
         with fn.loop(0, SPINS):
             look()
             pause(fn)
-        # If the last job is still not over, another worker may have lost its core.
-        ticket = seen.load(I64)
-        is_open = (Record.single(Pool, fn).observe("taken") & 1).ne(0)
-        with fn.when(is_open & _is_lane(number, ticket)):
-            fn.call(jobs.HELP, VOID, [job.pointer, ticket, number])
+        idle()
         deadline = system.nanoseconds(fn) + IDLE_NS
         with fn.repeat() as again:
             system.yield_core(fn)
@@ -100,7 +122,7 @@ def _emit_await(fn: Function) -> None:
             again.value = system.nanoseconds(fn) < deadline
         # Either this thread sees the new job, or the one that wakes it sees `asleep`.
         worker.update("asleep", "xchg", 1)
-        with fn.when(fn.call(_FIND, I64, fn.parameters) < 0):
+        with fn.when(~find()[0]):
             system.sleep_while_set(worker.at("asleep"))
             system.leave_core(worker.observe("waker_core"))
         worker.update("asleep", "xchg", 0)
