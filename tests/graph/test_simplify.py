@@ -13,6 +13,7 @@ from fusewright.graph.nodes import (
     constant,
     parameter,
 )
+from fusewright.graph.primitives import compute
 from fusewright.graph.simplify import simplify
 from fusewright.reference.interpreter import interpret
 
@@ -80,3 +81,12 @@ def test_work_moves_in_front_of_a_broadcast():
 def test_a_slice_of_a_concatenation_drops_the_other_pieces():
     joined = views.concatenate([apply("exp", X), -X], 0)
     assert primitives(simplified(views.narrow(joined, 0, len(SPECIAL), 4))) == ["neg"]
+
+
+@pytest.mark.parametrize("primitive", ["add", "mul", "div", "pow", "lt"])
+def test_bfloat16_constants_fold_as_numpy_computes_them(primitive):
+    arrays = [np.array(SPECIAL, DType.bfloat16.numpy), np.array([1.3], DType.bfloat16.numpy)]
+    expected = compute(primitive, arrays, DType.bool if primitive == "lt" else DType.bfloat16)
+    for value, result in zip(SPECIAL, expected.astype(float), strict=True):
+        node = apply(primitive, constant(value, DType.bfloat16), constant(1.3, DType.bfloat16))
+        np.testing.assert_equal(float(simplified(node).outputs[0].value), result)

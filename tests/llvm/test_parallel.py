@@ -2,12 +2,15 @@
 
 import ctypes
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from fusewright.llvm.builder import I64, Module
+from fusewright.llvm.parallel import release_compiler_memory
 from fusewright.llvm.pieces import PIECE_LINES, Pieces
 from fusewright.runtime.loader import Library
 from fusewright.runtime.system import host_processor
@@ -83,3 +86,14 @@ def test_a_forked_child_gets_the_code_that_its_parent_began():
     if not (child := os.fork()):
         os._exit(code() != expected)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_llvm_still_works_once_its_pages_are_released():
+    def mapped_kilobytes():
+        return int(Path("/proc/self/status").read_text().split("RssFile:")[1].split()[0])
+
+    expected, before = compile_pieces(chain(), host_processor()), mapped_kilobytes()
+    release_compiler_memory()
+    assert mapped_kilobytes() < before - 5000
+    assert compile_pieces(chain(), host_processor()) == expected

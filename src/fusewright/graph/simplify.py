@@ -77,11 +77,21 @@ def _rewrite(node: Node) -> Node | None:
         return None
     constants = [x for x in node.operands if isinstance(x, Constant)]
     if len(constants) == len(node.operands):
-        arrays = [np.array([x.value], x.dtype.numpy) for x in constants]
-        return constant(compute(node.primitive, arrays, node.dtype).item(), node.dtype, node.shape)
+        return _folded(node, constants)
     if node.primitive == "cast":
         return _fold_casts(node) or _sink_broadcast(node)
     return _apply_identity(node) or _sink_broadcast(node)
+
+
+def _folded(node: Elementwise, constants: list[Constant]) -> Node:
+    """bfloat16 goes through float32, as in NumPy, which would have to import a slow module."""
+
+    def held(dtype: DType) -> DType:
+        return dtype.widened if dtype is DType.bfloat16 and node.primitive != "bitcast" else dtype
+
+    arrays = [np.array([x.value], held(x.dtype).numpy) for x in constants]
+    value = compute(node.primitive, arrays, held(node.dtype)).item()
+    return constant(value, node.dtype, node.shape)
 
 
 def _changes_nothing(node: Scatter) -> bool:

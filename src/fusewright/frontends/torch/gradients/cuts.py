@@ -1,7 +1,7 @@
 """Finds where to interrupt a backward pass, so that saved tensors go before all gradients exist.
 
 A native call holds its inputs and outputs from start to end. Cuts fall where the least is passed
-on, which is between layers: so identical layers give identical regions, and compile once.
+on, which is between layers.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from fusewright.frontends.torch.kinds import base_of
 from fusewright.frontends.torch.tensors import typical_bytes
 
-# A region frees at least this much: freeing less is not worth a call.
-_LEAST_BYTES = 4 << 20
-_MOST_REGIONS = 32
+# A region frees at least this much. Regions share no kernels, so each costs time to compile.
+_LEAST_BYTES = 16 << 20
+_MOST_REGIONS = 8
 
 
 def find_cuts(graph: fx.Graph) -> set[fx.Node]:
