@@ -1,6 +1,6 @@
 """Compares compiled operators with eager ones on PyTorch's own OpInfo samples.
 
-    python tests/pytorch/opinfo.py [--dtypes float32,int64] [--samples N] [--dynamic] [NAME...]
+    python -m tests.frontends.torch.opinfo [--dtypes A,B] [--samples N] [--dynamic] [NAME...]
 
 A sample counts as lowered if it made a native call and its forward pass left nothing to PyTorch.
 Results and gradients must agree with eager's, or else with those of eager in float64.
@@ -14,7 +14,6 @@ import warnings
 from collections import Counter
 
 import torch
-from torch._functorch.aot_autograd import aot_function, make_boxed_func
 from torch.testing._internal.common_methods_invocations import (
     foreach_binary_op_db,
     foreach_pointwise_op_db,
@@ -23,13 +22,8 @@ from torch.testing._internal.common_methods_invocations import (
 )
 from torch.utils import _pytree as pytree
 
-from fusewright.frontends.torch.decompositions import decompositions
-from fusewright.frontends.torch.driver import write_driver
-from fusewright.frontends.torch.gradients.saving import split_joint
-from fusewright.frontends.torch.linking import as_function
-from fusewright.frontends.torch.partition import partition
+from fusewright.frontends.torch import compile_fx
 from fusewright.frontends.torch.region import Fragment
-from fusewright.frontends.torch.settings import Settings
 
 # Their results are random or uninitialised, so eager has no one answer.
 _UNREPEATABLE = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "resize", "rrelu")
@@ -62,15 +56,11 @@ def _has_dropout(op, sample):
     return bool(sample.args[9] if is_multi_head else sample.kwargs.get("dropout_p"))
 
 
-class NotLowered(Exception):
-    pass
-
-
 def outcome(op, sample, dynamic=False):
     """Raises if the compiled operator disagrees with eager, in its results or its gradients."""
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
-    traced, partitions = [], []
+    captured, partitions = [], []
 
     def call(*given):
         given = iter(given)
@@ -79,35 +69,21 @@ def outcome(op, sample, dynamic=False):
         results = pytree.tree_leaves((op.op or op.method_variant)(first, *args, **kwargs))
         return [x for x in results if isinstance(x, torch.Tensor)]
 
-    def observe(parts):
-        partitions.append(parts)
-        if parts.fallbacks and len(partitions) == 1:
-            raise NotLowered
+    def backend(module, examples):
+        captured.append(module)
+        return compile_fx(module, examples, observe=lambda seen: partitions.append(seen.parts))
 
-    def compiler(module, examples):
-        traced.append(module)
-        observe(parts := partition(module.graph))
-        run = as_function(write_driver(module, parts, Settings()))
-        return make_boxed_func(lambda *arguments: run([*arguments]))
-
-    compiled = aot_function(
-        call,
-        compiler,
-        partition_fn=split_joint,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-        dynamic=dynamic,
-    )
+    torch.compiler.reset()
+    whole = torch.compiler.allow_in_graph(call)  # so that Dynamo's own limits do not matter
+    compiled = torch.compile(lambda *x: whole(*x), backend=backend, dynamic=dynamic, fullgraph=True)
     try:
         expected = _with_gradients(call, tensors)
     except Exception:
         return "refused by eager"
     try:
         got = _with_gradients(compiled, tensors)
-    except NotLowered:
-        return "left to PyTorch"
     except Exception:
-        if traced:
+        if captured:
             raise
         return "not traceable"
     for number, (actual, wanted) in enumerate(zip(got, expected, strict=True)):
@@ -118,6 +94,8 @@ def outcome(op, sample, dynamic=False):
                 raise
             wide = [x.double() if x.is_floating_point() else x for x in tensors]
             _assert_agrees(actual, _with_gradients(call, wide)[number].to(wanted.dtype))
+    if not partitions or partitions[0].fallbacks:
+        return "left to PyTorch"
     is_native = any(isinstance(step, Fragment) for x in partitions for step in x.steps)
     return "lowered" if is_native else "only views"
 
