@@ -9,6 +9,7 @@ import mmap
 import numpy as np
 import pytest
 
+import fusewright as fw
 from fusewright.graph import control
 from fusewright.graph.dtypes import DType
 from fusewright.graph.nodes import Graph, parameter, where
@@ -23,12 +24,17 @@ from tests.support.systems import on_linux
 pytestmark = on_linux
 
 
+def with_a_read_only_half(values):
+    array = np.frombuffer(mmap.mmap(-1, values.nbytes), values.dtype).reshape(values.shape)
+    array[...] = values
+    half = ctypes.c_void_p(array.ctypes.data + values.nbytes // 2), values.nbytes // 2
+    assert ctypes.CDLL(None).mprotect(*half, mmap.PROT_READ) == 0
+    return array
+
+
 def check_with_a_read_only_half(graph, first, *others):
     (expected,) = interpret(graph, [first, *others]).updates
-    array = np.frombuffer(mmap.mmap(-1, first.nbytes), first.dtype).reshape(first.shape)
-    array[...] = first
-    half = ctypes.c_void_p(array.ctypes.data + first.nbytes // 2), first.nbytes // 2
-    assert ctypes.CDLL(None).mprotect(*half, mmap.PROT_READ) == 0
+    array = with_a_read_only_half(first)
     compilation = CpuCompilation(graph, signature_of(graph), Options())
     compilation.load(compilation.artefact())(array, *others)
     np.testing.assert_array_equal(array, expected)
@@ -83,6 +89,19 @@ def test_a_write_that_a_check_depends_on():
     changed = overwrite(x, window(x, [0], [100], [1]) + 1, [0], [1])
     graph = Graph((x,), (), ((x, changed),), (reduce("min", changed, [0]) < 0,))
     check_with_a_read_only_half(graph, np.random.default_rng(0).random(x.shape))
+
+
+def test_a_loop_that_a_check_depends_on():
+    def look_up(a, table):
+        for i in range(100):
+            a[i + 1] += a[i] + 1
+        return table[int(a[100])]
+
+    fast, zeros = fw.jit(look_up, strict=True), np.zeros(mmap.PAGESIZE // 4)
+    assert fast(with_a_read_only_half(zeros), np.arange(200.0)) == 100
+    with pytest.raises(IndexError):
+        fast(zeros, np.arange(50.0))
+    np.testing.assert_array_equal(zeros[:102], [*range(101), 0])
 
 
 @pytest.mark.parametrize("columns", [1, 20, 64])

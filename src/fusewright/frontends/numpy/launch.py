@@ -15,9 +15,15 @@ from fusewright.frontends.numpy import layout
 from fusewright.frontends.numpy.inputs import Feed
 from fusewright.frontends.numpy.rollback import CheckFailed, Rollback
 from fusewright.frontends.numpy.trace import Trace
-from fusewright.graph.control import nested_in
+from fusewright.graph.control import (
+    Block,
+    is_body_check,
+    nested_in,
+    versions,
+    with_sizes,
+)
 from fusewright.graph.dtypes import DType
-from fusewright.graph.nodes import Constant, Graph, Node, parameter
+from fusewright.graph.nodes import Constant, Graph, Input, Node, Result, parameter, topological
 from fusewright.graph.primitives import Array
 from fusewright.graph.printing import format_graph
 from fusewright.graph.signature import Failure, Port, Signature
@@ -47,7 +53,8 @@ class Launch:
         count = len(outputs) + len(returned)
         ports: list[Any] = [storage.port for storage in self._updated]
         updates = tuple(zip(ports, block.results[count:], strict=True))
-        graph = Graph((), tuple(block.results[:count]), updates, tuple(block.checks))
+        checks = tuple(_after_loops(check, updates) for check in block.checks)
+        graph = Graph((), tuple(block.results[:count]), updates, checks)
         # The kernel also takes, and so checks, the arrays of which only the shape matters.
         used = set(graph.nodes())
         feeds = {x: feed for x, feed in trace.inputs.feeds.items() if x in used or feed.storage}
@@ -156,3 +163,16 @@ class Launch:
 
     def _require_apart(self, a: str, b: str) -> None:
         self._trace.wrapper.require(f"not {self._trace.wrapper.call(np.may_share_memory, a, b)}")
+
+
+def _after_loops(check: Node, updates: Sequence[tuple[Input, Node]]) -> Node:
+    """Makes it a body's check if it reads what a loop has written to an argument.
+
+    The loop then works in place. Otherwise all of the argument would be copied out and back, over
+    what other threads have written meanwhile.
+    """
+    loops = {x.source for _, value in updates for x in versions(value) if isinstance(x, Result)}
+    if not loops or is_body_check(check) or loops.isdisjoint(topological([check])):
+        return check
+    (wrapped,) = with_sizes({}, Block([], [check]), [check])
+    return wrapped
