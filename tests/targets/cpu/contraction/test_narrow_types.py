@@ -258,3 +258,10 @@ def test_weights_that_outgrow_the_caches_are_kept_out_of_them(cpu, rows, streams
     graph, processor = linear(rows, BF16, BF16, 576, 1536), replace(TARGETS["avx512vnni"], cpu=cpu)
     made = OnTarget(graph, signature_of(graph), Options(streams_weights=streams), chosen=processor)
     assert ("prefetchnta" in dict(made.generated())["assembly"]) == bypasses
+
+
+@pytest.mark.parametrize("depth", [768, 2048, 3000])
+def test_a_panel_fits_the_first_cache(depth):
+    made = compilation(linear(Symbol(0, hint=512), BF16, BF16, depth, 1024), "avx512vnni")
+    (panel,) = {x.panel for _, x in made.scheduled.all_pairs() if getattr(x, "panel", None)}
+    assert panel.nbytes <= made.processor.l1

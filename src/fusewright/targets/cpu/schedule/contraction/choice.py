@@ -29,6 +29,7 @@ from fusewright.targets.cpu.schedule.contraction.product import (
 
 # A sum starts afresh after this many steps, as a BLAS's does, which bounds its rounding error.
 _STEPS = 384
+_FEWEST_STEPS = 96  # with fewer, adding up the chunks would show
 _MOST_VECTORS, _MOST_ROWS = 6, 14
 LONGEST_UNROLLED = 7
 
@@ -37,6 +38,25 @@ class Chooser(Product):
     def candidates(self) -> Iterator[Choice]:
         ways = self._along_own(0), self._along_own(1), self._along_shared(), self._along_steps()
         return (replace(x, cycles=cycles(self, x)) for x in itertools.chain(*ways))
+
+    def with_near_panel(self, choice: Choice) -> Choice:
+        """Shortens the chunks until a panel takes half of the first cache, and so stays in it.
+
+        They keep the square root of the sum's length, at which its rounding error is least.
+        """
+        step, lanes = choice.steps[-1], self.lanes
+        if Reading.PANELS not in choice.readings or self.kernel.inner != (step,) or choice.streams:
+            return choice
+        row = -(-math.prod(choice.packed.values()) // lanes) * self.processor.vector_bytes
+        steps = max(self.processor.l1 // 2 // row, _FEWEST_STEPS, math.isqrt(self.extents[step]))
+        if 2 * choice.chunk.get(step, 1) <= 3 * steps:
+            return choice
+        wanted, squares = steps // lanes, -(-self.extents[step] // lanes)  # as it is transposed
+        shares = (even_share(squares, most) for most in (wanted * 4 // 3, wanted))
+        share = min(shares, key=lambda n: abs(n - wanted))
+        return replace(
+            choice, chunk={step: lanes * (share if isinstance(step.extent, int) else wanted)}
+        )
 
     def walked_steps(self, choice: Choice) -> list[Axis]:
         """A tile can walk its own panel in any order, so it follows the other operand's windows.

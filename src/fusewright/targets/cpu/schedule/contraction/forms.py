@@ -70,7 +70,8 @@ def _choose(chooser: Chooser) -> Choice:
 
 @memoised(256)
 def _cheapest(problem: _Problem) -> Choice:
-    return min(problem.chooser.candidates(), key=lambda choice: choice.cycles)
+    chooser = problem.chooser
+    return chooser.with_near_panel(min(chooser.candidates(), key=lambda choice: choice.cycles))
 
 
 def in_runs(form: Form) -> Form:
