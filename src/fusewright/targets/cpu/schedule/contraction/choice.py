@@ -119,6 +119,9 @@ class Chooser(Product):
             for held in range(1, min(self.count(few), 4) + 1):
                 most = min(rows, (self.processor.registers - 2) // held - 1)
                 unrolled = box(many, 1 << most.bit_length() - 1) | box(few, held)
+                if larger.windows:  # its rows overlap, so more of them cost no more fetching
+                    most = (self.processor.registers - 2) // held - 1
+                    unrolled = box(many, min(most, _MOST_ROWS)) | box(few, held)
                 packed = {steps[-1]: self.lanes}
                 yield Choice(packed, unrolled, readings, steps, chunk)
 

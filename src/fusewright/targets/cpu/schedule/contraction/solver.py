@@ -152,12 +152,15 @@ class _Rewriter:
     def _roles(self) -> tuple[tuple[Axis, ...], ...]:
         """The counters of the batch, the panels and the tiles, slowest first."""
         chooser, choice = self.chooser, self.choice
+        is_depthwise = not all(chooser.own) and any(x.windows for x in chooser.operands)
+        if is_depthwise and Reading.PANELS not in choice.readings:
+            # In the order of memory, a thread reads long runs, and those that it has just written.
+            return (), (), self._counters(chooser.stored[::-1])
         many, few = sorted(chooser.own, key=chooser.count, reverse=True)
         if not self.sums_lanes:
             many, few = sorted(chooser.own, key=choice.packed.keys().isdisjoint)
         if not set(choice.packed).isdisjoint(chooser.shared):
-            # Neighbouring tiles then use whole runs of memory, and not a line here and there.
-            many, few = [], [*choice.packed, *many, *few]
+            many, few = [], many + few
         elif choice.streams or not (few or self._is_one_stream()):
             many, few = [], few + many
         batch = [axis for axis in chooser.stored if axis not in many and axis not in few]
