@@ -33,6 +33,7 @@ _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 TRANSPOSED_ROWS = 16
 _TAPS, _UNROLLED_TAPS = 8, 16  # of a small window: fewer than this in a row, and so many in a tile
 _GATHERED_ROWS = 8
+_SELECTED_REGISTERS = 8
 _WORTH_A_COPY = 1 << 14  # points, for a second copy of the body to be worth compiling
 
 
@@ -350,7 +351,10 @@ def _unroll_rows(kernel: Kernel, tile: RegisterTile, chains: int, processor: Pro
 
 
 def _unrolls_whole(kernel: Kernel, tile: RegisterTile, processor: Processor) -> bool:
-    """Whether a row is a few whole registers, and so light that a loop over them would show."""
+    """Whether a row is a few whole registers, and so light that a loop over them would show.
+
+    In a short padded row, it is then known which piece each lane comes from.
+    """
     along, *others = tile.packed
     if (
         others
@@ -362,6 +366,8 @@ def _unrolls_whole(kernel: Kernel, tile: RegisterTile, processor: Processor) -> 
     is_light = body_cost(kernel) <= processor.heavy_body and not has_function(kernel)
     registers, rest = divmod(along.extent, tile.lanes)
     is_few = 1 < registers <= processor.accumulators and not rest
+    if any(isinstance(value, Position) and value.axes == {along} for value in kernel.values):
+        is_few |= any(x.guarded for x in kernel.loads) and 0 < registers < _SELECTED_REGISTERS
     return is_light and is_few and estimate(kernel.points) >= _WORTH_A_COPY
 
 
