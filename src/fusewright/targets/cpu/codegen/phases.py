@@ -138,6 +138,9 @@ class PhaseEmitter:
         scope, alone = reopen(fn.parameters[2]), _SHARED_ALONE * self.parallel_ns
         works = [schedule.work for _, schedule in steps]
         small = {k: w + 1 for k, w in enumerate(works) if isinstance(w, int) and w < alone}
+        # A margin shares cache lines with what it surrounds, so the same thread should write both.
+        large = {x for k, (step, _) in enumerate(steps) if k not in small for x in step.writes}
+        small = {k: work for k, work in small.items() if large.isdisjoint(steps[k][0].writes)}
         start, length = 0, sum(small.values())
         for k, pair in enumerate(steps):
             blocks = scope.index(pair[1].blocks)

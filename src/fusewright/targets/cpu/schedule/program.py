@@ -79,7 +79,8 @@ class _Scheduler:
             elif reuses_operands(kernel := with_conditional_stores(step, self.arguments)):
                 pairs += self._contraction(kernel, may_nest)
             else:
-                pairs += self._kernel(kernel, launched[number] - moved[number])
+                is_piece = not program.pieced.isdisjoint(kernel.writes)
+                pairs += self._kernel(kernel, launched[number] - moved[number], is_piece)
         scheduled = ScheduledProgram.of(program, pairs)
         return (
             nests.join_branches(scheduled)
@@ -92,12 +93,13 @@ class _Scheduler:
             return [kernel]
         return list(split_for_threads(with_merged_rows(kernel), self.processor))
 
-    def _kernel(self, kernel: Kernel, company: int) -> list[ScheduledStep]:
+    def _kernel(self, kernel: Kernel, company: int, is_piece: bool) -> list[ScheduledStep]:
         if self.is_body and (inlined := inlined_schedule(kernel, self.processor)):
             return [(kernel, inlined)]
         pairs: list[ScheduledStep] = []
         for part in self._parts(kernel):
-            solved = solve(part, self.processor, company, self.tiles.get(len(self.bands)))
+            asked = self.tiles.get(len(self.bands))
+            solved = solve(part, self.processor, company, asked, is_piece=is_piece)
             pairs.append((part, solved))
             self.bands.append(LazyBand(part, partial(band, part, solved, self.processor)))
         return pairs

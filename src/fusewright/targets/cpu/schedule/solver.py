@@ -60,10 +60,12 @@ def solve(
     company: int = 0,
     tiles: Tiles | None = None,
     repeats: int = 1,
+    is_piece: bool = False,
 ) -> Schedule:
     """`company` is the bytes that other kernels of the same launch move. `tiles` are a user's.
 
-    A kernel inside another's loops runs about `repeats` times in a call.
+    A kernel inside another's loops runs about `repeats` times in a call. One that `is_piece` writes
+    a part of a buffer, and is shared out if the rest may be.
     """
     tile, moved = choose_tile(kernel, processor, cut_axes(tiles or {}), repeats), traffic(kernel)
     nanoseconds, is_static = work(kernel, tile, processor), isinstance(kernel.points, int)
@@ -81,7 +83,9 @@ def solve(
         tile.innermost = tile.crossing
     blocks: dict[Axis, Size] = {axis: axis.extent for axis in kernel.outer}
     swept_bytes = None if tiles else swept_block_bytes(kernel, tile, processor)
-    if swept_bytes or not is_static or estimate(nanoseconds) * 4 >= processor.parallel_ns:
+    is_shared = estimate(nanoseconds) * 4 >= processor.parallel_ns
+    is_shared |= is_piece and company > processor.parallel_ns * processor.l2_bytes_per_ns
+    if swept_bytes or not is_static or is_shared:
         most_bytes = processor.staged_block_bytes if indirect else processor.largest_block_bytes
         blocks = outer_blocks(kernel, tile, processor, swept_bytes or most_bytes, is_large)
     blocks |= inner_blocks(kernel, tile) | outer_tiles(tiles or {})
