@@ -77,6 +77,8 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
     """`nodes` are the graph's, operands first. Inputs and results of calls count as staged."""
     addressed = (operand for node in nodes for operand in _addressed(node))
     staged = set(map(without_reshape, (*graph.roots, *addressed)))
+    mixed = _mixed_rows(nodes) - {*map(without_reshape, graph.roots)} if fuse else set()
+    staged -= mixed
     demands = _demands(nodes, staged)
     efforts: dict[Node, _Effort] = {}
     continuing: set[Node] = set()  # computed stages, and what follows them element for element
@@ -89,7 +91,7 @@ def staged_nodes(graph: Graph, nodes: list[Node], fuse: bool) -> set[Node]:
         if isinstance(node, Elementwise | Mosaic | Gather):
             # A contraction reads plain operands in place. This joins the stage that it follows.
             joins = demand.is_multiplied and node in continuing and not only_presents(node)
-            if not fuse or joins or not _is_inlined(node, effort, demand):
+            if not fuse or joins or not (node in mixed or _is_inlined(node, effort, demand)):
                 staged.add(node)
         elif effort.tangle > _MOST_TANGLED or not isinstance(node, View | Constant | Iota):
             staged.add(node)
@@ -109,6 +111,29 @@ def _addressed(node: Node) -> tuple[Node, ...]:
     # Gathers along two axes are one gather, unless that would pick each element many times.
     composes = isinstance(source, Gather) and estimate(node.size) <= 2 * estimate(source.size)
     return () if composes else (source,)
+
+
+def _mixed_rows(nodes: list[Node]) -> set[Node]:
+    """Large sums of two weighted rows, of which two gathers pick rows again, as resizing does.
+
+    Reading all four rows takes less time than a trip to memory.
+    """
+
+    def picks_rows(x: Node) -> bool:
+        after = x.axis + x.operands[1].rank if isinstance(x, Gather) else x.rank
+        return estimate(volume(x.shape[after:])) >= _SHORT_RUN
+
+    def is_weighted_row(x: Node) -> bool:
+        is_product = isinstance(x, Elementwise) and x.primitive == "mul"
+        return is_product and any(map(picks_rows, x.operands))
+
+    sources = {x.operands[0] for x in nodes if picks_rows(x)}
+    sums = {x for x in sources if isinstance(x, Elementwise) and _bytes(x) > _CACHED_BYTES}
+    readers = {x: list[Node]() for x in sums if all(map(is_weighted_row, x.operands))}
+    for node in nodes if readers else ():
+        for operand in readers.keys() & node.operands:
+            readers[operand].append(node)
+    return {x for x, own in readers.items() if len(own) <= 2 and all(map(picks_rows, own))}
 
 
 def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:

@@ -106,7 +106,8 @@ def _leader(node: Node, placed: set[Node]) -> Node | None:
         followed = (write.base,) if is_stored else (write.value, write.base)
     if isinstance(node, Gather):
         followed = node.operands[:1]
-    for x in sorted(followed, key=lambda x: isinstance(_source(x), Input)):
+    # A piece that is 1 wide says nothing of where that axis lies.
+    for x in sorted(followed, key=lambda x: (x.shape.count(1), isinstance(_source(x), Input))):
         if _source(x) in placed and (not isinstance(x, View) or 0 not in _steps(x)):
             return x
     return None

@@ -12,7 +12,7 @@ from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, coordinates, estimate
 from fusewright.graph.nodes import Node, apply, cast, iota, size_value, view, where
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import reshape, take
+from fusewright.graph.views import narrow, reshape, take
 from fusewright.operators.arithmetic import clip, equal
 from fusewright.operators.indexing import in_range
 from fusewright.operators.shapes import expand_dims, move_axis, select
@@ -96,12 +96,16 @@ def resample_gradient(
 def periodic_gradient(gradient: Node, slide: Slide, taps_of: Callable[[Node], Taps]) -> Node:
     """The same for a whole factor, where the readers are a window that slides."""
     axis, count = slide.axis, gradient.shape[slide.axis]
-    values = move_axis(sliding_windows(gradient, [slide]), -1, axis + 1)
-    shape = values.shape[axis : axis + 2]
+    shape = slide.count(count), slide.size
     readers = iota(shape, 0) * slide.stride + iota(shape, 1) - size_value(slide.before)
-    shares = _shares(values, axis, readers, count, taps_of)
-    terms = (select(shares, axis + 1, k) for k in range(estimate(slide.size)))
-    return functools.reduce(operator.add, terms)
+    taps = range(estimate(slide.size))
+    if axis < gradient.rank - 1:  # whole rows are best gathered, since padding would copy them
+        columns = [narrow(readers, 1, k, 1) for k in taps]
+        shares = [_shares(take(gradient, x, axis), axis, x, count, taps_of) for x in columns]
+        return functools.reduce(operator.add, (select(x, axis + 1, 0) for x in shares))
+    values = move_axis(sliding_windows(gradient, [slide]), -1, axis + 1)
+    windows = _shares(values, axis, readers, count, taps_of)
+    return functools.reduce(operator.add, (select(windows, axis + 1, k) for k in taps))
 
 
 def _shares(

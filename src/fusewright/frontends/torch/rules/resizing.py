@@ -14,7 +14,7 @@ from fusewright.graph.dtypes import DType
 from fusewright.graph.index import Size, ceil_div, exact_quotient, maximum, minimum
 from fusewright.graph.nodes import Node, apply, cast, constant, iota, size_value, where
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import take
+from fusewright.graph.views import reshape, take
 from fusewright.operators import resizing, sampling
 from fusewright.operators.arithmetic import equal, widen
 from fusewright.operators.shapes import split_axis
@@ -121,11 +121,16 @@ def resize(
         return x
     dtype = DType.float64 if x.dtype is DType.float64 and name in LINEAR + CUBIC else DType.float32
     # The last axis needs gathers of single elements, so it goes where the tensor is smallest.
-    axes = list(enumerate(scales, 2))
-    for axis, scale in axes if is_gradient else reversed(axes):
-        lengths = x.shape[axis], site.shape[axis]
-        old, new = reversed(lengths) if is_gradient else lengths
-        one = _Resizing(name, old, new, align_corners, scale, dtype)
+    olds, news = (site.shape, x.shape) if is_gradient else (x.shape, site.shape)
+    axes = [
+        (axis, _Resizing(name, olds[axis], news[axis], align_corners, scale, dtype))
+        for axis, scale in enumerate(scales, 2)
+    ]
+    if is_gradient and all(one.repeats for _, one in axes):
+        blocks = [size for _, one in axes for size in (one.old, one.factor)]
+        copies = reshape(widen(x), [*x.shape[:2], *blocks])
+        return reduce("add", copies, range(3, copies.rank, 2))
+    for axis, one in axes if is_gradient else reversed(axes):
         x = one.backward(widen(x), axis) if is_gradient else one.forward(x, axis)
     return x
 
