@@ -24,7 +24,7 @@ from fusewright.graph.nodes import (
     View,
 )
 from fusewright.graph.primitives import PRIMITIVES
-from fusewright.graph.views import without_reshape
+from fusewright.graph.views import without_repeats, without_reshape
 
 # In simple vector instructions. A store and a load of the value cost about as much as the first.
 _CHEAP = 3
@@ -108,9 +108,16 @@ def _addressed(node: Node) -> tuple[Node, ...]:
     if not isinstance(node, Gather) or _share(node) <= _SPARSE_SHARE:
         return ()
     source = node.operands[0]
+    if isinstance(source, Elementwise) and only_presents(source) and _picks_rows(node):
+        return source.operands  # rows are widened as they are read
     # Gathers along two axes are one gather, unless that would pick each element many times.
     composes = isinstance(source, Gather) and estimate(node.size) <= 2 * estimate(source.size)
     return () if composes else (source,)
+
+
+def _picks_rows(x: Node) -> bool:
+    after = x.axis + x.operands[1].rank if isinstance(x, Gather) else x.rank
+    return estimate(volume(x.shape[after:])) >= _SHORT_RUN
 
 
 def _mixed_rows(nodes: list[Node]) -> set[Node]:
@@ -119,25 +126,22 @@ def _mixed_rows(nodes: list[Node]) -> set[Node]:
     Reading all four rows takes less time than a trip to memory.
     """
 
-    def picks_rows(x: Node) -> bool:
-        after = x.axis + x.operands[1].rank if isinstance(x, Gather) else x.rank
-        return estimate(volume(x.shape[after:])) >= _SHORT_RUN
-
     def is_weighted_row(x: Node) -> bool:
         is_product = isinstance(x, Elementwise) and x.primitive == "mul"
-        return is_product and any(map(picks_rows, x.operands))
+        return is_product and any(map(_picks_rows, x.operands))
 
-    sources = {x.operands[0] for x in nodes if picks_rows(x)}
+    sources = {x.operands[0] for x in nodes if _picks_rows(x)}
     sums = {x for x in sources if isinstance(x, Elementwise) and _bytes(x) > _CACHED_BYTES}
     readers = {x: list[Node]() for x in sums if all(map(is_weighted_row, x.operands))}
     for node in nodes if readers else ():
         for operand in readers.keys() & node.operands:
             readers[operand].append(node)
-    return {x for x, own in readers.items() if len(own) <= 2 and all(map(picks_rows, own))}
+    return {x for x, own in readers.items() if len(own) <= 2 and all(map(_picks_rows, own))}
 
 
 def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
     demands: dict[Node, _Demand] = defaultdict(_Demand)
+    prepared = {operand for node in nodes for operand in _prepared(node)}
     for node in reversed(nodes):
         own, is_inlined = demands[node], node not in staged
         uses, share = (own.uses, own.share) if isinstance(node, View) and is_inlined else (1, 1.0)
@@ -149,10 +153,10 @@ def _demands(nodes: list[Node], staged: set[Node]) -> dict[Node, _Demand]:
             demand.reader = reader if not demand.uses or demand.reader is reader else None
             demand.uses += uses
             demand.share += share * _share(node) if is_picked else share
-            demand.is_repeated |= _reuses_indices(node) and operand is node.operands[1]
+            demand.is_repeated |= operand in prepared
             if isinstance(node, View):
                 demand.is_moved |= without_reshape(node) is node
-                demand.is_repeated |= _repeats(node)
+                demand.is_repeated |= _repeats(node) or node in prepared
             elif own.is_multiplied and only_presents(node):  # its operand is staged in its place
                 demand.is_repeated |= own.is_repeated
             if isinstance(node, Contract) or (own.is_multiplied and only_presents(node)):
@@ -225,12 +229,16 @@ def _repeats(node: View) -> bool:
     return is_along_last or size >= _SHORT_RUN * source_size
 
 
-def _reuses_indices(node: Node) -> bool:
-    """Whether it is a large gather or scatter in which each index serves many elements."""
-    if not isinstance(node, Gather | Scatter):
-        return False
-    moved = estimate((node if isinstance(node, Gather) else node.operands[2]).size)
-    return moved >= max(_LARGE_GATHER, _SHORT_RUN * estimate(node.operands[1].size))
+def _prepared(node: Node) -> tuple[Node, ...]:
+    """What a large gather or scatter would compute without lanes, or many times over."""
+    if isinstance(node, Gather):
+        is_shared = estimate(node.size) >= _SHORT_RUN * estimate(node.operands[1].size)
+        return node.operands[1:] if is_shared and estimate(node.size) >= _LARGE_GATHER else ()
+    if not isinstance(node, Scatter) or estimate(node.operands[2].size) < _LARGE_GATHER:
+        return ()
+    _, indices, updates = node.operands
+    row = estimate(updates.size) // max(1, estimate(without_repeats(indices).size))
+    return (indices, updates) if row < _SHORT_RUN else (indices,)
 
 
 def is_selectable(node: Mosaic) -> bool:

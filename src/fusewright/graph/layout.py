@@ -34,6 +34,7 @@ from fusewright.graph.nodes import (
     Placement,
     Reduce,
     Result,
+    Scatter,
     View,
     with_operands,
 )
@@ -106,6 +107,8 @@ def _leader(node: Node, placed: set[Node]) -> Node | None:
         followed = (write.base,) if is_stored else (write.value, write.base)
     if isinstance(node, Gather):
         followed = node.operands[:1]
+    if isinstance(node, Scatter) and node.is_elementwise and isinstance(node.operands[0], Constant):
+        followed = node.operands[2:]
     # A piece that is 1 wide says nothing of where that axis lies.
     for x in sorted(followed, key=lambda x: (x.shape.count(1), isinstance(_source(x), Input))):
         if _source(x) in placed and (not isinstance(x, View) or 0 not in _steps(x)):
@@ -143,6 +146,8 @@ def _transposed(node: Node, order: Order) -> tuple[Node, Order]:
     made = replace(node, shape=tuple(node.shape[k] for k in order), operands=operands)
     if isinstance(made, Reduce):
         return replace(made, axes=tuple(sorted(map(order.index, made.axes)))), order
+    if isinstance(made, Scatter):
+        return replace(made, axis=order.index(made.axis)), order
     if isinstance(made, Mosaic):
         placements = (
             Placement(tuple(p.starts[k] for k in order), tuple(p.steps[k] for k in order))

@@ -12,6 +12,7 @@ from fusewright.graph.index import at_most, bounds, estimate
 from fusewright.graph.nodes import (
     Constant,
     Elementwise,
+    Gather,
     Graph,
     Input,
     Mosaic,
@@ -71,6 +72,10 @@ def _rewrite(node: Node) -> Node | None:
         distinct = without_repeats(node.operands[0], node.axes)  # max(x, x) = x
         if distinct is not node.operands[0]:
             return reduce(node.reducer, distinct, node.axes, keepdims=True)
+    if isinstance(node, Gather) and isinstance(source := node.operands[0], Constant):
+        is_zero = source.value == 0 and math.copysign(1, source.value) > 0
+        if is_zero or at_most(1, source.shape[node.axis]):  # an empty axis gives 0
+            return constant(source.value, node.dtype, node.shape)
     if isinstance(node, Scatter) and _changes_nothing(node):
         return node.operands[0]
     if not isinstance(node, Elementwise):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fusewright.errors import GraphError
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import Size, at_most, coordinates, flatten, volume
+from fusewright.graph.index import Size, at_most, coordinates, estimate, flatten, volume
 from fusewright.graph.nodes import (
     Iota,
     Node,
@@ -21,7 +21,7 @@ from fusewright.graph.nodes import (
 )
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import normal_axis, reshape, take, without_repeats
-from fusewright.operators.arithmetic import equal
+from fusewright.operators.arithmetic import equal, widen
 from fusewright.operators.shapes import expand_dims, merge_axes, select
 
 
@@ -71,6 +71,24 @@ def take_along(x: Node, indices: Node, axis: int) -> Node:
     offsets = broadcast_to(own, indices.shape[first:end])
     offsets = offsets_along(x.shape[first:end], offsets, axis - first)
     return take(merge_axes(x, first, end - first), offsets, first)
+
+
+def scatter_wide(reducer: str, base: Node, indices: Node, updates: Node, axis: int) -> Node:
+    """`scatter` of updates in the type that base's is widened to. Each result is rounded once.
+
+    If they are few, just the slices that they reach are widened, each beside one of its updates.
+    """
+    axis, count = normal_axis(axis, base.rank), indices.size
+    if not base.dtype.is_half or 2 * estimate(count) > estimate(base.shape[axis]):
+        return cast(scatter(reducer, widen(base), indices, updates, axis), base.dtype)
+    before, after = base.shape[:axis], base.shape[axis + 1 :]
+    updates = broadcast_to(updates, (*before, *indices.shape, *after))
+    indices, own = reshape(as_positions(indices), [count]), iota([count], 0)
+    lasts = scatter(None, constant(0, DType.int64, [base.shape[axis]]), indices, own, 0)
+    slots = where(in_range(indices, base.shape[axis]), take(lasts, indices, 0), -1)
+    reached = widen(take(base, indices, axis))
+    sums = scatter(reducer, reached, slots, reshape(updates, reached.shape), axis)
+    return scatter(None, base, where(equal(slots, own), indices, -1), cast(sums, base.dtype), axis)
 
 
 def flat_scatter(node: Scatter) -> Node:

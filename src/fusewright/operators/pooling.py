@@ -16,13 +16,13 @@ from fusewright.graph.index import (
     volume,
 )
 from fusewright.graph.nodes import Iota, Node, cast, constant, iota, size_value, where
-from fusewright.graph.reductions import reduce
+from fusewright.graph.reductions import reduce, scatter
 from fusewright.graph.views import reshape, take
 from fusewright.operators.adjoints import covering_windows
 from fusewright.operators.arithmetic import clip, equal, isnan, widen
 from fusewright.operators.indexing import position_type
 from fusewright.operators.resizing import along, repeat
-from fusewright.operators.shapes import expand_dims, select, split_axis, with_rank
+from fusewright.operators.shapes import expand_dims, merge_axes, select, split_axis, with_rank
 from fusewright.operators.statistics import mean
 from fusewright.operators.windows import Slide, pool, sliding_windows
 
@@ -52,7 +52,15 @@ def max_pool(x: Node, slides: Sequence[Slide]) -> tuple[Node, Node]:
     return greatest, where(best < 0, ~best, best)
 
 
+def max_pool_scatter(gradient: Node, chosen: Node, count: int, shape: Shape) -> Node:
+    """`max_pool_gradient` over the last `count` axes, at a cost that ignores the windows' size."""
+    targets, shares = (merge_axes(x, -count, count) for x in (chosen, widen(gradient)))
+    zeros = constant(0, shares.dtype, [*shape[:-count], volume(shape[-count:])])
+    return reshape(scatter("add", zeros, targets, shares, -1, is_elementwise=True), shape)
+
+
 def max_pool_gradient(gradient: Node, chosen: Node, slides: Sequence[Slide], shape: Shape) -> Node:
+    """Each element asks the windows that hold it whether they chose it."""
     places = _places(shape, len(slides))
     own = reshape(places, [*places.shape, *[1] * len(slides)])
     chosen = covering_windows(cast(chosen, own.dtype), slides, shape, -1)

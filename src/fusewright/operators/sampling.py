@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fusewright.graph.dtypes import DType
+from fusewright.graph.index import volume
 from fusewright.graph.nodes import (
     Node,
     apply,
@@ -21,7 +22,7 @@ from fusewright.graph.nodes import (
     where,
 )
 from fusewright.graph.reductions import reduce, scatter
-from fusewright.graph.views import take
+from fusewright.graph.views import reshape, take
 from fusewright.operators.arithmetic import greater_number, lesser_number, widen
 from fusewright.operators.indexing import in_range
 from fusewright.operators.resizing import Filter, Taps
@@ -99,12 +100,7 @@ def grid_sample_gradients(
     axes, rows = _axes(x, grid, padding, align_corners), _rows(x)
     gradient = widen(move_axis(gradient, 1, -1))
     corners = list(_corners(x, [axis.taps(Filter(1) if is_linear else None) for axis in axes]))
-    points = grid.shape[:-1]
-    targets = stack([where(corner.is_inside, corner.row, -1) for corner in corners], -1)
-    weights = stack([broadcast_to(corner.weight, points) for corner in corners], -1)
-    shares = expand_dims(gradient, -2) * expand_dims(weights, -1)
-    spread = scatter("add", constant(0, gradient.dtype, rows.shape), targets, shares, 0)
-    of_x = move_axis(split_axis(spread, 0, [x.shape[0], *x.shape[2:]]), -1, 1)
+    of_x = _spread(gradient, corners, x)
     if not is_linear:
         return of_x, constant(0, gradient.dtype, grid.shape)
     slopes = [constant(0, gradient.dtype) for _ in axes]
@@ -115,6 +111,20 @@ def grid_sample_gradients(
             slopes[k] += functools.reduce(operator.mul, others, met) * sign
     of_grid = [slope * axis.slope() for slope, axis in zip(slopes, axes, strict=True)]
     return of_x, stack(of_grid[::-1], grid.rank - 1)
+
+
+def _spread(gradient: Node, corners: Sequence[_Corner], x: Node) -> Node:
+    """Adds each point's share of the gradient to its corners. Images are independent."""
+    (images, channels), area, points = x.shape[:2], volume(x.shape[2:]), gradient.shape[:-1]
+    first = iota([images, *[1] * (len(points) - 1)], 0) * size_value(area)
+    targets = stack([where(corner.is_inside, corner.row - first, -1) for corner in corners], -1)
+    weights = stack([broadcast_to(corner.weight, points) for corner in corners], -1)
+    shares = expand_dims(gradient, -2) * expand_dims(weights, -1)
+    shares = reshape(shares, [images, volume(points[1:]) * len(corners), channels])
+    targets = broadcast_to(reshape(targets, [*shares.shape[:2], 1]), shares.shape)
+    zeros = constant(0, gradient.dtype, [images, area, channels])
+    spread = scatter("add", zeros, targets, shares, 1, is_elementwise=True)
+    return move_axis(split_axis(spread, 1, x.shape[2:]), -1, 1)
 
 
 def _axes(x: Node, grid: Node, padding: Padding, align_corners: bool) -> list[_Axis]:

@@ -90,19 +90,33 @@ def _summed(
     pointers: Node, count: Size, terms: Callable[[Size, Size], Node], like: Node, read: list[Node]
 ) -> Node:
     """For each row, the sum of the `terms` for its stretch of the stored values."""
-    ends, height, width = _row_ends(pointers, count), pointers.size - 1, volume(like.shape[1:])
-    result = constant(0, like.dtype, (height, width))
-    if count != 0 and result.size != 0:
-        row, start, outside = counter(0, height), Bounded(1, count), [ends, *read]
-        length = Bounded(2, count - start, hint=estimate(count) // max(1, estimate(height)) + 1)
-        first, last = (view(ends, (), [row + k]) for k in (0, 1))
-        carried = parameter(result.shape, result.dtype)
-        sums = cast(reduce("add", terms(start, length), [0], keepdims=True), like.dtype)
-        following = [overwrite(carried, sums, [row, 0], [1, 1])]
-        for size, value in ((length, last - first), (start, first)):
-            following = with_sizes({size: value}, following, outside)
-        (result,) = loop(row, [carried], [result], following, outside)
-    return reshape(result, (height, *like.shape[1:]))
+
+    def total(start: Size, length: Size) -> Node:
+        return cast(reduce("add", terms(start, length), [0], keepdims=True), like.dtype)
+
+    height = pointers.size - 1
+    zeros = constant(0, like.dtype, (height, volume(like.shape[1:])))
+    return reshape(by_rows(pointers, count, total, zeros, read), (height, *like.shape[1:]))
+
+
+def by_rows(
+    pointers: Node, count: Size, row_of: Callable[[Size, Size], Node], empty: Node, read: list[Node]
+) -> Node:
+    """A matrix whose rows are `row_of` the start and the length of each stretch of the values.
+
+    Without any values, it is `empty`. What is `read` is computed beforehand.
+    """
+    ends, height = _row_ends(pointers, count), pointers.size - 1
+    if count == 0 or empty.size == 0:
+        return empty
+    row, start, outside = counter(0, height), Bounded(1, count), [ends, *read]
+    length = Bounded(2, count - start, hint=estimate(count) // max(1, estimate(height)) + 1)
+    first, last = (view(ends, (), [row + k]) for k in (0, 1))
+    carried = parameter(empty.shape, empty.dtype)
+    following = [overwrite(carried, row_of(start, length), [row, 0], [1, 1])]
+    for size, value in ((length, last - first), (start, first)):
+        following = with_sizes({size: value}, following, outside)
+    return loop(row, [carried], [empty], following, outside)[0]
 
 
 def sample(pointers: Node, columns: Node, dense: Node) -> Node:

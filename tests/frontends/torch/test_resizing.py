@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+import fusewright as fw
 from tests.frontends.torch.comparing import assert_alike, assert_same_gradients, compiled
 
 MODES = {1: ["linear"], 2: ["bilinear", "bicubic"], 3: ["trilinear"]}
@@ -172,3 +173,13 @@ def test_each_reader_passes_its_gradient_back_at_any_pair_of_lengths(mode):
         x, like = torch.randn(3, 4, old), torch.empty(new)
         got, expected = (with_gradient(lambda x: f(x, like), x) for f in (fast, resized))  # noqa: B023
         torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_large_images_that_lie_channels_last_are_resized_in_one_pass():
+    def resized(x):
+        return F.interpolate(x, (131, 150), mode="bilinear")
+
+    x = torch.randn(4, 21, 100, 90).contiguous(memory_format=torch.channels_last)
+    got, expected = with_gradient(compiled(resized), x), with_gradient(resized, x)
+    torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-3)
+    assert sum(kernel.bytes_moved > x.nbytes for kernel in fw.explain(resized, x).kernels) == 1

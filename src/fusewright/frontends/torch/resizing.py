@@ -20,6 +20,7 @@ NEAREST_EXACT = [f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)]
 LINEAR = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"]
 CUBIC = ["upsample_bicubic2d"]
 
+_FINEST_SCALE = 1024
 _KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -79,6 +80,11 @@ def _by_size(name: str, x: torch.Tensor, size: Sequence[int], *rest: Any) -> Any
 def _by_size_or_scales(name: str, x: torch.Tensor, size: Any, *rest: Any) -> Any:
     *flags, scales = rest
     size = upsample_compute_output_size(x.shape, size, scales)
+    for axis, scale in enumerate(scales or ()):
+        # Such a product is exact, and as a quotient of integers it can serve as a size.
+        if isinstance(scale, float) and scale * _FINEST_SCALE % 1 == 0:
+            times, parts = scale.as_integer_ratio()
+            size[axis] = x.shape[2 + axis] * times // parts
     return _by_size(name, x, size, *flags, *scales or ())
 
 

@@ -2,6 +2,7 @@
 
 from fusewright.frontends.torch.rules import (
     activations,
+    bags,
     creation,
     elementwise,
     foreach,
@@ -21,6 +22,7 @@ __all__ = [
     "RULES",
     "Site",
     "activations",
+    "bags",
     "creation",
     "elementwise",
     "find_rule",

@@ -126,7 +126,7 @@ def _divisor(site: Site, x: Value, wide: Node) -> Node:
     return wide
 
 
-@rule("div")
+@rule("div", "true_divide")
 def divide(site: Site, a: Value, b: Value, rounding_mode: str | None = None) -> Node:
     dividend, divisor = site.operand(a), _divisor(site, b, site.factor(b))
     if rounding_mode == "floor":

@@ -19,7 +19,7 @@ from fusewright.graph.primitives import identity
 from fusewright.graph.reductions import scatter
 from fusewright.graph.views import normal_axis, reshape, take, transpose, window
 from fusewright.operators.arithmetic import equal, floor_divide, widen
-from fusewright.operators.indexing import as_positions, in_range, take_along
+from fusewright.operators.indexing import as_positions, in_range, scatter_wide, take_along
 from fusewright.operators.shapes import expand_dims, merge_axes, with_rank
 
 _REDUCERS = {"add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul"}
@@ -50,7 +50,10 @@ def _scatter(
 ) -> Node:
     if reducer and base.dtype is DType.bool:
         reducer = _BOOL_REDUCERS.get(reducer, reducer)
-    return scatter(reducer, base, indices, as_node(updates, base.dtype), axis, is_elementwise)
+    updates = as_node(updates, base.dtype)
+    if reducer and not is_elementwise:
+        return scatter_wide(reducer, base, indices, widen(updates), axis)
+    return scatter(reducer, base, indices, updates, axis, is_elementwise)
 
 
 @rule("embedding")
@@ -68,7 +71,7 @@ def embedding_gradient(
         gradient = gradient / expand_dims(take(counts, indices, 0), -1)
     if padding != -1:
         indices = where(equal(indices, size_value(padding)), -1, indices)
-    return scatter("add", constant(0, gradient.dtype, site.shape), indices, gradient, 0)
+    return scatter_wide("add", constant(0, site.dtype, site.shape), indices, gradient, 0)
 
 
 @rule("index_select")
@@ -82,6 +85,8 @@ def _write_slices(
 ) -> Node:
     x = with_rank(x, 1)
     indices = checked(site, with_rank(indices, 1), x.shape[dim])
+    if isinstance(updates, Node):
+        updates = site.aligned(updates, take(x, indices, dim).shape)
     return _scatter(reducer, x, indices, updates, dim)
 
 
@@ -195,6 +200,7 @@ def index_put(
     selection = _Selection(site, x, indices, False)
     merged, axis = selection.merged, normal_axis(selection.axis, x.rank)
     shape = (*merged.shape[:axis], *selection.indices.shape, *merged.shape[axis + 1 :])
-    values = broadcast_to(reshape(values, values.shape[max(values.rank - len(shape), 0) :]), shape)
+    values = reshape(values, values.shape[max(values.rank - len(shape), 0) :])
+    values = broadcast_to(site.aligned(values, shape), shape)
     written = _scatter("add" if accumulate else None, merged, selection.indices, values, axis)
     return selection.restored(written)

@@ -35,7 +35,23 @@ def concatenate(site: Site, parts: Sequence[Node], dim: int = 0) -> Node:
 
 @rule("stack")
 def stack(site: Site, parts: Sequence[Node], dim: int = 0) -> Node:
-    return shapes.stack([as_node(x, site.dtype) for x in parts], dim)
+    shape = [size for k, size in enumerate(site.shape) if k != dim % len(site.shape)]
+    return shapes.stack([site.aligned(as_node(x, site.dtype), shape) for x in parts], dim)
+
+
+@rule("pixel_shuffle")
+def pixel_shuffle(site: Site, x: Node, factor: int) -> Node:
+    """PyTorch's decomposition has sizes that divide by quotients of symbols, as has the next."""
+    *batch, channel, row, column = coordinates(site.shape)
+    source = (channel * factor + row % factor) * factor + column % factor
+    return view(x, site.shape, [*batch, source, row // factor, column // factor])
+
+
+@rule("pixel_unshuffle")
+def pixel_unshuffle(site: Site, x: Node, factor: int) -> Node:
+    *batch, channel, row, column = coordinates(site.shape)
+    place = row * factor + channel // factor % factor, column * factor + channel % factor
+    return view(x, site.shape, [*batch, channel // factor**2, *place])
 
 
 @rule("repeat")

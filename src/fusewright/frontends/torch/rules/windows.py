@@ -17,7 +17,7 @@ from fusewright.operators.arithmetic import widen
 from fusewright.operators.shapes import merge_axes, move_axis
 from fusewright.operators.windows import Slide, convolution, pool, sliding_windows
 
-Numbers = Sequence[int]
+Numbers = Sequence[Size]
 
 
 def _slides(first: int, *settings: Sequence[Size]) -> list[Slide]:
@@ -136,24 +136,33 @@ def _max_pool_gradient(
     chosen: Node,
 ) -> Node:
     slides = _pool_slides(count, x, gradient.shape, ceil_mode, size, stride, padding, dilation)
+    is_tiled = all(
+        s.span == s.stride and s.before == 0 and x.shape[s.axis] % s.stride == 0 for s in slides
+    )
+    # On a CPU a scatter is quicker, unless each element has one window at a regular place.
+    if not is_tiled and site.examples[0].device.type == "cpu":
+        chosen = site.aligned(chosen, gradient.shape)
+        return pooling.max_pool_scatter(gradient, chosen, count, x.shape)
     return pooling.max_pool_gradient(gradient, chosen, slides, x.shape)
 
 
-def _even_windows(count: int, x: Node, pooled: Shape) -> Numbers:
-    """The sizes of adaptive windows that neither overlap nor differ."""
-    sizes = [exact_quotient(x.shape[k], pooled[k]) for k in range(-count, 0)]
-    if not all(isinstance(size, int) for size in sizes):
+def _even_windows(count: int, x: Node, pooled: Shape) -> tuple[Shape, Shape]:
+    """The sizes and strides of adaptive windows that neither overlap nor differ."""
+    found = [exact_quotient(x.shape[k], pooled[k]) for k in range(-count, 0)]
+    sizes = tuple(size for size in found if size is not None)
+    if len(sizes) < count:
         raise UnsupportedError("its windows differ in size")
-    return [size for size in sizes if isinstance(size, int)]
+    pairs = zip(sizes, pooled[-count:], strict=True)
+    return sizes, tuple(1 if n == 1 and not isinstance(size, int) else size for size, n in pairs)
 
 
 def _adaptive_max_pool(count: int, site: Site, x: Node, size: Shape) -> tuple[Node, Node]:
-    return _max_pool(count, site, x, _even_windows(count, x, site.shape))
+    return _max_pool(count, site, x, *_even_windows(count, x, site.shape))
 
 
 def _adaptive_max_pool_gradient(count: int, site: Site, y: Node, x: Node, chosen: Node) -> Node:
-    sizes = _even_windows(count, x, y.shape)
-    return _max_pool_gradient(count, site, y, x, sizes, sizes, [0], [1], False, chosen)
+    sizes, strides = _even_windows(count, x, y.shape)
+    return _max_pool_gradient(count, site, y, x, sizes, strides, [0], [1], False, chosen)
 
 
 def _divisors(x: Node, slides: Sequence[Slide], counts_padding: bool, fixed: int | None) -> Operand:

@@ -52,7 +52,9 @@ def outer_blocks(
         width = estimate(volume(axis.extent for axis in order)) // processor.wanted_blocks
         width = max(width, processor.smallest_block_bytes // _SUM_BYTES)
         width = min(width, processor.accumulated_bytes // _SUM_BYTES // 2)
-        return _lengthened(sizes, order[: len(tile.packed)], width) | whole
+        # A scalar scatter has no lanes, but neighbours in memory still belong to one thread.
+        run = order[: len(tile.packed)] or contiguous_axes(kernel.stores[0])[:1]
+        return _lengthened(sizes, [axis for axis in run if axis in sizes], width) | whole
     if not kernel.inner and len(orders := walks(kernel)) > 1:
         length = processor.permuted_run_bytes // itemsize
         if tile.crossing is not None:

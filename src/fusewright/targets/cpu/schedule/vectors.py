@@ -32,8 +32,9 @@ _INTERLEAVED_CODE = 400  # instructions compiled
 _LONGEST_BATCHED_ROW, _OPEN_BATCH = 512, 16
 TRANSPOSED_ROWS = 16
 _TAPS, _UNROLLED_TAPS = 8, 16  # of a small window: fewer than this in a row, and so many in a tile
-_GATHERED_ROWS = 8
+_GATHERED_ROWS, _SHORTEST_GATHERED_ROW = 8, 3
 _SELECTED_REGISTERS = 8
+_SCALAR_ROW = 4
 _WORTH_A_COPY = 1 << 14  # points, for a second copy of the body to be worth compiling
 
 
@@ -78,6 +79,9 @@ def choose_tile(
         return RegisterTile()
     lanes = processor.vector_bytes // _widest(kernel)
     run = _run_along_lanes(kernel, free, lanes)
+    if shifts and isinstance(row := run[0].extent, int) and len(run) == 1 and row < _SCALAR_ROW:
+        # A masked load would wait for the store to a neighbouring row.
+        return RegisterTile(counts={run[0]: row})
     if (
         not barred
         and not cut
@@ -95,7 +99,7 @@ def choose_tile(
     # A transposition multiplies the registers by its rows, and a heavy body the code.
     is_heavy = body_cost(kernel) > processor.heavy_body
     budget = 3 if across and across[0] not in run else 4 if is_heavy else 9
-    tile = _pack(kernel, run, lanes, budget, {*cut, *kernel.limits})
+    tile = _pack(kernel, _before_indices(kernel, run), lanes, budget, {*cut, *kernel.limits})
     taken = barred.union(tile.counts)
     if across := list(takewhile(lambda axis: axis not in taken, across)):
         _cross(kernel, tile, across)
@@ -128,6 +132,16 @@ def _gathered_row(kernel: Kernel, along: Axis, free: list[Axis], lanes: int) -> 
     rows = contiguous_axes(gathers[0])[:1]
     is_whole = all(x.shift and x.shift.axes.isdisjoint(rows) for x in gathers)
     return [a for a in rows if is_whole and a in free and 2 * estimate(a.extent) >= lanes]
+
+
+def _before_indices(kernel: Kernel, run: list[Axis]) -> list[Axis]:
+    """Short rows that are gathered are loaded one by one. Side by side, each element would be."""
+    picking = {
+        a for x in kernel.loads if x.shift and run[0] in axes_of(x.offset) for a in x.shift.axes
+    }
+    if run[0] in picking or estimate(run[0].extent) < _SHORTEST_GATHERED_ROW:
+        return run
+    return list(takewhile(lambda axis: axis not in picking, run))
 
 
 def _windows(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile | None:
