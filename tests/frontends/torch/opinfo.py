@@ -27,6 +27,7 @@ from fusewright.frontends.torch.region import Fragment
 
 # Their results are random or uninitialised, so eager has no one answer.
 _UNREPEATABLE = ("empty", "rand", "dropout", "bernoulli", "normal", "uniform", "resize", "rrelu")
+_UNREPEATABLE += "multinomial", "lowrank"
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
