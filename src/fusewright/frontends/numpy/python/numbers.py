@@ -293,7 +293,8 @@ def to_integer(trace: Trace, rounding: str, x: Any) -> Any:
     if x._kind is int:
         return x
     if node.dtype.is_float:
-        node = apply(rounding, cast(node, DType.float64))
+        node = cast(node, DType.float64)
+        node = node if rounding == "trunc" else apply(rounding, node)  # The cast truncates.
         trace.refuse_if(~(apply("abs", node) < float(ANY_INT64)))
         return _made(trace, cast(node, DType.int64))
     if node.dtype is DType.uint64:
