@@ -56,9 +56,13 @@ def clock(monkeypatch):
 @pytest.fixture
 def compiled(monkeypatch):
     """The `dim` of each program that is compiled."""
-    dims, module = [], CpuCompilation.module
-    watched = property(lambda x: dims.append(x.options.dim) or module.__get__(x, type(x)))
-    monkeypatch.setattr(CpuCompilation, "module", watched)
+    dims, start = [], CpuCompilation.start
+
+    def watched(compilation, is_awaited=False):
+        dims.append(compilation.options.dim)
+        return start(compilation, is_awaited)
+
+    monkeypatch.setattr(CpuCompilation, "start", watched)
     return dims
 
 

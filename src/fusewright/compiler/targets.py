@@ -53,15 +53,16 @@ def _start_cached(
     kind = compilation_of(target)
     key = content, target, options, kind.machine(options)
     dump(start)
-    artefact = cached_later(key, lambda: start_artefact(start(), is_awaited))
+    artefact = cached_later(key, lambda: _start_artefact(start(), is_awaited))
     return lambda: checked(kind.load(artefact()), start)
 
 
 def artefact_of(compilation: Compilation) -> Any:
-    return start_artefact(compilation, is_awaited=True)()
+    with reproducible(compilation, "artefact"):
+        return compilation.artefact()
 
 
-def start_artefact(compilation: Compilation, is_awaited: bool) -> Callable[[], Any]:
+def _start_artefact(compilation: Compilation, is_awaited: bool) -> Callable[[], Any]:
     with reproducible(compilation, "artefact"):
         return compilation.start(is_awaited)
 
