@@ -10,8 +10,8 @@ from fusewright.llvm.processor import Processor
 
 Objects = tuple[bytes, ...]  # object files that call one another
 
-# A piece of this many instructions takes about a twentieth of a second.
-PIECE_LINES = 1500
+# A piece of this many instructions takes about 20 ms. Larger ones leave threads idle at the end.
+PIECE_LINES = 750
 
 
 class Pieces:
