@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fusewright.graph.dtypes import DType
-from fusewright.graph.index import volume
+from fusewright.graph.index import estimate, volume
 from fusewright.graph.nodes import (
     Node,
     apply,
@@ -24,7 +24,7 @@ from fusewright.graph.nodes import (
 from fusewright.graph.reductions import reduce, scatter
 from fusewright.graph.views import reshape, take
 from fusewright.operators.arithmetic import greater_number, lesser_number, widen
-from fusewright.operators.indexing import in_range
+from fusewright.operators.indexing import position_type
 from fusewright.operators.resizing import Filter, Taps
 from fusewright.operators.shapes import (
     expand_dims,
@@ -37,7 +37,8 @@ from fusewright.operators.shapes import (
 
 Padding = Literal["zeros", "border", "reflection"]
 # Positions are held to this, so that they fit an integer. It lies outside every image.
-_FARTHEST = 2.0**40
+_FARTHEST = {DType.int32: 2.0**30, DType.int64: 2.0**40}
+_LONG_ROW = 16  # channels
 
 
 def mix(x: Node, taps: Sequence[Taps], are_inside: bool = False) -> Node:
@@ -68,11 +69,13 @@ class _Corner(NamedTuple):
 
 def _corners(x: Node, taps: Sequence[Taps], are_inside: bool = False) -> Iterator[_Corner]:
     for corner in itertools.product(*taps):
-        row = iota([x.shape[0], *[1] * (corner[0][0].rank - 1)], 0)
+        first = corner[0][0]
+        row = iota([x.shape[0], *[1] * (first.rank - 1)], 0, first.dtype)
         is_inside = constant(True, DType.bool)
         for (index, _), length in zip(corner, x.shape[2:], strict=True):
-            row = row * size_value(length) + index
-            is_inside = is_inside if are_inside else is_inside & in_range(index, length)
+            row = row * size_value(length, row.dtype) + index
+            if not are_inside:
+                is_inside &= (index >= 0) & (index < size_value(length, row.dtype))
         yield _Corner(row, is_inside, [weight for _, weight in corner])
 
 
@@ -116,10 +119,13 @@ def grid_sample_gradients(
 def _spread(gradient: Node, corners: Sequence[_Corner], x: Node) -> Node:
     """Adds each point's share of the gradient to its corners. Images are independent."""
     (images, channels), area, points = x.shape[:2], volume(x.shape[2:]), gradient.shape[:-1]
-    first = iota([images, *[1] * (len(points) - 1)], 0) * size_value(area)
-    targets = stack([where(corner.is_inside, corner.row - first, -1) for corner in corners], -1)
-    weights = stack([broadcast_to(corner.weight, points) for corner in corners], -1)
-    shares = expand_dims(gradient, -2) * expand_dims(weights, -1)
+    dtype = corners[0].row.dtype
+    first = iota([images, *[1] * (len(points) - 1)], 0, dtype) * size_value(area, dtype)
+    # Long rows are best read once. For short ones, interleaving the corners would take longer.
+    axis = len(points) if estimate(channels) >= _LONG_ROW else 1
+    targets = stack([where(corner.is_inside, corner.row - first, -1) for corner in corners], axis)
+    weights = stack([broadcast_to(corner.weight, points) for corner in corners], axis)
+    shares = expand_dims(gradient, axis) * expand_dims(weights, -1)
     shares = reshape(shares, [images, volume(points[1:]) * len(corners), channels])
     targets = broadcast_to(reshape(targets, [*shares.shape[:2], 1]), shares.shape)
     zeros = constant(0, gradient.dtype, [images, area, channels])
@@ -128,9 +134,9 @@ def _spread(gradient: Node, corners: Sequence[_Corner], x: Node) -> Node:
 
 
 def _axes(x: Node, grid: Node, padding: Padding, align_corners: bool) -> list[_Axis]:
-    grid = widen(grid)
+    grid, settings = widen(grid), (padding, align_corners, position_type(2 * x.size))
     return [
-        _Axis(select(grid, -1, x.rank - 3 - k), size_value(n, grid.dtype), padding, align_corners)
+        _Axis(select(grid, -1, x.rank - 3 - k), size_value(n, grid.dtype), *settings)
         for k, n in enumerate(x.shape[2:])
     ]
 
@@ -143,6 +149,7 @@ class _Axis:
     size: Node
     padding: Padding
     align_corners: bool
+    index_type: DType
 
     @property
     def _span(self) -> Node:
@@ -179,7 +186,8 @@ class _Axis:
 
     def taps(self, smoothing: Filter | None) -> Taps:
         def index(at: Node) -> Node:
-            return cast(where(apply("abs", at) < _FARTHEST, at, -_FARTHEST), DType.int64)
+            farthest = _FARTHEST[self.index_type]
+            return cast(where(apply("abs", at) < farthest, at, -farthest), self.index_type)
 
         if smoothing is None:
             return [

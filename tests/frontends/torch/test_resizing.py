@@ -175,6 +175,17 @@ def test_each_reader_passes_its_gradient_back_at_any_pair_of_lengths(mode):
         torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 20])
+def test_a_large_warp_and_both_its_gradients(channels):
+    def warped(x):
+        return F.grid_sample(x[:, 2:], x[:, :2].permute(0, 2, 3, 1), align_corners=False)
+
+    x = torch.randn(2, 2 + channels, 100, 90)
+    x[0, :2, 0, :4] = torch.tensor([1e7, -1e7, 1e30, -1e30])
+    got, expected = with_gradient(compiled(warped), x), with_gradient(warped, x)
+    torch.testing.assert_close(got, expected, rtol=1e-2, atol=1e-2)
+
+
 def test_large_images_that_lie_channels_last_are_resized_in_one_pass():
     def resized(x):
         return F.interpolate(x, (131, 150), mode="bilinear")

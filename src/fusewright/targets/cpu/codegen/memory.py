@@ -23,7 +23,7 @@ from fusewright.system.forks import cached_property
 from fusewright.targets.cpu.codegen.masked import masked
 from fusewright.targets.cpu.codegen.near import can_pick, pick
 from fusewright.targets.cpu.codegen.place import Place
-from fusewright.targets.cpu.codegen.shuffles import fenced, opaque_bytes, permute
+from fusewright.targets.cpu.codegen.shuffles import Cell, fenced, opaque_bytes, permute
 from fusewright.targets.cpu.codegen.tiles import Layout, Point, Slot, Tile
 
 # With fewer useful elements a window than this, moving them one by one is quicker.
@@ -230,16 +230,23 @@ class Access:
                 if isinstance(step, Expr) and k:
                     start += self.place.index(step * k)
         if self.shift:
-            start += self.shift.registers[self.layout.projection(self.shift.layout.axes)(point), 0]
+            register, lane = self._shifts[self.layout.projection(self.shift.layout.axes)(point)]
+            start += register.extract(lane) if self.shift.layout.packed else register
         return start + sum(step * k for _, step, k in pairs if isinstance(step, int))
+
+    @cached_property
+    def _shifts(self) -> dict[Point, Cell]:
+        return self.shift.cells() if self.shift else {}
 
     def _find_windows(self) -> list[Window] | None:
         layout = self.layout
         if self.is_direct:
             return [Window(self._start(points[0]), points) for points in layout.points.values()]
-        if self.shift and self.shift.layout.packed:
-            return None
         shifted = self.shift.layout.axes if self.shift else ()
+        if self.shift and self.shift.layout.packed:  # each lane may still read a short row
+            unrolled = zip(layout.axes[: layout.unrolled], self.strides, strict=False)
+            if self.guarded or not any(step == 1 and a not in shifted for a, step in unrolled):
+                return None
         steps = [
             step if isinstance(step, int) and axis not in shifted else None
             for axis, step in zip(layout.axes, self.strides, strict=True)

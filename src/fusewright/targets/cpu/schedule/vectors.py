@@ -131,7 +131,7 @@ def _gathered_row(kernel: Kernel, along: Axis, free: list[Axis], lanes: int) -> 
         return []
     rows = contiguous_axes(gathers[0])[:1]
     is_whole = all(x.shift and x.shift.axes.isdisjoint(rows) for x in gathers)
-    return [a for a in rows if is_whole and a in free and 2 * estimate(a.extent) >= lanes]
+    return [a for a in rows if is_whole and a in free and 2 * estimate(a.extent) > lanes]
 
 
 def _before_indices(kernel: Kernel, run: list[Axis]) -> list[Axis]:
@@ -185,8 +185,14 @@ def _rows_of_a_gather(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTi
     ):
         return None
     indexed = frozenset().union(*(x.shift.axes for x in gathers if x.shift))
+    if 2 * estimate(along.extent) < lanes or len(gathers) > 2 * _GATHERED_ROWS:
+        return None
+    # Short rows are loaded whole, and transposed into the lanes.
+    for axis in contiguous_axes(gathers[0])[:1]:
+        if axis not in indexed and 1 < estimate(axis.extent) <= _GATHERED_ROWS:
+            return RegisterTile(lanes, (along,), {along: lanes, axis: estimate(axis.extent)})
     rows = [a for a in fastest_first(kernel) if a in kernel.outer and a not in indexed]
-    if not rows or 2 * estimate(along.extent) < lanes or len(gathers) > _GATHERED_ROWS:
+    if not rows or len(gathers) > _GATHERED_ROWS:
         return None
     count = min(max(_GATHERED_ROWS // 2, _GATHERED_ROWS // len(gathers)), estimate(rows[0].extent))
     return RegisterTile(lanes, (along,), {along: lanes, rows[0]: count}) if count > 1 else None
