@@ -47,6 +47,7 @@ _LARGE_GATHER = 1 << 16  # elements, from which a table of its indices is worth 
 # Runs shorter than this fill no vector, so they are best handled together with their neighbours.
 _SHORT_RUN = 16
 _SHORT_ROW = 128  # in longer rows, a pass over a narrow piece touches few of the lines
+_SHORT_OPEN_ROW = 48  # the same, for a length that comes with the call
 _MOST_SELECTED_PIECES = 4
 
 
@@ -258,4 +259,6 @@ def is_interleaved(node: Mosaic) -> bool:
     if not cut or len(node.operands) > _MOST_SELECTED_PIECES + 2 * node.rank:
         return False
     row, *runs = (estimate(volume(x.shape[cut[-1] :])) for x in (node, *node.operands))
-    return min(runs) < _SHORT_RUN and row < _SHORT_ROW
+    # Where the pieces end is then worked out for each register, which takes longer than a copy.
+    is_open = not isinstance(volume(node.shape[cut[-1] :]), int)
+    return min(runs) < _SHORT_RUN and row < (_SHORT_OPEN_ROW if is_open else _SHORT_ROW)
