@@ -15,9 +15,19 @@ from typing import NamedTuple
 from fusewright.graph.control import branch
 from fusewright.graph.dtypes import DType, Number
 from fusewright.graph.index import Shape, Size, at_most, ceil_div, coordinates, maximum, minimum
-from fusewright.graph.nodes import Iota, Node, Placement, cast, constant, size_value, view, where
+from fusewright.graph.nodes import (
+    Input,
+    Iota,
+    Node,
+    Placement,
+    cast,
+    constant,
+    size_value,
+    view,
+    where,
+)
 from fusewright.graph.reductions import reduce
-from fusewright.graph.views import mosaic, narrow, overwrite
+from fusewright.graph.views import mosaic, narrow, overwrite, without_reshape
 from fusewright.operators.arithmetic import equal, isfinite, widen
 from fusewright.operators.products import labelled_product
 from fusewright.operators.shapes import (
@@ -90,13 +100,18 @@ def transposed_convolution(
 
     The fast way pads y with zeros, which a weight that is not finite would turn into NaNs.
     """
-    fast = finite_transposed_convolution(y, weights, slides, groups, lengths)
+    # A branch fixes the layout. Channels that do not mix are best left as the caller laid them.
+    is_planar = weights.shape[1] == 1 and all(slide.stride == 1 for slide in slides)
+    is_planar = is_planar and isinstance(without_reshape(move_axis(y, -1, 1)), Input)
+    fast = finite_transposed_convolution(y, weights, slides, groups, lengths, is_planar)
     pairs = zip(slides, lengths, strict=True)
     if not weights.dtype.is_float or all(_is_unpadded(y, *pair) for pair in pairs):
         return fast
     is_finite = reduce("min", isfinite(weights), range(weights.rank))
     slow = _spread_by_terms(y, weights, slides, groups, lengths)
-    return branch(is_finite, [fast], [slow], [fast, y, weights])[0]
+    channels = 1 if is_planar else -1
+    fast, slow = (move_axis(x, -1, channels) for x in (fast, slow))
+    return move_axis(branch(is_finite, [fast], [slow], [fast, y, weights])[0], channels, -1)
 
 
 def _is_unpadded(y: Node, slide: Slide, length: Size) -> bool:
@@ -125,9 +140,15 @@ def _spread_by_terms(
 
 
 def finite_transposed_convolution(
-    y: Node, weights: Node, slides: Sequence[Slide], groups: Size, lengths: Shape
+    y: Node,
+    weights: Node,
+    slides: Sequence[Slide],
+    groups: Size,
+    lengths: Shape,
+    is_planar: bool = False,
 ) -> Node:
-    """`transposed_convolution` for weights that are known to be finite.
+    """`transposed_convolution` for weights that are known to be finite. If it `is_planar`, the
+    result lies channels first in memory.
 
     A position meets only the taps that equal it modulo the stride. So the phases within a stride
     are the further outputs of a plain convolution, and no zeros are put between y's elements.
@@ -147,7 +168,7 @@ def finite_transposed_convolution(
     windows = sliding_windows(pad_or_crop(y, before, after), plain)
     pieces = []
     for chosen in itertools.product(*runs):
-        piece = _convolve_phases(windows, weights, slides, groups, chosen)
+        piece = _convolve_phases(windows, weights, slides, groups, chosen, is_planar)
         starts = (0, *(start for run in chosen for start in (0, run.first)), 0, 0)
         pieces.append((piece, Placement(starts, (1,) * len(starts))))
     last, corner = pieces[-1]
@@ -174,7 +195,12 @@ def _phase_runs(slide: Slide) -> list[_PhaseRun]:
 
 
 def _convolve_phases(
-    windows: Node, weights: Node, slides: Sequence[Slide], groups: Size, runs: Sequence[_PhaseRun]
+    windows: Node,
+    weights: Node,
+    slides: Sequence[Slide],
+    groups: Size,
+    runs: Sequence[_PhaseRun],
+    is_planar: bool,
 ) -> Node:
     """`[batch, position, phase, ..., group, channel]`, for a run of phases along each axis."""
     rank = windows.rank - len(slides)
@@ -183,13 +209,15 @@ def _convolve_phases(
         windows = narrow(windows, rank + number, most - run.taps, run.taps)
         weights = _by_phase(weights, axis, slide.stride, run)
     axes = [slide.axis for slide in slides]
-    return labelled_product(
+    points = [label for axis in axes for label in (axis, ("phase", axis))]
+    product = labelled_product(
         _in_groups(windows, rank - 1, groups),
         ["batch", *axes, "group", "out", *(("tap", axis) for axis in axes)],
         _in_groups(weights, 0, groups),
         ["group", "out", "in", *((part, axis) for axis in axes for part in ("tap", "phase"))],
-        ["batch", *(label for axis in axes for label in (axis, ("phase", axis))), "group", "in"],
+        ["batch", "group", "in", *points] if is_planar else ["batch", *points, "group", "in"],
     )
+    return move_axis(move_axis(product, 1, -1), 1, -1) if is_planar else product
 
 
 def _interleaved_taps(

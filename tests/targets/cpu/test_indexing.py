@@ -95,7 +95,9 @@ def test_columns_are_picked_whether_near_or_far(dtype, processor):
 
 
 @pytest.mark.parametrize("processor", RUNNABLE)
-@pytest.mark.parametrize(("width", "count"), [(2, 9001), (3, 6000), (8, 2050), (9, 50), (24, 333), (64, 16)])
+@pytest.mark.parametrize(
+    ("width", "count"), [(2, 9001), (3, 6000), (8, 2050), (9, 50), (24, 333), (64, 16)]
+)
 def test_rows_are_gathered_into_columns(width, count, processor):
     table, at = parameter([70, width], F32), parameter([count], I64)
     kernel = kernel_of([table, at], [transpose(take(table, at, 0), [1, 0])], processor=processor)
