@@ -28,6 +28,7 @@ EDGES, OFFSETS = torch.randint(10000, (2, 50000)), torch.randint(8192, (256,)).s
 OFFSETS[0] = 0
 ITEMS, SHARES = torch.randint(50000, (8192,)), torch.rand(8192)
 GRID, MASK = torch.rand(8, 56, 56, 2) * 2 - 1, torch.rand(8, 1, 128, 128) < 0.8
+STILL = torch.stack(torch.meshgrid(*[torch.linspace(-1, 1, 224)] * 2, indexing="xy"), -1)
 PIXEL_LABELS = torch.randint(21, (8, 64, 64))
 
 
@@ -76,6 +77,11 @@ def segments(x, reducer):
 
 def sample_grid(x):
     return F.grid_sample(x, GRID.to(x.dtype), align_corners=False)
+
+
+def warp(x):
+    """A colour image, moved by a flow that needs a gradient too."""
+    return F.grid_sample(x, STILL + 0.03 * x[:, :2].permute(0, 2, 3, 1), align_corners=True)
 
 
 # What makes the layer, and the shape of its input.
@@ -142,16 +148,19 @@ LAYERS = {
     "patches": (lambda: nn.Conv2d(3, 384, 16, 16), (4, 3, 224, 224)),
     "depthwise-7x7": (lambda: nn.Conv2d(64, 64, 7, padding=3, groups=64), IMAGES),
     "depthwise1d": (lambda: nn.Conv1d(128, 128, 31, padding=15, groups=128), TOKENS),
+    "depthwise-strided": (lambda: nn.Conv2d(64, 64, 3, 2, 1, groups=64), IMAGES),
     "transposed1d": (lambda: nn.ConvTranspose1d(128, 64, 8, 4, 2), TOKENS),
     "batch-norm1d": (lambda: nn.BatchNorm1d(512), ROWS),
     "normalise": (lambda: partial(F.normalize, dim=1), IMAGES),
     "max-pool1d": (lambda: nn.MaxPool1d(2), TOKENS),
     "avg-pool-3x3": (lambda: nn.AvgPool2d(3, 1, 1), IMAGES),
+    "wide-max-pool": (lambda: nn.MaxPool2d(5, 1, 2), (8, 256, 20, 20)),
     "global-avg": (lambda: nn.AdaptiveAvgPool2d(1), IMAGES),
     "bicubic": (lambda: nn.Upsample(scale_factor=2, mode="bicubic"), IMAGES),
     "trilinear": (lambda: nn.Upsample(scale_factor=2, mode="trilinear"), VOLUMES),
     "odd-resize": (lambda: nn.Upsample((75, 75), mode="bilinear", align_corners=True), IMAGES),
     "odd-nearest": (lambda: nn.Upsample((75, 75)), IMAGES),
+    "warp": (lambda: warp, (4, 3, 224, 224)),
     "pixel-unshuffle": (lambda: nn.PixelUnshuffle(2), IMAGES),
     "channel-shuffle": (lambda: nn.ChannelShuffle(4), IMAGES),
     "zero-pad": (lambda: nn.ZeroPad2d(2), IMAGES),
@@ -180,6 +189,7 @@ LAYERS = {
     "top-k": (lambda: lambda x: x.topk(5).values, SCORES),
 }
 RANDOM = {"dropout"}  # whose numbers differ from eager's
+NO_HALVES = {"local-response", "grid-sample", "warp"}  # eager refuses them, or gets them wrong
 
 
 def stepper(layer, x, gradient):
@@ -251,6 +261,7 @@ def main():
     times = {
         name: [measure(name, is_training, options) for is_training in (False, True)]
         for name in options.layers.split(",")
+        if name not in NO_HALVES or getattr(torch, options.dtype).itemsize >= 4
     }
     rows = [
         [name, *(f"{eager / ours:.2f} ({eager * 1e3:.2f})" for eager, ours in pairs)]
