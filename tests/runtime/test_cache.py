@@ -36,6 +36,17 @@ def test_a_hit_does_not_make_again():
     assert store("a", 2) is None and from_disk("a") is None
 
 
+def test_work_that_has_begun_is_not_begun_again():
+    first = cache.cached_later("a", lambda: lambda: 1)
+    second = cache.cached_later("a", lambda: lambda: 2)
+    assert (second(), first(), from_disk("a")) == (1, 1, 1)
+
+
+def test_work_that_nobody_waits_for_is_forgotten():
+    cache.cached_later("a", lambda: lambda: 1)
+    assert cache.cached_later("a", lambda: lambda: 2)() == 2
+
+
 def test_keys_that_differ_have_entries_of_their_own(monkeypatch):
     keys = [1, 1.0, True, "1", b"1", 0.0, -0.0, ("a", "b"), ("ab",), "\ud800", 2**70, None]
     keys += [Options(), Options(fuse=False), *PROCESSORS.values()]

@@ -14,7 +14,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import llvmlite
 import numpy as np
@@ -36,6 +37,7 @@ _BLOCK = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 _recent: OrderedDict[Path, bytes] = OrderedDict()  # each use is one call, and so needs no lock
+_begun: WeakValueDictionary[Path, Callable[[], Any]] = WeakValueDictionary()
 
 
 def _compiler_version() -> str:
@@ -67,19 +69,31 @@ def cached(key_parts: object, make: Callable[[], _Artefact]) -> _Artefact:
     A key is made of what JSON holds, bytes, sets and dataclasses. It must cover all that `make`
     depends on, such as the target, the options and the processor.
     """
-    return cached_later(key_parts, lambda: make)()
+    path = folder() / _name(key_parts)
+    return pickle.loads(payload) if (payload := _found(path)) else _kept(path, make)
 
 
 @handler_errors_kept()
 def cached_later(
     key_parts: object, start: Callable[[], Callable[[], _Artefact]]
 ) -> Callable[[], _Artefact]:
-    """Like `cached`, for work that `start` begins and that the function which it gives ends."""
+    """Like `cached`, for work that `start` begins and that the function which it gives ends.
+
+    Until then, callers with an equal key share that work, and its artefact.
+    """
     path = folder() / _name(key_parts)
+    if payload := _found(path):
+        return functools.partial(pickle.loads, payload)
+    if not (end := _begun.get(path)):
+        keep = functools.partial(_kept, path, with_room_for_frames(start))
+        end = _begun[path] = functools.cache(keep)
+    return end
+
+
+def _found(path: Path) -> bytes | None:
     if payload := _recent.pop(path, None) or _read(path):
         _remember(path, payload)
-        return functools.partial(pickle.loads, payload)
-    return functools.partial(_kept, path, with_room_for_frames(start))
+    return payload
 
 
 @handler_errors_kept()
@@ -89,6 +103,7 @@ def _kept(path: Path, end: Callable[[], _Artefact]) -> _Artefact:
     with suppress(OSError):
         _write(path, payload)
     _remember(path, payload)
+    _begun.pop(path, None)
     return artefact
 
 
