@@ -79,6 +79,15 @@ def test_gradients_are_recorded_too(traced, function, is_recorded):
     assert bool(traced) != is_recorded
 
 
+def test_anomaly_mode_finds_no_error_in_recording(traced):
+    x = torch.randn(3, requires_grad=True)
+    with torch.autograd.set_detect_anomaly(True):
+        compiled(lambda x: x.sin().sum())(x).backward()
+        assert torch.is_anomaly_enabled()
+    torch.testing.assert_close(x.grad, x.detach().cos())
+    assert not traced
+
+
 def test_a_write_to_a_saved_tensor_is_an_error_as_in_eager():
     x = torch.randn(3, requires_grad=True)
     with pytest.raises(RuntimeError, match="inplace"):

@@ -71,11 +71,12 @@ def record(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphModule:
 
 @contextmanager
 def _autograd_isolated() -> Iterator[None]:
-    """No fake tensor may reach the user's hooks, autocast's cache or a device's thread."""
+    """No fake tensor may reach a hook, autocast's cache, a device's thread or a test for NaN."""
     with (
         _disable_saved_tensors_hooks_during_tracing(),
         disable_autocast_cache(),
         torch.autograd.set_multithreading_enabled(False),
+        torch.autograd.set_detect_anomaly(False),
     ):
         yield
 
