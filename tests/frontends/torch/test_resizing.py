@@ -186,6 +186,27 @@ def test_a_large_warp_and_both_its_gradients(channels):
     torch.testing.assert_close(got, expected, rtol=1e-2, atol=1e-2)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_doubles_find_the_nearest_element_that_eager_finds(layout, dynamic):
+    def resized(x):
+        modes = "nearest", "nearest-exact"
+        return [F.interpolate(x, scale_factor=s, mode=m) for m in modes for s in (2.7, 3.0, 0.5)]
+
+    x = torch.randn(2, 4, 64, 75, dtype=torch.float64).contiguous(memory_format=layout)
+    assert_alike(resized, x, fast=compiled(resized, dynamic, strict=False), tolerance=0)
+
+
+def test_an_axis_that_outgrows_float32_is_left_to_pytorch():
+    def resized(x):
+        return F.interpolate(x, 3 * x.shape[2] - 1, mode="nearest-exact")
+
+    fast = compiled(resized, dynamic=True, strict=False)
+    for length in (50, 3_000_001):
+        x = torch.randn(1, 1, length)
+        torch.testing.assert_close(with_gradient(fast, x), with_gradient(resized, x))
+
+
 def test_large_images_that_lie_channels_last_are_resized_in_one_pass():
     def resized(x):
         return F.interpolate(x, (131, 150), mode="bilinear")

@@ -14,13 +14,14 @@ from typing import Any
 import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 NEAREST = [f"upsample_nearest{rank}d" for rank in (1, 2, 3)]
 NEAREST_EXACT = [f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)]
 LINEAR = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"]
 CUBIC = ["upsample_bicubic2d"]
 
-_FINEST_SCALE = 1024
+_FINEST_SCALE, _LONGEST = 1024, 1 << 22
 _KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -74,6 +75,8 @@ def _by_size(name: str, x: torch.Tensor, size: Sequence[int], *rest: Any) -> Any
         for old, new, scale in zip(x.shape[2:], size, scales, strict=True)
         for factor in (1, 2)
     )
+    # On so long an axis, they also round a position in float32 differently.
+    is_ambiguous |= any(guard_or_false(n > _LONGEST) for n in (*x.shape[2:], *size))
     return _operator(x, size, name, align_corners, scales, False, is_ambiguous)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+import numpy as np
+
 from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch.resizing import CUBIC, LINEAR, NEAREST_EXACT
 from fusewright.frontends.torch.rules.registry import Site, rule
@@ -50,6 +52,18 @@ class _Resizing:
     def repeats(self) -> bool:
         """Only a power of two is sure to give each element equally many copies."""
         return not self.radius and self.factor.bit_count() == 1
+
+    @property
+    def rounds_alike(self) -> bool:
+        """Whether a step in float64 is sure to find the same nearest elements as one in float32."""
+        if self.repeats or math.frexp(self.scale)[0] == 0.5:
+            return True
+        if not isinstance(self.old, int) or not isinstance(self.new, int):
+            return False
+        step = 1 / self.scale if self.scale > 0 else self.old / self.new
+        at = np.arange(self.new) + 0.5 * (self.name in NEAREST_EXACT)
+        wide, narrow = (at * step).astype(np.float32), at.astype(np.float32) * np.float32(step)
+        return np.array_equal(np.floor(wide), np.floor(narrow))
 
     @property
     def step(self) -> Node:
@@ -114,7 +128,7 @@ def resize(
     is_ambiguous: bool,
 ) -> Node:
     if is_ambiguous:
-        raise UnsupportedError("PyTorch's own kernels differ on whether its scale counts")
+        raise UnsupportedError("PyTorch's own kernels differ at its scale or its length")
     if not x.dtype.is_float and (name in LINEAR + CUBIC or x.dtype is not DType.uint8):
         raise UnsupportedError("PyTorch resizes integers in fixed point, or not at all")
     if is_gradient and name in CUBIC and x.shape == site.shape:
@@ -126,6 +140,9 @@ def resize(
         (axis, _Resizing(name, olds[axis], news[axis], align_corners, scale, dtype))
         for axis, scale in enumerate(scales, 2)
     ]
+    is_wide = x.dtype is DType.float64 and dtype is DType.float32 and not is_gradient
+    if is_wide and not all(one.rounds_alike for _, one in axes):
+        raise UnsupportedError("PyTorch's own kernels differ on which element is nearest")
     if is_gradient and all(one.repeats for _, one in axes):
         blocks = [size for _, one in axes for size in (one.old, one.factor)]
         copies = reshape(widen(x), [*x.shape[:2], *blocks])
