@@ -9,6 +9,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
+from fusewright.frontends.torch.gradients import passes
 from tests.frontends.torch.comparing import assert_same_gradients, compiled
 from tests.support import ROOT
 
@@ -108,3 +109,19 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
     finally:
         for replica in replicas:
             replica.kill()
+
+
+def test_backward_passes_are_compiled_early_only_once_one_has_run(monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(passes.BackwardPasses, "_was_needed", False)
+    made, make = [], passes.compile_backward
+    monkeypatch.setattr(passes, "compile_backward", lambda *job: made.append(job) or make(*job))
+    x = torch.randn(3, requires_grad=True)
+    first = compiled(lambda: x.sin())()
+    assert not made
+    first.sum().backward()
+    second = compiled(lambda: x.exp())()
+    assert len(made) == 2
+    second.sum().backward()
+    assert len(made) == 2
+    torch.testing.assert_close(x.grad, x.cos() + x.exp())

@@ -127,6 +127,7 @@ class _Compiler:
         self.surroundings = None if observe else surroundings(whole, settings)
         self.entries: dict[str, _Entry] = {}
         self.stores: list[Callable[[], object]] = []
+        self.backward_passes: list[BackwardPasses] = []
         self.observed: list[Observation] = []
 
     def link(self, pieces: Sequence[Piece]) -> Program:
@@ -153,6 +154,8 @@ class _Compiler:
         if self.observe:
             for observation in self.observed:
                 self.observe(observation)
+        for passes in reversed(self.backward_passes):
+            passes.anticipate()
         for store in self.stores:  # Only now, so that LLVM has worked while pieces were traced.
             store()
         placement = _placement(whole, written, reads_offsets)
@@ -192,6 +195,8 @@ class _Compiler:
             training.source = passes
             if self.observe:
                 passes.compile(frozenset(range(count)), observer("backward"))
+            else:
+                self.backward_passes.append(passes)
         self.entries[key.text] = entry
         return entry.compiled
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import torch
 from torch import fx
 
+from fusewright.errors import UnsupportedError
 from fusewright.frontends.torch.caching import stored
 from fusewright.frontends.torch.gradients.planning import compile_backward
 from fusewright.frontends.torch.partition import Partition
@@ -17,6 +19,8 @@ from fusewright.frontends.torch.settings import Settings
 from fusewright.frontends.torch.tracing import Trace, Tracer
 from fusewright.llvm.parallel import release_compiler_memory
 from fusewright.system.collector import collector_paused
+
+_Started = tuple[fx.Graph | None, Callable[[], object]]  # a pass, and what stores it
 
 
 @dataclass
@@ -29,20 +33,33 @@ class BackwardPasses:
     tangents: int
     key: object | None
     settings: Settings
+    _started: dict[frozenset[int], _Started] = field(default_factory=dict)
+    _was_needed: ClassVar[bool] = False
 
     @property
     def plain(self) -> fx.GraphModule:
         return self.tracer.module
 
+    def anticipate(self) -> None:
+        """Once a process has trained, LLVM gets a head start on a piece's only pass."""
+        if BackwardPasses._was_needed and self.tangents == 1:
+            with suppress(RunsEagerly, UnsupportedError):  # It comes again if the pass is needed.
+                self._started[frozenset([0])] = self._start(frozenset([0]))
+
     def backward(self, used: frozenset[int]) -> fx.Graph | None:
+        BackwardPasses._was_needed = True
         try:
             with torch._dynamo.convert_frame.compile_lock, collector_paused():
-                graph, store = stored(self.key and (self.key, used), lambda: self.compile(used))
+                started = self._started.pop(used, None)
+                graph, store = started or self._start(used)
                 store()
                 release_compiler_memory()
                 return graph
         except RunsEagerly:
             return None
+
+    def _start(self, used: frozenset[int]) -> _Started:
+        return stored(self.key and (self.key, used), lambda: self.compile(used))
 
     def compile(
         self, used: frozenset[int], observe: Callable[[Partition], None] = lambda parts: None
