@@ -19,7 +19,7 @@ STEPS, ADDITIONS = 5, PIECE_LINES // 2
 
 
 def compile_pieces(module, processor):
-    return Pieces(processor).finish(module, is_awaited=True)()
+    return Pieces(processor).finish(module)()
 
 
 def chain():
@@ -68,11 +68,11 @@ def test_pieces_do_not_depend_on_when_they_are_cut():
     for name in names:
         module.separable.append(name)
         pieces.advance(module)
-    assert pieces.finish(module, is_awaited=False)() == compile_pieces(chain(), host_processor())
+    assert pieces.finish(module)() == compile_pieces(chain(), host_processor())
 
 
 def test_several_threads_may_wait_for_the_same_code():
-    code = Pieces(host_processor()).finish(chain(), is_awaited=False)
+    code = Pieces(host_processor()).finish(chain())
     with ThreadPoolExecutor(4) as threads:
         found = {waiter.result() for waiter in [threads.submit(code) for _ in range(4)]}
     assert found == {compile_pieces(chain(), host_processor())}
@@ -82,7 +82,7 @@ def test_several_threads_may_wait_for_the_same_code():
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_gets_the_code_that_its_parent_began():
     expected = compile_pieces(chain(), host_processor())
-    code = Pieces(host_processor()).finish(chain(), is_awaited=False)
+    code = Pieces(host_processor()).finish(chain())
     if not (child := os.fork()):
         os._exit(code() != expected)
     assert os.waitpid(child, 0)[1] == 0

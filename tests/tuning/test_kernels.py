@@ -58,9 +58,9 @@ def compiled(monkeypatch):
     """The `dim` of each program that is compiled."""
     dims, start = [], CpuCompilation.start
 
-    def watched(compilation, is_awaited=False):
+    def watched(compilation):
         dims.append(compilation.options.dim)
-        return start(compilation, is_awaited)
+        return start(compilation)
 
     monkeypatch.setattr(CpuCompilation, "start", watched)
     return dims

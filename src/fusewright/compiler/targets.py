@@ -40,31 +40,25 @@ def compile_cached(
     content: object, target: str, options: Options, start: Callable[[], Compilation]
 ) -> Any:
     """A kernel to call. `content` stands for the graph in the cache key, so a hit needs none."""
-    return _start_cached(content, target, options, start, is_awaited=True)()
+    return _start_cached(content, target, options, start)()
 
 
 def _start_cached(
-    content: object,
-    target: str,
-    options: Options,
-    start: Callable[[], Compilation],
-    is_awaited: bool,
+    content: object, target: str, options: Options, start: Callable[[], Compilation]
 ) -> Callable[[], Any]:
+    def begin() -> Callable[[], Any]:
+        with reproducible(compilation := start(), "artefact"):
+            return compilation.start()
+
     kind = compilation_of(target)
-    key = content, target, options, kind.machine(options)
     dump(start)
-    artefact = cached_later(key, lambda: _start_artefact(start(), is_awaited))
+    artefact = cached_later((content, target, options, kind.machine(options)), begin)
     return lambda: checked(kind.load(artefact()), start)
 
 
 def artefact_of(compilation: Compilation) -> Any:
     with reproducible(compilation, "artefact"):
         return compilation.artefact()
-
-
-def _start_artefact(compilation: Compilation, is_awaited: bool) -> Callable[[], Any]:
-    with reproducible(compilation, "artefact"):
-        return compilation.start(is_awaited)
 
 
 def graph_key(graph: Graph, signature: Signature) -> object:
@@ -75,15 +69,11 @@ def graph_key(graph: Graph, signature: Signature) -> object:
 
 
 def compile_graph(graph: Graph, signature: Signature, options: Options, target: str = "cpu") -> Any:
-    return start_graph(graph, signature, options, target, is_awaited=True)()
+    return start_graph(graph, signature, options, target)()
 
 
 def start_graph(
-    graph: Graph,
-    signature: Signature,
-    options: Options,
-    target: str = "cpu",
-    is_awaited: bool = False,
+    graph: Graph, signature: Signature, options: Options, target: str = "cpu"
 ) -> Callable[[], Any]:
     """Gives a function that waits for the kernel. Meanwhile, its code is made on other threads."""
 
@@ -91,4 +81,4 @@ def start_graph(
         return with_tilings(compilation_of(target)(graph, signature, options))
 
     content = graph_key(graph, signature), tilings(options)
-    return _start_cached(content, target, options, start, is_awaited)
+    return _start_cached(content, target, options, start)

@@ -26,7 +26,7 @@ from fusewright.system.memos import clear_memos
 _EMIT = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn  # without llvmlite's lock around it
 # Each worker holds one of these while it lives, so that a fork waits for it.
 _SLOTS = [held_across_forks(threading.Lock()) for _ in range(7)]
-_queue: deque[weakref.ref[Job]] = deque()
+_queue: deque[weakref.ref[Job]] = deque(maxlen=4096)  # One that drops out is left to its caller.
 
 
 class Job:
@@ -35,28 +35,32 @@ class Job:
     @using_llvm()
     def __init__(self, module: Module, processor: Processor) -> None:
         self._processor, self._owned = processor, ExitStack()
-        weakref.finalize(self, _close, self._owned).atexit = False
+        self._free = weakref.finalize(self, _close, self._owned)
+        self._free.atexit = False
         self._source = self._owned.enter_context(parsed(module, processor))
-        self._claims: list[threading.Event | None] = []  # The first one wins. A caller's is None.
+        self._claim: dict[str, threading.Event | None] = {}
         self._buffer: Any = None
         self._code = b""
+        _queue.append(weakref.ref(self))
 
     def start(self) -> None:
-        """Offers it to the workers, which leave one core to the caller."""
-        if machines := _machines(self._processor):
-            _queue.append(weakref.ref(self))
-        if free := [k for k in range(len(machines)) if not _SLOTS[k].locked()]:
+        """Adds a worker, if a core is free. Without this, it waits for one that others start."""
+        slots = range(len(_machines(self._processor)))
+        if free := [k for k in slots if not _SLOTS[k].locked()]:
             with suppress(RuntimeError):  # No thread can start, so the caller does the work.
                 threading.Thread(target=_work, args=free[:1], name="fusewright-llvm").start()
 
     @property
     def is_claimed(self) -> bool:
-        return bool(self._claims)
+        return bool(self._claim)
+
+    def _claimed(self, done: threading.Event | None) -> threading.Event | None:
+        """Atomically, the first to ask wins: a worker with its event, or a caller with None."""
+        return self._claim.setdefault("done", done)
 
     def code(self) -> bytes:
         """Waits for the worker that has begun it, or else does the work on this thread."""
-        self._claims.append(None)
-        if (done := self._claims[0]) and not done.is_set():
+        if (done := self._claimed(None)) and not done.is_set():
             done.wait()
         with using_llvm():
             if not self._code:
@@ -65,14 +69,13 @@ class Job:
                 lib, buffer = llvm.ffi.lib, self._buffer
                 start, size = lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer)
                 self._code = ctypes.string_at(start, size)
-                self._owned.close()
+                self._free()
         return self._code
 
     def run_on(self, slot: int) -> None:
-        machines = _machines(self._processor)
-        self._claims.append(done := threading.Event())
+        machines, done = _machines(self._processor), threading.Event()
         try:
-            if self._claims[0] is done and slot < len(machines):
+            if self._claimed(done) is done and slot < len(machines):
                 with suppress(RuntimeError):  # The caller will meet the same error.
                     self._emit(machines[slot])
         finally:
@@ -96,6 +99,7 @@ def release_compiler_memory() -> None:
 @functools.cache
 @using_llvm()
 def _machines(processor: Processor) -> list[llvm.TargetMachine]:
+    """One for each worker. A core is left to the caller."""
     return [new_machine(processor) for _ in _SLOTS[: available_threads() - 1]]
 
 

@@ -41,14 +41,11 @@ class Pieces:
                 self._group, self._lines = [], 0
         self._seen = len(module.separable)
 
-    def finish(self, module: Module, is_awaited: bool) -> Callable[[], Objects]:
-        """Gives a function that waits for the code. If it `is_awaited` at once, the last piece is
-        left to the thread that waits."""
+    def finish(self, module: Module) -> Callable[[], Objects]:
+        """Gives a function that waits for the code. A small module starts no thread."""
         self.advance(module)
         entries = [x.name for x in module.functions.values() if not x.prefix]
-        last = self._add(_piece(module, entries, self._moved) if self._moved else module)
-        if not is_awaited:
-            last.start()
+        self._add(_piece(module, entries, self._moved) if self._moved else module)
         return self._objects
 
     def _add(self, piece: Module) -> Job:

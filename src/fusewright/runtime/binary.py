@@ -30,7 +30,7 @@ class Binary:
 
     @staticmethod
     def of(module: CpuModule, signature: Signature, processor: Processor) -> Binary:
-        code = Pieces(processor).finish(module.ir, is_awaited=True)
+        code = Pieces(processor).finish(module.ir)
         return Binary.later(module, signature, processor, code)()
 
     @staticmethod

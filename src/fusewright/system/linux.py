@@ -91,6 +91,8 @@ def release_library(function: int) -> None:
     if _PROCESS.dladdr(ctypes.c_void_p(function), info):
         base = info[1]
         table, count = _ELF_HEADER.unpack(ctypes.string_at(base, _ELF_HEADER.size))
+        if table + count * _ELF_SEGMENT.size > mmap.PAGESIZE:  # a tool has moved the table
+            return
         segments = ctypes.string_at(base + table, count * _ELF_SEGMENT.size)
         for kind, flags, start, size in _ELF_SEGMENT.iter_unpack(segments):
             if kind == _LOADED and not flags & _WRITABLE:

@@ -65,7 +65,7 @@ class Compilation(ABC):
     def artefact(self) -> Any:
         """The code that runs here, as data that pickles."""
 
-    def start(self, is_awaited: bool = False) -> Callable[[], Any]:
+    def start(self) -> Callable[[], Any]:
         """Gives a function that waits for the artefact, if other threads can work on that."""
         artefact = self.artefact()
         return lambda: artefact

@@ -1,4 +1,4 @@
-"""Has AOTAutograd trace a piece into graphs of ATen operators. Running them is left to us."""
+"""Traces a piece into graphs of ATen operators, by recording it or else with AOTAutograd."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from fusewright.runtime.native.records import Record, apart, return_if
 from fusewright.runtime.native.system import system_of
 
 MOST_THREADS = 256
-LENT = MOST_THREADS  # the `first` of a job on OpenMP's threads, which sleep as workers do
+FIRST_OF_TEAM = MOST_THREADS  # OpenMP's threads have records after those of our own workers
 SLOTS = 8  # for jobs at one time. Further callers run alone.
 COUNT_BITS = 9  # a ticket is a serial number above the count of lanes
 FAN_OUT = 4  # each thread wakes this many others, so that none makes all the system calls
@@ -70,7 +70,7 @@ class Pool(ctypes.Structure):
             ("growing", c_int32),
             ("caller_core", c_int32),  # of the latest call
         ],
-        [("workers", Worker * (LENT + MOST_THREADS))],
+        [("workers", Worker * (FIRST_OF_TEAM + MOST_THREADS))],
         [("jobs", Job * SLOTS)],
     )
 

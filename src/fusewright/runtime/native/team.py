@@ -69,7 +69,7 @@ def _emit_hold(fn: Function) -> None:
     call = Record(_Call, fn.alloca(ctypes.sizeof(_Call)))
     call["function"], call["argument"] = fn.parameters
     call["earlier"], call["is_over"] = job["ticket"], 0
-    job["first"], job["cores"] = jobs.LENT, 1 << 32
+    job["first"], job["cores"] = jobs.FIRST_OF_TEAM, 1 << 32
     fn.call(openmp.LAUNCH, I32, [fn.symbol(_MEMBER), call.pointer, fn.const(I32, MOST_THREADS)])
     team.update("holder", "xchg", 0)
     fn.ret(call["result"])
@@ -106,7 +106,7 @@ def _emit_await(fn: Function) -> None:
         ticket = _job(fn).observe("ticket")
         return ticket.ne(seen) & (own < jobs.lane_count(ticket)), ticket
 
-    workers.wait(jobs.worker(own + jobs.LENT), find)
+    workers.wait(jobs.worker(own + jobs.FIRST_OF_TEAM), find)
 
 
 def _emit_launch(fn: Function) -> None:

@@ -80,14 +80,14 @@ class CpuCompilation(Compilation):
         return emit_program(self.scheduled, self.signature, self.processor, polls, progress)
 
     def artefact(self) -> Binary:
-        return self.start(is_awaited=True)()
+        return self.start()()
 
-    def start(self, is_awaited: bool = False) -> Callable[[], Binary]:
+    def start(self) -> Callable[[], Binary]:
         if not self.platform:
             start_runtime()
         pieces = Pieces(self.processor)
         module = self._emitted(pieces.advance)
-        code = pieces.finish(module.ir, is_awaited)
+        code = pieces.finish(module.ir)
         return Binary.later(module, self.signature, self.processor, code)
 
     @staticmethod
