@@ -48,6 +48,11 @@ def self_attention():
     return Calling(layer, lambda layer, x: layer(x, x, x, need_weights=False)[0])
 
 
+def encoder():
+    """With a ReLU, an input that rounds to the other side of 0 would change a whole gradient."""
+    return nn.TransformerEncoderLayer(512, 8, 1024, activation="gelu", batch_first=True).eval()
+
+
 def lstm_cell():
     return Calling(nn.LSTMCell(512, 512), lambda cell, x: cell(x, (x, x))[0])
 
@@ -91,7 +96,7 @@ LAYERS = {
     "embedding": (lambda: lambda x: F.embedding(WORDS, x), TABLE),
     "embedding-bag": (lambda: lambda x: F.embedding_bag(WORDS, x), TABLE),
     "attention": (self_attention, TOKENS),
-    "encoder": (lambda: nn.TransformerEncoderLayer(512, 8, 1024, batch_first=True).eval(), TOKENS),
+    "encoder": (encoder, TOKENS),
     "lstm-cell": (lstm_cell, (64, 512)),
     "gru-cell": (lambda: paired(nn.GRUCell(512, 512)), (64, 512)),
     "conv1d": (lambda: nn.Conv1d(128, 128, 5, padding=2), TOKENS),
