@@ -10,6 +10,9 @@ if importlib.util.find_spec("torch") is None:
 def fresh_start(tmp_path_factory, monkeypatch):
     import torch
 
+    from fusewright.frontends.torch.gradients.passes import BackwardPasses
+
+    monkeypatch.setattr(BackwardPasses, "_was_needed", False)
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     torch.manual_seed(0)
     torch.compiler.reset()

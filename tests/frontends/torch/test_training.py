@@ -113,7 +113,6 @@ def test_distributed_data_parallel(tmp_path, monkeypatch):
 
 def test_backward_passes_are_compiled_early_only_once_one_has_run(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(passes.BackwardPasses, "_was_needed", False)
     made, make = [], passes.compile_backward
     monkeypatch.setattr(passes, "compile_backward", lambda *job: made.append(job) or make(*job))
     x = torch.randn(3, requires_grad=True)
