@@ -41,7 +41,7 @@ def stack(site: Site, parts: Sequence[Node], dim: int = 0) -> Node:
 
 @rule("pixel_shuffle")
 def pixel_shuffle(site: Site, x: Node, factor: int) -> Node:
-    """PyTorch's decomposition has sizes that divide by quotients of symbols, as has the next."""
+    """PyTorch's decompositions of both shuffles have sizes that divide by quotients of symbols."""
     *batch, channel, row, column = coordinates(site.shape)
     source = (channel * factor + row % factor) * factor + column % factor
     return view(x, site.shape, [*batch, source, row // factor, column // factor])
