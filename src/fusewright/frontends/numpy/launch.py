@@ -53,7 +53,7 @@ class Launch:
         count = len(outputs) + len(returned)
         ports: list[Any] = [storage.port for storage in self._updated]
         updates = tuple(zip(ports, block.results[count:], strict=True))
-        checks = tuple(_after_loops(check, updates) for check in block.checks)
+        checks = _after_loops(block.checks, updates)
         graph = Graph((), tuple(block.results[:count]), updates, checks)
         # The kernel also takes, and so checks, the arrays of which only the shape matters.
         used = set(graph.nodes())
@@ -165,14 +165,17 @@ class Launch:
         self._trace.wrapper.require(f"not {self._trace.wrapper.call(np.may_share_memory, a, b)}")
 
 
-def _after_loops(check: Node, updates: Sequence[tuple[Input, Node]]) -> Node:
-    """Makes it a body's check if it reads what a loop has written to an argument.
+def _after_loops(checks: Sequence[Node], updates: Sequence[tuple[Input, Node]]) -> tuple[Node, ...]:
+    """Makes a body's check of each that reads what a loop has written to an argument.
 
     The loop then works in place. Otherwise all of the argument would be copied out and back, over
     what other threads have written meanwhile.
     """
     loops = {x.source for _, value in updates for x in versions(value) if isinstance(x, Result)}
-    if not loops or is_body_check(check) or loops.isdisjoint(topological([check])):
-        return check
-    (wrapped,) = with_sizes({}, Block([], [check]), [check])
-    return wrapped
+
+    def placed(check: Node) -> Node:
+        if not loops or is_body_check(check) or loops.isdisjoint(topological([check])):
+            return check
+        return with_sizes({}, Block([], [check]), [check])[0]
+
+    return tuple(map(placed, checks))

@@ -82,12 +82,9 @@ def choose_tile(
     if shifts and isinstance(row := run[0].extent, int) and len(run) == 1 and row < _SCALAR_ROW:
         # A masked load would wait for the store to a neighbouring row.
         return RegisterTile(counts={run[0]: row})
-    if (
-        not barred
-        and not cut
-        and (special := _windows(kernel, run, lanes) or _rows_of_a_gather(kernel, run, lanes))
-    ):
-        return special
+    is_plain = not (barred or cut or kernel.is_scan or kernel.serial or kernel.limits)
+    if is_plain and (own := _windows(kernel, run, lanes) or _rows_of_a_gather(kernel, run, lanes)):
+        return own
     others = filter(None, map(contiguous_axes, leading_accesses(kernel)))
     across = next((other for other in others if _crosses(kernel, other[0], run[0])), [])
     if across:
@@ -150,8 +147,7 @@ def _windows(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile | None
     Along the taps, which are all that is contiguous, most lanes would be empty.
     """
     length = volume(axis.extent for axis in run)
-    is_plain = not (kernel.is_scan or kernel.serial or kernel.limits)
-    if not (is_plain and run[0] in kernel.inner and isinstance(length, int) and length < _TAPS):
+    if not (run[0] in kernel.inner and isinstance(length, int) and length < _TAPS):
         return None
     leaders = leading_accesses(kernel)
     steps = [
@@ -177,12 +173,9 @@ def _windows(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile | None
 
 def _rows_of_a_gather(kernel: Kernel, run: list[Axis], lanes: int) -> RegisterTile | None:
     """Rows whose lanes are gathered at the same indices share the work on those."""
-    along, is_plain = run[0], not (kernel.is_scan or kernel.serial or kernel.limits)
+    along = run[0]
     gathers = [x for x in kernel.loads if x.shift and along in x.shift.axes]
-    if (
-        not (gathers and is_plain and along in kernel.outer)
-        or estimate(kernel.points) < _WORTH_A_COPY
-    ):
+    if not gathers or along not in kernel.outer or estimate(kernel.points) < _WORTH_A_COPY:
         return None
     indexed = frozenset().union(*(x.shift.axes for x in gathers if x.shift))
     if 2 * estimate(along.extent) < lanes or len(gathers) > 2 * _GATHERED_ROWS:

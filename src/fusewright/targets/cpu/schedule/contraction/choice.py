@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fusewright.graph.index import Axis
@@ -39,7 +39,10 @@ class Chooser(Product):
         ways = self._along_own(0), self._along_own(1), self._along_shared(), self._along_steps()
         return (replace(x, cycles=cycles(self, x)) for x in itertools.chain(*ways))
 
-    def with_near_panel(self, choice: Choice) -> Choice:
+    def cheapest(self, choices: Iterable[Choice]) -> Choice:
+        return self._with_near_panel(min(choices, key=lambda choice: choice.cycles))
+
+    def _with_near_panel(self, choice: Choice) -> Choice:
         """Shortens the chunks until a panel takes half of the first cache, and so stays in it.
 
         They keep the square root of the sum's length, at which its rounding error is least.
@@ -117,11 +120,12 @@ class Chooser(Product):
         rows = min(MOST_LOOSE_ROWS, max(self.processor.fma_latency_cycles, fitting))
         for readings in itertools.product(*ways):
             for held in range(1, min(self.count(few), 4) + 1):
-                most = min(rows, (self.processor.registers - 2) // held - 1)
-                unrolled = box(many, 1 << most.bit_length() - 1) | box(few, held)
+                most = (self.processor.registers - 2) // held - 1
                 if larger.windows:  # its rows overlap, so more of them cost no more fetching
-                    most = (self.processor.registers - 2) // held - 1
-                    unrolled = box(many, min(most, _MOST_ROWS)) | box(few, held)
+                    count = min(most, _MOST_ROWS)
+                else:
+                    count = 1 << min(rows, most).bit_length() - 1
+                unrolled = box(many, count) | box(few, held)
                 packed = {steps[-1]: self.lanes}
                 yield Choice(packed, unrolled, readings, steps, chunk)
 

@@ -70,8 +70,7 @@ def _choose(chooser: Chooser) -> Choice:
 
 @memoised(256)
 def _cheapest(problem: _Problem) -> Choice:
-    chooser = problem.chooser
-    return chooser.with_near_panel(min(chooser.candidates(), key=lambda choice: choice.cycles))
+    return problem.chooser.cheapest(problem.chooser.candidates())
 
 
 def in_runs(form: Form) -> Form:

@@ -41,7 +41,7 @@ def band(chooser: Chooser) -> Band:
 def choice_for(chooser: Chooser, tiles: Tiles) -> Choice:
     """The cheapest that has these inner tiles."""
     suited = (choice for choice in chooser.candidates() if _suits(choice, tiles))
-    return chooser.with_near_panel(min(suited, key=lambda choice: choice.cycles))
+    return chooser.cheapest(suited)
 
 
 def _count(choice: Choice, axis: Axis) -> int:
